@@ -1,0 +1,215 @@
+"""`RopeSpec`: everything that defines one rotation, as a frozen, validated value."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from ropecheck.errors import InputError
+from ropecheck.scaling import (
+    MAX_LENGTH,
+    DynamicNTK,
+    LongRope,
+    Proportional,
+    Scaling,
+    require_range,
+)
+
+Pairing = Literal["half", "interleaved"]
+MAX_HEAD_DIM = 4096
+MAX_AXES = 8
+
+
+class RopeSpec(
+    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
+):
+    """One layer type's rotation.
+
+    Attributes:
+        head_dim, rotary_dim, rotary_offset: the whole head, and its rotated block.
+        pairing: which input channels pair up.
+        output_pairing: where the results go. Left out, it is set to `pairing`.
+        direction: 1, or -1 to turn the other way.
+        seq_len: the length that dynamic NTK and LongRoPE see. They require it.
+        max_position: the context that the config declares. It changes no result.
+        axes: the position axis of each pair, or None for plain positions.
+        config: the model's config as JSON text. It is no part of a case's id.
+    """
+
+    head_dim: int
+    rotary_dim: int
+    rotary_offset: int = 0
+    pairing: Pairing = "half"
+    output_pairing: Pairing | None = None
+    direction: Literal[1, -1] = 1
+    theta: float = 10000.0
+    scaling: Scaling | None = None
+    seq_len: int | None = None
+    max_position: int | None = None
+    axes: tuple[int, ...] | None = None
+    layer_type: str | None = None
+    config: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.output_pairing is None:
+            msgspec.structs.force_setattr(self, "output_pairing", self.pairing)
+        self._check_layout()
+        if not 1 < self.theta <= 1e20:
+            raise InputError(f"theta must be above 1 and at most 1e20, got {self.theta}")
+        require_range("seq_len", self.seq_len, 1, MAX_LENGTH)
+        require_range("max_position", self.max_position, 1, MAX_LENGTH)
+        if self.depends_on_length and self.seq_len is None:
+            raise InputError("dynamic and longrope scaling need seq_len")
+        if isinstance(self.scaling, LongRope):
+            self._check_one_per_pair("short_factor", self.scaling.short_factor)
+            self._check_one_per_pair("long_factor", self.scaling.long_factor)
+        if self.axes is not None:
+            self._check_one_per_pair("axes", self.axes)
+            for axis in self.axes:
+                require_range("an axis", axis, 0, MAX_AXES - 1)
+
+    def _check_layout(self) -> None:
+        require_range("head_dim", self.head_dim, 2, MAX_HEAD_DIM)
+        if self.rotary_dim <= 0 or self.rotary_dim % 2:
+            raise InputError(f"rotary_dim must be even and positive, got {self.rotary_dim}")
+        if self.rotary_offset < 0 or self.rotary_offset + self.rotary_dim > self.head_dim:
+            raise InputError(
+                f"rotary_dim {self.rotary_dim} at rotary_offset {self.rotary_offset} "
+                f"does not fit in head_dim {self.head_dim}"
+            )
+        for pairing in (self.pairing, self.output_pairing):
+            if pairing not in ("half", "interleaved"):
+                raise InputError(f"pairing must be half or interleaved, got {pairing!r}")
+        if self.direction not in (1, -1):
+            raise InputError(f"direction must be 1 or -1, got {self.direction!r}")
+
+    def _check_one_per_pair(self, name: str, values: Sequence[float]) -> None:
+        if len(values) != self.pairs:
+            raise InputError(
+                f"{name} has {len(values)} entries; rotary_dim {self.rotary_dim} needs {self.pairs}"
+            )
+
+    @property
+    def pairs(self) -> int:
+        return self.rotary_dim // 2
+
+    @property
+    def axis_count(self) -> int:
+        """The rows of `positions`, or 0 when positions are one-dimensional."""
+        return 0 if self.axes is None else max(self.axes) + 1
+
+    @property
+    def depends_on_length(self) -> bool:
+        return isinstance(self.scaling, DynamicNTK | LongRope)
+
+    @property
+    def original_length(self) -> int | None:
+        """The context before any extension, where it is known."""
+        return getattr(self.scaling, "original_max_position", self.max_position)
+
+    def channels(self, *, output: bool = False) -> tuple[slice, slice]:
+        """The channels of every pair's first and second member, in the input or the output."""
+        start, stop = self.rotary_offset, self.rotary_offset + self.rotary_dim
+        if (self.output_pairing if output else self.pairing) == "half":
+            return slice(start, start + self.pairs), slice(start + self.pairs, stop)
+        return slice(start, stop, 2), slice(start + 1, stop, 2)
+
+    def replace(self, **changes: Any) -> "RopeSpec":
+        """A validated copy. `output_pairing` follows a new `pairing` if the two were equal."""
+        fields = msgspec.structs.asdict(self)
+        if self.output_pairing == self.pairing:
+            fields["output_pairing"] = None
+        return RopeSpec(**(fields | changes))
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that are not at their default, so that a new field changes no old id."""
+        # The round trip makes theta=10000 and theta=10000.0 the same value.
+        typed = msgspec.json.decode(msgspec.json.encode(self), type=RopeSpec)
+        fields: dict[str, Any] = msgspec.to_builtins(typed)
+        fields.pop("config", None)
+        if self.output_pairing == self.pairing:
+            del fields["output_pairing"]
+        for owner, values in ((typed, fields), (typed.scaling, fields.get("scaling"))):
+            # msgspec omits a default float only if it is the very same object.
+            for field in msgspec.structs.fields(owner) if owner else ():
+                if field.name in values and values[field.name] == field.default:
+                    del values[field.name]
+        return fields
+
+    def to_config(self) -> dict[str, Any]:
+        """The model's config as published, or else a transformers-style dict."""
+        if self.config is not None:
+            published: dict[str, Any] = json.loads(self.config)
+            return published
+        return _transformers_style(self)
+
+
+def section_axes(sections: Sequence[int], *, interleaved: bool) -> tuple[int, ...]:
+    """Each pair's axis for an `mrope_section`: in runs, or dealt in turn as Qwen3-VL does."""
+    if not interleaved:
+        return tuple(axis for axis, size in enumerate(sections) for _ in range(size))
+    count = len(sections)
+    return tuple(
+        pair % count if pair < count * sections[pair % count] else 0
+        for pair in range(sum(sections))
+    )
+
+
+def _transformers_style(spec: RopeSpec) -> dict[str, Any]:
+    config: dict[str, Any] = {
+        "head_dim": spec.head_dim,
+        "hidden_size": spec.head_dim,
+        "num_attention_heads": 1,
+        "rope_theta": spec.theta,
+        "rope_interleave": spec.pairing == "interleaved",
+        "max_position_embeddings": _declared_length(spec),
+    }
+    if spec.rotary_offset:
+        config.update(
+            head_dim=spec.rotary_dim,
+            qk_nope_head_dim=spec.rotary_offset,
+            qk_rope_head_dim=spec.rotary_dim,
+        )
+    elif spec.rotary_dim != spec.head_dim:
+        share = spec.rotary_dim / spec.head_dim
+        # Readers truncate head_dim · share, so the share must not have been rounded down.
+        exact = int(spec.head_dim * share) == spec.rotary_dim
+        config["partial_rotary_factor"] = share if exact else math.nextafter(share, 1)
+    config["rope_scaling"] = _scaling_keys(spec) | _axis_keys(spec) or None
+    return config
+
+
+def _declared_length(spec: RopeSpec) -> int:
+    if isinstance(spec.scaling, DynamicNTK):
+        return spec.scaling.original_max_position
+    factor = 1 if spec.scaling is None else spec.scaling.factor
+    return spec.max_position or round((spec.original_length or 4096) * factor)
+
+
+def _scaling_keys(spec: RopeSpec) -> dict[str, Any]:
+    if spec.scaling is None:
+        return {}
+    keys = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in msgspec.structs.asdict(spec.scaling).items()
+        if value not in (None, "published")
+    }
+    original = keys.pop("original_max_position", None)
+    if original and not isinstance(spec.scaling, DynamicNTK):
+        keys["original_max_position_embeddings"] = original
+    if isinstance(spec.scaling, Proportional):
+        keys["partial_rotary_factor"] = keys.pop("fraction")
+    return {"rope_type": spec.scaling.kind, **keys}
+
+
+def _axis_keys(spec: RopeSpec) -> dict[str, Any]:
+    if spec.axes is None:
+        return {}
+    keys: dict[str, Any] = {} if spec.scaling else {"rope_type": "default"}
+    sections = [spec.axes.count(axis) for axis in range(spec.axis_count)]
+    for interleaved in (False, True):
+        if section_axes(sections, interleaved=interleaved) == spec.axes:
+            return keys | {"mrope_section": sections, "mrope_interleaved": interleaved}
+    return keys | {"mrope_axes": list(spec.axes)}
