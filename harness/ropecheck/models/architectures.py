@@ -1,0 +1,110 @@
+"""What a config leaves unsaid: each architecture's pairing, defaults and layer types."""
+
+import csv
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from ropecheck.spec import Pairing
+
+_HERE = Path(__file__).parent
+
+
+class LayerRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One layer type's own key names and defaults, and whether a flat scaling applies to it."""
+
+    scaled: bool = True
+    keys: dict[str, str] = {}
+    defaults: dict[str, Any] = {}
+
+
+class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The model rotates only if `key` has the value `on`."""
+
+    key: str
+    on: str | bool
+    default: str | bool
+
+
+class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One model_type's habits.
+
+    Attributes:
+        known: whether transformers' reading of it is on record. If not, every stated key counts.
+        writes_halves: transformers stores the results of interleaved pairs in halves.
+        rotates_last: the rotated block ends the head, though the config is not in MLA's terms.
+        attention_width: attention works on this many times hidden_size.
+        context_includes_factor: a linear scaling does not stretch max_position_embeddings.
+        defaults, rope: the values of missing keys, and of a missing rope_parameters.
+        keys: its own names for top-level keys. An empty name means that it reads none.
+        reads, ignores: rare keys that transformers reads for it, and common ones that it does not.
+        type_names: its own names for scalings.
+        layers: layer types that differ even when the config's keys are flat.
+        layer_types: the types it has when the config lists none.
+        rotating: the only layer type that rotates.
+        windowless_rotates: with a null sliding_window every layer rotates after all.
+        mask_key: a list with one entry for each layer, zero where it does not rotate.
+        refusal: why no RopeSpec describes it.
+    """
+
+    name: str
+    known: bool = True
+    pairing: Pairing | None = "half"
+    direction: Literal[1, -1] = 1
+    writes_halves: bool = False
+    rotates_last: bool = False
+    attention_width: int = 1
+    context_includes_factor: bool = False
+    axes: Literal["sections", "interleaved", "time-last", "alternating"] | None = None
+    defaults: dict[str, Any] = {}
+    rope: dict[str, Any] = {}
+    keys: dict[str, str] = {}
+    reads: tuple[str, ...] = ()
+    ignores: tuple[str, ...] = ()
+    type_names: dict[str, str] = {}
+    layers: dict[str, LayerRules] = {}
+    layer_types: tuple[str, ...] = ()
+    rotating: str | None = None
+    windowless_rotates: bool = False
+    mask_key: str | None = None
+    mask_holds_theta: bool = False
+    switch: Switch | None = None
+    refusal: str | None = None
+
+
+def unknown_architecture(name: str) -> Architecture:
+    return Architecture(name=name, known=False, pairing=None)
+
+
+def find_architecture(model_type: str) -> Architecture | None:
+    """The architecture called `model_type`, or the text model inside it."""
+    fields, wrapped = _tables()
+    for name in (model_type, wrapped.get(model_type), f"{model_type}_text"):
+        if name in fields:
+            return msgspec.convert({"name": name, **fields[name]}, Architecture)
+    return None
+
+
+def architecture_of_class(class_name: str) -> Architecture | None:
+    """The architecture of an `architectures` entry such as DeepseekV3ForCausalLM."""
+    stem = class_name.partition("For")[0].lower().replace("_", "")
+    names = (name for name in _tables()[0] if name.removesuffix("_text").replace("_", "") == stem)
+    return find_architecture(next(names, ""))
+
+
+@cache
+def _tables() -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
+    fields: dict[str, dict[str, Any]] = {}
+    for row in csv.DictReader((_HERE / "defaults.csv").read_text("utf-8").splitlines()):
+        name = row.pop("model_type")
+        fields[name] = {"defaults": {k: msgspec.json.decode(v) for k, v in row.items() if v}}
+    traits = tomllib.loads((_HERE / "architectures.toml").read_text("utf-8"))
+    for family in traits["family"]:
+        for name in family.pop("types"):
+            entry = fields.setdefault(name, {})
+            for field, value in family.items():
+                entry[field] = entry.get(field, {}) | value if isinstance(value, dict) else value
+    return fields, {outer: inner for inner, all_ in traits["wrapped"].items() for outer in all_}

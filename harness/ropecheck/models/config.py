@@ -1,0 +1,165 @@
+"""A config being read: its text model, its architecture, and which keys have been understood."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from ropecheck.errors import InputError
+from ropecheck.models.architectures import (
+    Architecture,
+    architecture_of_class,
+    find_architecture,
+    unknown_architecture,
+)
+
+T = TypeVar("T")
+KeyPath = tuple[str, ...]
+
+TABLES = ("rope_scaling", "rope_parameters")
+ROPE_KEY = re.compile(r"(?<![a-z])(m?rope|xdrope|rotary|ntk|yarn|xpos)", re.IGNORECASE)
+_TEXT_MODELS = ("text_config", "llm_config", "language_config", "thinker_config")
+_DECODERS = ("decoder", "decoder_config")
+
+
+class Document(msgspec.Struct, frozen=True):
+    """A config and its source. A GGUF's also has its own architecture, key names and warnings."""
+
+    name: str
+    root: dict[str, Any]
+    architecture: Architecture | None = None
+    origins: Mapping[KeyPath, str] = {}
+    warnings: tuple[str, ...] = ()
+
+
+class Found(NamedTuple):
+    """A value and its origin. `path` starts at the text model, and is empty for a default."""
+
+    value: Any
+    origin: str
+    path: KeyPath = ()
+    overridden: bool = False
+
+    def to(self, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self.value, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{self.origin} is {shown(self.value)}: {error}") from None
+
+
+def shown(value: object) -> str:
+    """A value as a config or --set spells it, cut short if it is long."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)
+    text = json.dumps(value, separators=(",", ":"))
+    return text if len(text) <= 40 else f"{text[:37]}..."
+
+
+class Config:
+    """A document's text model. Every look-up is recorded, so that what is left can be refused."""
+
+    def __init__(self, document: Document, overridden: frozenset[KeyPath] = frozenset()) -> None:
+        self.document = document
+        self.overridden = overridden
+        self.consulted: set[KeyPath] = {("model_type",), ("architectures",)}
+        self.warnings = list(document.warnings)
+        self.base: KeyPath = ()
+        self.levels = [document.root]
+        while inner := _inner_model(self.levels[-1]):
+            self.base += (inner,)
+            self.levels.append(self.levels[-1][inner])
+        self.stated = self.levels[-1]
+        self.architecture = document.architecture or self._identify()
+        self.has_default_rope = bool(self.architecture.rope) and not any(
+            self.stated.get(name) for name in TABLES
+        )
+        self.text = self.stated
+        if self.has_default_rope:
+            self.text = self.stated | {"rope_parameters": self.architecture.rope}
+
+    def _identify(self) -> Architecture:
+        for level in reversed(self.levels):
+            name = level.get("model_type")
+            if name and (found := find_architecture(str(name))):
+                return found
+            classes = level.get("architectures")
+            class_name = str(classes[0]) if isinstance(classes, list) and classes else ""
+            if found := architecture_of_class(class_name):
+                if name:
+                    self.warn(f"model_type {name} is not known; it is read as {found.name}")
+                return found
+            if name:
+                return unknown_architecture(str(name))
+        return unknown_architecture("")
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def label(self, path: KeyPath) -> str:
+        """The key's full name, as --set takes it."""
+        return self.document.origins.get(path, ".".join(self.base + path))
+
+    def get(self, *path: str) -> Found | None:
+        """The value at `path` in the text model. Null counts as missing."""
+        self.consulted.add(path)
+        value: Any = self.text
+        for name in path:
+            value = value.get(name) if isinstance(value, dict) else None
+        if value is None:
+            return None
+        if self.has_default_rope and path[0] == "rope_parameters":
+            return Found(value, self.default_origin, path)
+        overridden = any(path[:depth] in self.overridden for depth in range(1, len(path) + 1))
+        origin = f"--set {self.label(path)}" if overridden else self.label(path)
+        return Found(value, origin, path, overridden)
+
+    def is_null(self, name: str) -> bool:
+        self.consulted.add((name,))
+        return name in self.text and self.text[name] is None
+
+    @property
+    def default_origin(self) -> str:
+        return f"default of {self.architecture.name}" if self.architecture.name else "default"
+
+    def accept(self, *path: str) -> None:
+        """Count a key, and all below it, as understood."""
+        if (found := self.get(*path)) and isinstance(found.value, dict):
+            for name in found.value:
+                self.accept(*path, name)
+
+    def rope_paths(self) -> Iterator[KeyPath]:
+        """Every key of the text model that has a value and speaks of the rotation."""
+        for name, value in self.text.items():
+            if ROPE_KEY.search(name):
+                yield from _leaves((name,), value)
+
+    def refuse_unread(self) -> None:
+        unread = [self.label(path) for path in self.rope_paths() if path not in self.consulted]
+        if unread:
+            overrides = " ".join(f"--set {name}=null" for name in unread[:4])
+            raise InputError(
+                f"{', '.join(unread[:4])}: not understood for this model, and may change the "
+                f"rotation; to go on regardless, pass {overrides}"
+            )
+        for level in self.levels[:-1]:
+            for name, value in level.items():
+                if ROPE_KEY.search(name) and value not in (None, self.stated.get(name)):
+                    self.warn(f"{name} stands outside {'.'.join(self.base)}, and is ignored")
+
+
+def _inner_model(level: dict[str, Any]) -> str | None:
+    own = find_architecture(str(level.get("model_type")))
+    stands_alone = own is not None and own.name == level["model_type"]
+    names = _TEXT_MODELS if stands_alone else _TEXT_MODELS + _DECODERS
+    return next((name for name in names if isinstance(level.get(name), dict)), None)
+
+
+def _leaves(path: KeyPath, value: object) -> Iterator[KeyPath]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _leaves((*path, name), inner)
+    elif value is not None:
+        yield path

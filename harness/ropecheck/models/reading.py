@@ -1,0 +1,235 @@
+"""From a document and the user's choices to a `Model`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ropecheck.errors import InputError
+from ropecheck.models.config import Config, Document, Found, shown
+from ropecheck.models.conventions import Conventions, declare, declared_scaling
+from ropecheck.models.geometry import read_axes, read_block, read_heads
+from ropecheck.models.layer_keys import LayerKeys
+from ropecheck.models.layer_types import listed_types, split_layers
+from ropecheck.models.model import Layer, Model
+from ropecheck.models.overrides import Override, apply_overrides
+from ropecheck.models.scalings import read_kind, read_scaling, read_theta, stretch_theta
+from ropecheck.scaling import MAX_LENGTH, DynamicNTK, Linear, LongRope, Scaling, Yarn, require_range
+from ropecheck.spec import Pairing, RopeSpec
+
+_ASSUMED_CONTEXT = 4096
+
+
+@dataclass(frozen=True)
+class _Choices:
+    conventions: Conventions
+    seq_len: int | None
+
+
+def read_model(
+    document: Document,
+    overrides: Sequence[str],
+    pairing: Pairing | None,
+    layer_type: str | None,
+    seq_len: int | None,
+) -> Model:
+    require_range("seq_len", seq_len, 1, MAX_LENGTH)
+    conventions, edits = apply_overrides(document, overrides, layer_type)
+    if pairing is not None:
+        if conventions.pairing not in (None, pairing):
+            raise InputError(f"--pairing {pairing} contradicts --set pairing={conventions.pairing}")
+        conventions = declare(conventions, "pairing", pairing)
+    written = (path for edit in edits if not edit.removed_rope for path in edit.paths)
+    config = Config(document, frozenset(written))
+    _require_rotation(config, conventions)
+
+    views = split_layers(config)
+    choices = _Choices(conventions, seq_len)
+    specs = [_read_spec(keys, choices) if keys.rotates else None for keys in views]
+    if not any(specs):
+        raise InputError("no layer of this model rotates")
+    q_heads, kv_heads = read_heads(next(keys for keys in views if keys.rotates))
+    _check_effects(config, edits, conventions, [spec for spec in specs if spec])
+    config.refuse_unread()
+
+    shared = {
+        "config": json.dumps(document.root),
+        "max_position": max(spec.max_position or 0 for spec in specs if spec),
+    }
+    layers = []
+    for keys, spec in zip(views, specs, strict=True):
+        name = keys.layer_type if len(views) > 1 else None
+        layers.append(
+            Layer(name, spec and spec.replace(layer_type=name, **shared), tuple(keys.sources))
+        )
+    if layer_type is not None:
+        layers = _select(layers, layer_type, [*listed_types(config), views[0].layer_type])
+    return Model(
+        name=document.name,
+        layers=tuple(layers),
+        q_heads=q_heads,
+        kv_heads=kv_heads,
+        length=conventions.length or "call",
+        warnings=tuple(config.warnings),
+    )
+
+
+def _require_rotation(config: Config, conventions: Conventions) -> None:
+    architecture = config.architecture
+    if architecture.refusal:
+        raise InputError(f"{architecture.name} cannot be checked: {architecture.refusal}")
+    if switch := architecture.switch:
+        found = config.get(switch.key)
+        value = found.to(type(switch.on)) if found else switch.default
+        if value != switch.on:
+            raise InputError(f"{switch.key} is {shown(value)}, so this model does not rotate")
+    for name in ("rotary", "use_rope"):
+        if (found := config.get(name)) and not found.to(bool):
+            raise InputError(f"{name} is false, so this model does not rotate")
+    if not architecture.known and not architecture.pairing and not conventions.pairing:
+        if not any(config.rope_paths()):
+            what = f"model_type {architecture.name} is not known to rotate"
+            raise InputError(
+                f"{what if architecture.name else 'no model_type is stated'}, and no key speaks of "
+                "a rotation; if the model has one, pass --pairing half or --pairing interleaved"
+            )
+    own_type = config.stated.get("model_type")
+    is_wrapper = architecture.known and own_type not in (None, architecture.name)
+    if is_wrapper and not config.base and not config.get("hidden_size"):
+        raise InputError(
+            f"model_type {own_type} keeps its text model in text_config: it is missing"
+        )
+
+
+def _read_spec(keys: LayerKeys, choices: _Choices) -> RopeSpec:
+    kind = read_kind(keys)
+    block = read_block(
+        keys, proportional=kind.value == "proportional", scaled=kind.value != "default"
+    )
+    pairing, output_pairing = _pairings(keys, choices.conventions)
+    direction = choices.conventions.direction or keys.config.architecture.direction
+    if direction == -1 or choices.conventions.direction:
+        origin = "--set direction" if choices.conventions.direction else keys.config.default_origin
+        keys.note("direction", direction, origin)
+    theta = read_theta(keys)
+    if kind.value == "alpha":
+        theta = stretch_theta(keys, theta, block.rotary_dim)
+    context = keys.size("max_position_embeddings")
+    if context is None:
+        context = Found(_ASSUMED_CONTEXT, "assumed")
+        keys.config.warn(
+            f"no context length is stated: {_ASSUMED_CONTEXT} is taken. "
+            "--set max_position_embeddings=N gives another"
+        )
+    require_range(context.origin, context.to(int), 1, MAX_LENGTH)
+    scaling = read_scaling(keys, kind, context)
+    longest = _longest_context(keys, scaling, context)
+    spec = RopeSpec(
+        **block._asdict(),
+        pairing=pairing,
+        output_pairing=output_pairing,
+        direction=direction,
+        theta=theta,
+        scaling=scaling,
+        seq_len=_seq_len(keys, scaling, longest, choices),
+        max_position=longest,
+        axes=read_axes(keys, block.rotary_dim // 2),
+    )
+    return spec.replace(scaling=declared_scaling(keys, spec, choices.conventions))
+
+
+def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairing]:
+    config, architecture = keys.config, keys.config.architecture
+    stated = keys.candidates("rope_interleave", heeded="rope_interleave" in architecture.reads)
+    if conventions.pairing:
+        pairing, origin = conventions.pairing, "--pairing"
+    elif architecture.pairing or stated[0]:
+        default = Found(architecture.pairing == "interleaved", config.default_origin)
+        taken = keys.choose(*stated, default, lambda found: found.to(bool))
+        pairing, origin = "interleaved" if taken.to(bool) else "half", taken.origin
+    else:
+        whose = architecture.name or "a config with no model_type"
+        raise InputError(
+            f"the pairing of {whose} is not known; pass --pairing half or --pairing interleaved"
+        )
+    keys.note("pairing", pairing, origin)
+    if conventions.output_pairing:
+        keys.note("output_pairing", conventions.output_pairing, "--set output_pairing")
+    elif architecture.writes_halves and pairing == "interleaved":
+        config.warn(
+            "results are taken to stay interleaved, as in vLLM. transformers writes them in "
+            "halves for this architecture: --set output_pairing=half declares that"
+        )
+    return pairing, conventions.output_pairing or pairing
+
+
+def _longest_context(keys: LayerKeys, scaling: Scaling | None, context: Found) -> int:
+    reach = 0.0
+    match scaling:
+        case Yarn() | DynamicNTK():
+            reach = scaling.original_max_position * scaling.factor
+        case Linear() if not keys.config.architecture.context_includes_factor:
+            reach = context.to(int) * scaling.factor
+    longest = min(max(context.to(int), round(reach)), MAX_LENGTH)
+    origin = context.origin if longest == context.to(int) else "original length × factor"
+    keys.note("max_position", longest, origin)
+    return longest
+
+
+def _seq_len(
+    keys: LayerKeys, scaling: Scaling | None, longest: int, choices: _Choices
+) -> int | None:
+    if not isinstance(scaling, DynamicNTK | LongRope):
+        return None
+    if choices.seq_len is not None:
+        length, origin = choices.seq_len, "--seq-len"
+    elif choices.conventions.length == "configured":
+        length, origin = longest, "max_position (--set length)"
+    else:
+        length, origin = scaling.original_max_position, "the original length"
+    keys.note("seq_len", length, origin)
+    return length
+
+
+def _check_effects(
+    config: Config, edits: list[Override], conventions: Conventions, specs: list[RopeSpec]
+) -> None:
+    """Refuse an override that nothing read. A convention may well suit only other models."""
+    has_yarn = any(isinstance(spec.scaling, Yarn) for spec in specs)
+    has_m = any(isinstance(spec.scaling, Yarn | LongRope) for spec in specs)
+    idle = {
+        "formula": conventions.formula and not has_yarn,
+        "mscale_in": conventions.mscale_in and not has_m,
+        "length": conventions.length and not any(spec.depends_on_length for spec in specs),
+    }
+    for edit in edits:
+        if edit.removed_rope or edit.paths & config.consulted:
+            continue
+        if edit.key == "truncate" and edit.paths:
+            idle["truncate"] = True
+            config.consulted |= edit.paths
+            continue
+        why = "the rotation does not read it" if edit.paths else "the config has no such key"
+        raise InputError(f"--set {edit.key} has no effect: {why}{_suggestion(config, edit.key)}")
+    for name in (name for name, unused in idle.items() if unused):
+        config.warn(f"--set {name} changes nothing for this model's scaling")
+
+
+def _suggestion(config: Config, key: str) -> str:
+    import difflib
+
+    names = {path[-1] for path in config.consulted} | set(Conventions.__struct_fields__)
+    close = difflib.get_close_matches(key, sorted(names - {key}), n=1, cutoff=0.65)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+def _select(layers: list[Layer], wanted: str, also_known: list[str | None]) -> list[Layer]:
+    if len(layers) == 1 and wanted in also_known:
+        return layers
+    for layer in layers:
+        if layer.layer_type == wanted:
+            if layer.spec is None:
+                raise InputError(f"{wanted} layers do not rotate")
+            return [layer]
+    names = ", ".join(layer.layer_type for layer in layers if layer.layer_type)
+    has = f"its types are {names}" if names else "all its layers rotate alike"
+    raise InputError(f"no layer type is called {wanted}; {has}")

@@ -1,0 +1,99 @@
+"""Finding a model's config: a file, a directory, a preset or a Hugging Face id."""
+
+import json
+import re
+from pathlib import Path
+
+from ropecheck.errors import InputError
+from ropecheck.files import require_file
+from ropecheck.models.config import Document
+
+MAX_CONFIG_BYTES = 16 << 20
+_PRESETS = Path(__file__).parent / "presets"
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
+_NOT_CONFIGS = (".safetensors", ".bin", ".pt", ".pth", ".onnx")
+
+
+def preset_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in _PRESETS.glob("*.json")))
+
+
+def find_document(source: str | Path) -> Document:
+    """A path that exists wins over a preset, and a preset over a Hugging Face id."""
+    name = str(source)
+    if not name.strip():
+        raise InputError("the model's name is empty")
+    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    if path.is_dir():
+        return _read_file(name, _file_in(path))
+    if path.exists():
+        return _read_file(name, path)
+    if name.lower() in preset_names():
+        return _read_file(name.lower(), _PRESETS / f"{name.lower()}.json")
+    looks_local = name.lower().endswith((".json", ".gguf")) or isinstance(source, Path)
+    if looks_local:
+        raise InputError("no such file or directory")
+    if _HUB_ID.fullmatch(name):
+        return _read_file(name, _download(name))
+    import difflib
+
+    close = difflib.get_close_matches(name.lower(), preset_names(), n=1)
+    hint = f"did you mean {close[0]}?" if close else "`ropecheck presets` lists them"
+    raise InputError(f"no such file, directory or preset; {hint}")
+
+
+def _file_in(directory: Path) -> Path:
+    if (directory / "config.json").exists():
+        return directory / "config.json"
+    # The later parts of a split GGUF and a vision projector describe no rotation.
+    files = [
+        path
+        for path in sorted(directory.glob("*.gguf"))
+        if not re.search(r"mmproj|-(?!00001)\d{5}-of-\d{5}", path.name)
+    ]
+    if len(files) > 1:
+        raise InputError(f"has no config.json and several GGUF files; name one, as {files[0]}")
+    if not files:
+        raise InputError("has no config.json and no GGUF file")
+    return files[0]
+
+
+def _read_file(name: str, path: Path) -> Document:
+    require_file(path, 1 << 62)
+    with path.open("rb") as file:
+        is_gguf = file.read(4) == b"GGUF"
+    if is_gguf:
+        from ropecheck.models.gguf_config import read_gguf
+
+        return read_gguf(name, path)
+    if path.suffix.lower() == ".gguf":
+        raise InputError("does not start as a GGUF file does; is it a Git LFS pointer?")
+    if path.suffix.lower() in _NOT_CONFIGS:
+        raise InputError("holds weights, not a config; give the model's config.json")
+    require_file(path, MAX_CONFIG_BYTES)
+    try:
+        root = json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error}") from None
+    if not isinstance(root, dict):
+        raise InputError("not a model's config: it must be a JSON object")
+    return Document(name, root)
+
+
+def _download(name: str) -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise InputError(
+            "no such file or directory; to read it as a Hugging Face id, "
+            "pip install 'ropecheck[hub]'"
+        ) from None
+    repository, _, revision = name.partition("@")
+    try:
+        return Path(hf_hub_download(repository, "config.json", revision=revision or None))
+    except Exception as error:  # The hub's errors and its HTTP client's share no other base.
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            "no such file or directory, and Hugging Face gave no config.json for that id "
+            f"({type(error).__name__}: {cause})"
+        ) from None
