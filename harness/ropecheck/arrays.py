@@ -11,6 +11,8 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Positions = NDArray[np.int64]
 DType = Literal["float32", "float16", "bfloat16"]
+# Every byte of an output buffer holds this before a port is called.
+UNWRITTEN_BYTE = 0xFE
 
 
 class FloatFormat(NamedTuple):
@@ -54,3 +56,12 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 def bits(array: Array) -> Array:
     """A view of `array` as unsigned integers, under which equal means bit for bit."""
     return array.view(f"u{array.itemsize}")
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    return np.array_equal(bits(a), bits(b))
+
+
+def unwritten_bits(array: Array) -> int:
+    """What `bits(array)` holds in an element that a port never wrote."""
+    return int.from_bytes(bytes([UNWRITTEN_BYTE]) * array.itemsize)

@@ -1,0 +1,181 @@
+/* The rotation with shared trig and vector loops. */
+#include "core.h"
+#include "fast.h"
+#include "isa.h"
+#include "narrow.h"
+
+/* cos and sin
+ *
+ * The definition rounds libm's double to float. Any other double that is as close to the truth
+ * rounds to the same float, unless it lies next to the midpoint of two floats. So: Taylor series
+ * good to a few double ULP, and libm for every result within 256 of them of a midpoint.
+ */
+
+BODY uint64_t bits_f64(double x) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+BODY uint32_t is_near_midpoint(double x) {
+    return (((uint32_t)bits_f64(x) + 256 - (1u << 28)) & ((1u << 29) - 1)) <= 512;
+}
+
+/* Past 2^31 the reduction runs out of digits; below 2^-100 the sine nears the subnormals. */
+BODY uint32_t is_out_of_range(float angle) {
+    uint32_t size = rc_bits(angle) & 0x7fffffff;
+    return (size > (127u + 31) << 23) | (size < (127u - 100) << 23);
+}
+
+BODY void cos_sin_series(const float *restrict angles, int count, float *restrict c,
+                         float *restrict s) {
+    const double shift = 0x1.8p52; /* adding it leaves the nearest integer in the low bits */
+    uint32_t doubtful[RC_MAX_PAIRS], any = 0;
+    for (int i = 0; i < count; i++) {
+        double shifted = fma(angles[i], 0x1.45f306dc9c883p-1, shift); /* 2/pi */
+        double quarters = shifted - shift;
+        double r = fma(quarters, -0x1.921fb54442d18p0, angles[i]); /* pi/2, in three parts */
+        r = fma(quarters, -0x1.1a62633145c07p-54, r);
+        r = fma(quarters, 0x1.f1976b7ed8fbcp-110, r);
+        double r2 = r * r;
+        double odd = -1.0 / 1307674368000, even = 1.0 / 20922789888000;
+        odd = fma(odd, r2, 1.0 / 6227020800), even = fma(even, r2, -1.0 / 87178291200);
+        odd = fma(odd, r2, -1.0 / 39916800), even = fma(even, r2, 1.0 / 479001600);
+        odd = fma(odd, r2, 1.0 / 362880), even = fma(even, r2, -1.0 / 3628800);
+        odd = fma(odd, r2, -1.0 / 5040), even = fma(even, r2, 1.0 / 40320);
+        odd = fma(odd, r2, 1.0 / 120), even = fma(even, r2, -1.0 / 720);
+        odd = fma(odd, r2, -1.0 / 6), even = fma(even, r2, 1.0 / 24);
+        double sine = fma(odd * r2, r, r), cosine = fma(fma(even, r2, -0.5), r2, 1);
+
+        uint32_t quadrant = (uint32_t)bits_f64(shifted);
+        uint32_t sine_bits = rc_bits((float)sine), cosine_bits = rc_bits((float)cosine);
+        uint32_t swap = (sine_bits ^ cosine_bits) & -(quadrant & 1);
+        s[i] = rc_from_bits(sine_bits ^ swap ^ (quadrant & 2) << 30);
+        c[i] = rc_from_bits(cosine_bits ^ swap ^ ((quadrant + 1) & 2) << 30);
+        doubtful[i] =
+            is_near_midpoint(sine) | is_near_midpoint(cosine) | is_out_of_range(angles[i]);
+        any |= doubtful[i];
+    }
+    for (int i = 0; any && i < count; i++)
+        if (doubtful[i]) rc_cos_sin(&(rc_profile){0}, angles[i], 1, &c[i], &s[i]);
+}
+
+FOR_AVX2 static void cos_sin_avx2(const float *angles, int count, float *c, float *s) {
+    cos_sin_series(angles, count, c, s);
+}
+
+FOR_AVX512 static void cos_sin_avx512(const float *angles, int count, float *c, float *s) {
+    cos_sin_series(angles, count, c, s);
+}
+
+void rc_cos_sin_fast(int isa, const float *angles, int count, float *c, float *s) {
+    for (int at = 0; at < count; at += RC_MAX_PAIRS) {
+        int size = count - at < RC_MAX_PAIRS ? count - at : RC_MAX_PAIRS;
+        if (isa == RC_AVX512) cos_sin_avx512(angles + at, size, c + at, s + at);
+        else if (isa == RC_AVX2) cos_sin_avx2(angles + at, size, c + at, s + at);
+        else /* without a fused multiply-add in hardware, libm is the faster */
+            for (int i = at; i < at + size; i++)
+                rc_cos_sin(&(rc_profile){0}, angles[i], 1, &c[i], &s[i]);
+    }
+}
+
+/* Tables */
+
+static void table_row(int isa, const rc_plan *plan, const int64_t *positions, int64_t axis_stride,
+                      float *restrict c, float *restrict s) {
+    const ropecheck_spec *spec = plan->spec;
+    int formula = plan->profile.frequency, pairs = spec->rotary_dim / 2;
+    if (plan->profile.math != RC_MATH_ROUNDED || formula == RC_FREQ_ITERATED ||
+        formula == RC_FREQ_F64_ANGLE || formula == RC_FREQ_F64) {
+        rc_table_row(plan, positions, axis_stride, c, s);
+        return;
+    }
+    float angles[RC_MAX_PAIRS], mscale = plan->mscale;
+    float only_position = (float)(positions[0] * spec->direction);
+    angles[0] = 0; /* there is always a pair, which the compiler cannot know */
+    if (spec->axes)
+        for (int i = 0; i < pairs; i++)
+            angles[i] = (float)(positions[spec->axes[i] * axis_stride] * spec->direction) *
+                        plan->inv_freq[i];
+    else
+        for (int i = 0; i < pairs; i++) angles[i] = only_position * plan->inv_freq[i];
+    rc_cos_sin_fast(isa, angles, pairs, c, s);
+    if (mscale != 1)
+        for (int i = 0; i < pairs; i++) c[i] *= mscale, s[i] *= mscale;
+}
+
+void rc_tables_fast(int isa, const rc_plan *plan, const int64_t *positions, int64_t tokens,
+                    float *c, float *s) {
+    int pairs = plan->spec->rotary_dim / 2;
+    for (int64_t token = 0; token < tokens; token++)
+        table_row(isa, plan, positions + token, tokens, c + token * pairs, s + token * pairs);
+}
+
+/* Heads. GCC can fuse the alternating subtract and add of interleaved pairs even under
+ * -ffp-contract=off, so both results are written as sums, with a table of negated sines. */
+
+BODY void turn_heads(const ropecheck_spec *spec, const float *restrict c, const float *restrict s,
+                     const float *restrict minus_s, int64_t heads, const float *restrict x,
+                     float *restrict y) {
+    int pairs = spec->rotary_dim / 2, head_dim = spec->head_dim;
+    x += spec->rotary_offset, y += spec->rotary_offset;
+    for (int64_t head = 0; head < heads; head++, x += head_dim, y += head_dim) {
+        if (spec->pairing == ROPECHECK_HALF) {
+            for (int i = 0; i < pairs; i++) y[i] = x[i] * c[i] + x[pairs + i] * minus_s[i];
+            for (int i = 0; i < pairs; i++) y[pairs + i] = x[i] * s[i] + x[pairs + i] * c[i];
+        } else {
+            for (int i = 0; i < pairs; i++) {
+                y[2 * i] = x[2 * i] * c[i] + x[2 * i + 1] * minus_s[i];
+                y[2 * i + 1] = x[2 * i] * s[i] + x[2 * i + 1] * c[i];
+            }
+        }
+    }
+}
+
+#define TURN_HEADS(name)                                                                           \
+    static void name(const ropecheck_spec *spec, const float *c, const float *s,                   \
+                     const float *minus_s, int64_t heads, const float *x, float *y) {              \
+        turn_heads(spec, c, s, minus_s, heads, x, y);                                              \
+    }
+TURN_HEADS(turn_heads_portable)
+FOR_AVX2 TURN_HEADS(turn_heads_avx2)
+FOR_AVX512 TURN_HEADS(turn_heads_avx512)
+
+static void rotate_token(int isa, const rc_plan *plan, const float *c, const float *s,
+                         const float *minus_s, int64_t token, int64_t heads, const void *x,
+                         void *out) {
+    const ropecheck_spec *spec = plan->spec;
+    const rc_profile *profile = &plan->profile;
+    size_t head_bytes = (size_t)spec->head_dim * rc_element_size(plan->dtype);
+    const char *from = (const char *)x + (size_t)(token * heads) * head_bytes;
+    char *to = (char *)out + (size_t)(token * heads) * head_bytes;
+    if (spec->rotary_dim < spec->head_dim) memcpy(to, from, (size_t)heads * head_bytes);
+    if (plan->dtype != ROPECHECK_FLOAT32 || spec->pairing != spec->output_pairing ||
+        profile->fuse_y0 || profile->fuse_y1 || profile->flush) {
+        for (int64_t head = 0; head < heads; head++, from += head_bytes, to += head_bytes)
+            rc_rotate_head(spec, profile, plan->dtype, c, s, from, to);
+        return;
+    }
+    (isa == RC_AVX512 ? turn_heads_avx512
+     : isa == RC_AVX2 ? turn_heads_avx2
+                      : turn_heads_portable)(spec, c, s, minus_s, heads, (const float *)from,
+                                             (float *)to);
+}
+
+void rc_rotate_fast(int isa, const rc_plan *plan, const int64_t *positions, int64_t tokens,
+                    int64_t q_heads, const void *q, void *q_out, int64_t k_heads, const void *k,
+                    void *k_out) {
+    if (plan->profile.frequency == RC_FREQ_F64) { /* it has no float32 tables to share */
+        rc_rotate(plan, positions, tokens, q_heads, q, q_out);
+        rc_rotate(plan, positions, tokens, k_heads, k, k_out);
+        return;
+    }
+    float c[RC_MAX_PAIRS], s[RC_MAX_PAIRS], minus_s[RC_MAX_PAIRS];
+    int pairs = plan->spec->rotary_dim / 2;
+    for (int64_t token = 0; token < tokens; token++) {
+        table_row(isa, plan, positions + token, tokens, c, s);
+        for (int i = 0; i < pairs; i++) minus_s[i] = -s[i];
+        rotate_token(isa, plan, c, s, minus_s, token, q_heads, q, q_out);
+        rotate_token(isa, plan, c, s, minus_s, token, k_heads, k, k_out);
+    }
+}
