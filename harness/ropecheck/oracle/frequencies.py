@@ -19,6 +19,7 @@ def frequencies(spec: RopeSpec) -> NDArray[np.float64]:
     return np.array([float(value) for value in precise_frequencies(spec)])
 
 
+@lru_cache(maxsize=256)
 def magnitude(spec: RopeSpec) -> float:
     """m: the factor on the length of every pair."""
     with localcontext(PRECISION):

@@ -38,9 +38,12 @@ def exact_rotation(spec: RopeSpec, x: Array, positions: Positions) -> Floats:
         result = x.astype(np.float64)
         x0, x1 = (result[..., channels].copy() for channels in spec.channels())
         first, second = spec.channels(output=True)
-        result[..., first] = x0 * cos - x1 * sin
-        result[..., second] = x0 * sin + x1 * cos
+        result[..., first], result[..., second] = turn(x0, x1, cos, sin)
     return result
+
+
+def turn(x0: Floats, x1: Floats, cos: Array, sin: Array) -> tuple[Floats, Floats]:
+    return x0 * cos - x1 * sin, x0 * sin + x1 * cos
 
 
 @lru_cache(maxsize=256)
