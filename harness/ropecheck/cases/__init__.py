@@ -1,0 +1,1 @@
+"""Cases: their values, their files, and the ways they are made."""

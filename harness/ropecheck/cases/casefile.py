@@ -1,0 +1,74 @@
+"""The case file format. docs/formats.md describes it."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ropecheck import reference
+from ropecheck.cases.case import Case, Stored
+from ropecheck.errors import InputError
+from ropecheck.files import naming
+from ropecheck.profile import ROUNDED, Profile
+from ropecheck.spec import RopeSpec
+from ropecheck.tensorfile import read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+METADATA_KEY = "ropecheck"
+_TENSORS = ("q", "k", "positions", "expected_q", "expected_k")
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+class _Header(_Versioned):
+    spec: RopeSpec
+    profile: str
+    id: str | None = None
+
+
+def write_case(case: Case, path: Path, profile: Profile = ROUNDED) -> None:
+    """Store `case` with the outputs that the reference gives under `profile`."""
+    expected = reference.rotate(case.q, case.k, case.positions, case.spec, profile)
+    for output in expected:
+        # Which NaN comes out depends on the CPU, and the file must not.
+        block = output[..., case.spec.rotary_offset :][..., : case.spec.rotary_dim]
+        block[block != block] = float("nan")
+    spec: dict[str, Any] = case.spec.identity()
+    if case.spec.config is not None:
+        spec["config"] = case.spec.config
+    header = {
+        "format_version": FORMAT_VERSION,
+        "id": case.id,
+        "profile": str(profile),
+        "spec": spec,
+    }
+    tensors = dict(zip(_TENSORS, (case.q, case.k, case.positions, *expected), strict=True))
+    write_tensors(path, tensors, METADATA_KEY, header)
+
+
+def read_case(path: str | Path, name: str | None = None) -> Case:
+    """Map a case file into memory. Its name is the file's stem unless one is given."""
+    path = Path(path)
+    with naming(path):
+        tensors, metadata = read_tensors(path)
+        if METADATA_KEY not in metadata:
+            raise InputError(f"not a case file: it has no {METADATA_KEY!r} metadata")
+        if missing := [tensor for tensor in _TENSORS if tensor not in tensors]:
+            raise InputError(f"not a case file: it lacks {', '.join(missing)}")
+        version = msgspec.json.decode(metadata[METADATA_KEY], type=_Versioned).format_version
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"case format {version}; this ropecheck reads format {FORMAT_VERSION}: upgrade it"
+            )
+        header = msgspec.json.decode(metadata[METADATA_KEY], type=_Header)
+        q, k, positions, expected_q, expected_k = (tensors[tensor] for tensor in _TENSORS)
+        stored = Stored(Profile.parse(header.profile), expected_q, expected_k)
+        case = Case(name or path.stem, header.spec, q, k, positions, stored)
+        for given, expected in ((q, expected_q), (k, expected_k)):
+            if (given.shape, given.dtype) != (expected.shape, expected.dtype):
+                raise InputError("the stored outputs differ from the inputs in shape or dtype")
+        if header.id not in (None, case.id):
+            raise InputError("damaged: its inputs or spec no longer hash to its id")
+        return case

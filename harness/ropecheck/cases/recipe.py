@@ -1,0 +1,82 @@
+"""`Recipe`: a short description from which a case is built."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from ropecheck.arrays import DType, Positions
+from ropecheck.cases.case import Case, Source, require_positions, require_size
+from ropecheck.cases.inputs import InputKind, Stream, make_input
+from ropecheck.errors import InputError
+from ropecheck.spec import RopeSpec
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Span(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Positions from `start` up to, but not including, `stop`: each `step`, or `random` of them."""
+
+    stop: int
+    start: int = 0
+    step: Count = 1
+    random: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.stop <= self.start:
+            raise InputError(f"stop ({self.stop}) must be above start ({self.start})")
+        if self.random and self.step != 1:
+            raise InputError("give step or random, not both")
+        require_positions(self.start, self.stop - 1)
+
+    def __len__(self) -> int:
+        return self.random or len(range(self.start, self.stop, self.step))
+
+    def draw(self, stream: Stream) -> Positions:
+        if self.random:
+            return stream.integers(self.start, self.stop, (self.random,))
+        return np.arange(self.start, self.stop, self.step, dtype=np.int64)
+
+
+class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The values depend on `seed` and not on the name, so a renamed case keeps its id."""
+
+    name: str
+    spec: RopeSpec
+    positions: tuple[int | Span, ...]
+    inputs: InputKind = "normal"
+    dtype: DType = "float32"
+    q_heads: Count = 2
+    kv_heads: Count = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        tokens = sum(map(len, self._spans()))
+        require_size(tokens, self.q_heads + self.kv_heads, self.spec.head_dim)
+
+    def _spans(self) -> list[Span]:
+        return [
+            item if isinstance(item, Span) else Span(start=item, stop=item + 1)
+            for item in self.positions
+        ]
+
+    def build(self) -> Case:
+        stream = Stream(f"{self.seed} {self.inputs} {self.spec.head_dim} {self.spec.rotary_dim}")
+        positions = np.concatenate([span.draw(stream) for span in self._spans()])
+        if self.spec.axes is not None:
+            # The axes must differ widely, or a slow pair would not show which one it reads.
+            others = [
+                stream.shuffled(positions) if len(positions) > 2 else positions // (axis + 1)
+                for axis in range(1, self.spec.axis_count)
+            ]
+            positions = np.stack([positions, *others])
+        q, k = (
+            make_input(self.inputs, stream, self.spec, positions, heads, self.dtype)
+            for heads in (self.q_heads, self.kv_heads)
+        )
+        return Case(self.name, self.spec, q, k, positions)
+
+    def source(self, path: Path | None = None) -> Source:
+        return Source(self.name, partial(Recipe.build, self), path)

@@ -1,0 +1,91 @@
+"""Suites: TOML files that describe cases. docs/cases.md lists their keys."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ropecheck.cases.recipe import Recipe, Span
+from ropecheck.errors import InputError
+from ropecheck.files import naming, read_toml
+from ropecheck.spec import RopeSpec
+
+MAX_CASES = 10_000
+_SPEC_KEYS = set(RopeSpec.__struct_fields__) - {"config"}
+_RECIPE_KEYS = set(Recipe.__struct_fields__) - {"spec"}
+# A list for one of these gives a case for each value, which is added to the name.
+_VARIED = ("pairing", "dtype", "inputs")
+
+
+class _Suite(msgspec.Struct, forbid_unknown_fields=True):
+    case: list[dict[str, Any]] = []
+    defaults: dict[str, Any] = {}
+
+
+def read_suite(path: Path) -> list[Recipe]:
+    document = read_toml(path)
+    with naming(path):
+        suite = msgspec.convert(document, _Suite)
+        if not suite.case:
+            raise InputError("it has no [[case]] table")
+        with naming("[defaults]"):
+            _require_known(suite.defaults)
+        recipes: dict[str, Recipe] = {}
+        for number, table in enumerate(suite.case, 1):
+            with naming(f"case {table.get('name', number)!r}"):
+                _require_known(table)
+                for keys in _variants(suite.defaults | table):
+                    recipe = _recipe(keys)
+                    # Some file systems would give two names that differ in case one file.
+                    if recipes.setdefault(recipe.name.casefold(), recipe) is not recipe:
+                        raise InputError(f"the name {recipe.name!r} is used twice")
+            if len(recipes) > MAX_CASES:
+                raise InputError(f"more than the limit of {MAX_CASES:,} cases")
+        return list(recipes.values())
+
+
+def _require_known(table: dict[str, Any]) -> None:
+    known = _SPEC_KEYS | _RECIPE_KEYS
+    for key in table.keys() - known:
+        raise InputError(f"unknown key {key!r}; the keys are {', '.join(sorted(known))}")
+
+
+def _variants(keys: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    name = keys.get("name")
+    if not isinstance(name, str):
+        raise InputError("it needs a name")
+    varied = [key for key in _VARIED if isinstance(keys.get(key), list)]
+    for key in varied:
+        if not keys[key]:
+            raise InputError(f"{key} is an empty list")
+    for values in product(*(keys[key] for key in varied)):
+        chosen = dict(zip(varied, values, strict=True))
+        yield keys | chosen | {"name": "-".join([name, *map(str, values)])}
+
+
+def _recipe(keys: dict[str, Any]) -> Recipe:
+    name = keys["name"]
+    if not 0 < len(name.encode()) <= 200 or name[0] == "." or not name.isprintable():
+        raise InputError("a name has 1 to 200 bytes, no control character and no leading dot")
+    if set(name) & set("/\\"):
+        raise InputError("a name becomes a file's name, so it can have no slash")
+    fields = {key: value for key, value in keys.items() if key in _SPEC_KEYS}
+    if "head_dim" in fields:
+        fields.setdefault("rotary_dim", fields["head_dim"])
+    spec = msgspec.convert(fields, RopeSpec)
+    rest = {key: value for key, value in keys.items() if key in _RECIPE_KEYS}
+    recipe = msgspec.convert(rest | {"spec": spec}, Recipe)
+    return _anchored(recipe) if spec.depends_on_length else recipe
+
+
+def _anchored(recipe: Recipe) -> Recipe:
+    """Make seq_len − 1 the largest position, because engines read the length from there."""
+    last = (recipe.spec.seq_len or 0) - 1
+    highest = max(item.stop - 1 if isinstance(item, Span) else item for item in recipe.positions)
+    if highest > last:
+        raise InputError(f"position {highest} is not below seq_len, {last + 1}")
+    if last in recipe.positions:
+        return recipe
+    return Recipe(**msgspec.structs.asdict(recipe) | {"positions": (*recipe.positions, last)})

@@ -1,0 +1,284 @@
+"""What a run found, as frozen values. A run file is a `Run` in JSON."""
+
+import math
+import string
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from ropecheck.contract import Contract
+
+FORMAT_VERSION = 1
+Status = Literal["pass", "fail", "error", "skip", "xfail"]
+Verdict = Literal["match", "rounding", "fault"]
+
+HISTOGRAM_BINS = (
+    *("0", "1", "2", "3", "4", "5–16", "17–256", "257–4096", "4097–65536", "above 65536"),
+    "NaN or inf",
+)
+# JSON has no infinity. In an `ErrorMap` this stands for it, and for any score as large.
+UNBOUNDED = 1e30
+_LEVELS = string.ascii_uppercase + string.ascii_lowercase
+_LOWEST_LEVEL = -15
+
+
+class _Value(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Number(_Value, frozen=True):
+    """An element's value, as text that keeps every bit."""
+
+    decimal: str
+    hex: str
+
+
+class Element(_Value, frozen=True, kw_only=True):
+    """One output element. `pair` is None in a channel that is not rotated.
+
+    `expected` is the reference's value, and `exact` the oracle's. `ulp` and `score` are None where
+    a NaN or an infinity stands on one side only.
+    """
+
+    tensor: Literal["q", "k"]
+    token: int
+    position: int
+    head: int
+    channel: int
+    pair: int | None
+    inputs: tuple[Number, ...]
+    got: Number
+    expected: Number
+    exact: str
+    ulp: int | None
+    score: float | None
+
+
+class ErrorMap(_Value, frozen=True, kw_only=True):
+    """The largest score over at most 32 ranges of positions and 32 ranges of pairs.
+
+    Attributes:
+        positions: each row's lowest and highest position, in rising order.
+        by_position: each row's largest score; None where nothing was checked.
+        cells: one letter for each cell, which `grid` decodes: a power of two times `unit`.
+    """
+
+    positions: tuple[tuple[int, int], ...]
+    by_position: tuple[float | None, ...]
+    pairs: int
+    pairs_per_column: int
+    unit: float
+    cells: tuple[str, ...]
+
+    def grid(self) -> list[list[float | None]]:
+        """Each cell's score, rounded up by less than a factor of two; None where unchecked."""
+        values: dict[str, float | None] = {".": None, "0": 0.0, "!": UNBOUNDED}
+        for index, letter in enumerate(_LEVELS):
+            values[letter] = math.ldexp(self.unit, _LOWEST_LEVEL + index)
+        return [[values.get(letter) for letter in row] for row in self.cells]
+
+
+# What `ErrorMap.cells` is written with: unchecked, zero, the levels from the lowest, unbounded.
+CELL_LETTERS = f".0{_LEVELS}!"
+CELL_LEVELS = tuple(2.0 ** (_LOWEST_LEVEL + index) for index in range(len(_LEVELS)))
+
+
+class Frequencies(_Value, frozen=True, kw_only=True):
+    """Radians per position at up to 64 pairs; `recovered` is None where the case cannot show it."""
+
+    pairs: tuple[int, ...]
+    expected: tuple[float, ...]
+    recovered: tuple[float | None, ...]
+
+
+class Finding(_Value, frozen=True, kw_only=True):
+    """One conclusion of a diagnosis. A convention leaves q·k unchanged, and `fix` declares it."""
+
+    id: str
+    message: str
+    fix: str | None = None
+    convention: bool = False
+
+
+class Distance(_Value, frozen=True, kw_only=True):
+    """How far one side is from the exact oracle, at most, over the elements the budget checks."""
+
+    pair_ulp: float | None
+    budget: float | None
+
+
+class CaseResult(_Value, frozen=True, kw_only=True):
+    """One case, or one segment of a sweep.
+
+    Attributes:
+        verdict: None for a skip, and for an error that is the reference's and not the port's.
+        max_ulp, score: the largest distance, in ULP and in the contract's metric. Where there is
+            none, or it has no bound, they are None and `reason` says why.
+        reason: what went wrong or was skipped, beyond the figures.
+        over, unchecked: how many of the `elements` break the contract, and escape it.
+        histogram: the elements in each of `HISTOGRAM_BINS`.
+        known_failure: the reason that the settings give. With status `pass` it is out of date.
+    """
+
+    id: str
+    name: str
+    status: Status
+    verdict: Verdict | None
+    max_ulp: int | None
+    reason: str | None = None
+    score: float | None = None
+    description: str = ""
+    elements: int = 0
+    over: int = 0
+    unchecked: int = 0
+    first_failing_position: int | None = None
+    histogram: tuple[int, ...] = ()
+    port_distance: Distance | None = None
+    reference_distance: Distance | None = None
+    worst: tuple[Element, ...] = ()
+    error_map: ErrorMap | None = None
+    frequencies: Frequencies | None = None
+    findings: tuple[Finding, ...] = ()
+    known_failure: str | None = None
+    rerun: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("fail", "error")
+
+
+class Advice(_Value, frozen=True, kw_only=True):
+    """The tightest contract that a port with only rounding differences holds on every case."""
+
+    contract: Contract
+    reference: str
+    flags: str
+    explanation: str
+
+
+class Environment(_Value, frozen=True, kw_only=True):
+    """Where the run took place. `compiler` and `flags` are the reference's."""
+
+    ropecheck: str
+    python: str
+    numpy: str
+    platform: str
+    cpu: str
+    simd: str
+    libc: str
+    compiler: str
+    flags: str
+
+
+class Shard(_Value, frozen=True, kw_only=True):
+    """Part `index` of `count`, from 1. `elsewhere` has the ids of the other shards' cases."""
+
+    index: int
+    count: int
+    elsewhere: tuple[str, ...]
+
+
+ChangeKind = Literal["newly-failing", "worse", "missing", "better", "new"]
+
+
+class Standing(_Value, frozen=True, kw_only=True):
+    """One case's result in one run."""
+
+    status: Status
+    verdict: Verdict | None
+    score: float | None
+
+
+class Change(_Value, frozen=True, kw_only=True):
+    kind: ChangeKind
+    id: str
+    name: str
+    before: Standing | None
+    after: Standing | None
+
+
+class Comparison(_Value, frozen=True, kw_only=True):
+    """A run against its baseline. Unchanged cases are only counted."""
+
+    baseline: str
+    passed: bool
+    changes: tuple[Change, ...]
+    unchanged: int
+    notes: tuple[str, ...] = ()
+
+
+class CaseTrend(_Value, frozen=True, kw_only=True):
+    """One case in each run of a trend, and the index of the first run in which it got worse."""
+
+    id: str
+    name: str
+    standings: tuple[Standing | None, ...]
+    first_worse: int | None
+
+
+class Trend(_Value, frozen=True, kw_only=True):
+    """Several runs, oldest first. It is derived from run files, and not stored."""
+
+    labels: tuple[str, ...]
+    cases: tuple[CaseTrend, ...]
+
+
+class Run(_Value, frozen=True, kw_only=True):
+    """A whole run or sweep.
+
+    Attributes:
+        passed: the contract holds, something was checked, and so does the baseline's gate if any.
+        max_ulp: over the measured cases; None if there is none, or one has no bound.
+        reference: the profile, or what the reference was built from.
+        notes: what a reader must know to trust the verdict, such as that no frequency was tested.
+    """
+
+    format_version: int
+    passed: bool
+    max_ulp: int | None
+    contract: Contract
+    reference: str
+    port: str
+    command: Literal["run", "sweep"] = "run"
+    model: str | None = None
+    started: str
+    seconds: float
+    environment: Environment
+    shard: Shard | None = None
+    advice: Advice | None = None
+    notes: tuple[str, ...] = ()
+    comparison: Comparison | None = None
+    cases: tuple[CaseResult, ...]
+
+    @property
+    def counts(self) -> Counter[Status]:
+        return Counter(case.status for case in self.cases)
+
+    @property
+    def exit_status(self) -> int:
+        """0 if it passed; 2 if nothing was checked or the reference is in doubt; else 1."""
+        if self.passed:
+            return 0
+        in_doubt = any(case.status == "error" and case.verdict is None for case in self.cases)
+        return 2 if in_doubt or self.counts["skip"] == len(self.cases) else 1
+
+    @property
+    def histogram(self) -> tuple[int, ...]:
+        rows = [case.histogram for case in self.cases if case.histogram]
+        return tuple(sum(column) for column in zip(*rows, strict=True))
+
+
+def holds(cases: Iterable[CaseResult]) -> bool:
+    """Whether these cases pass as a run: none failed, and not all were skipped."""
+    statuses = {case.status for case in cases}
+    return bool(statuses - {"skip"}) and not statuses & {"fail", "error"}
+
+
+def largest_ulp(cases: Iterable[CaseResult]) -> int | None:
+    """The value of `Run.max_ulp` for these cases."""
+    measured = [case.max_ulp for case in cases if case.histogram and case.status != "skip"]
+    return (
+        None if None in measured else max(filter(None, measured), default=0 if measured else None)
+    )

@@ -1,0 +1,64 @@
+"""`Settings`: what to check, against what, and how. Each field is a flag of `ropecheck run`."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+
+from ropecheck.errors import InputError
+
+Framework = Literal["numpy", "torch", "jax"]
+MAX_JOBS = 256
+
+
+class KnownFailure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Cases that may fail. `case` is a name, a glob over names, or an id."""
+
+    case: str
+    reason: str
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """With neither `cases` nor `model`, the bundled cases are checked.
+
+    Attributes:
+        port: as `--port` takes it, or a function, which is then called in this process.
+        cases: case files and directories.
+        select: keep the cases whose name contains this, or whose id starts with it.
+        shard: `I/N`.
+        framework, device, tables: override what the port declares.
+        timeout: the seconds that one call of the port may take.
+        source: the settings file that was read, if any.
+    """
+
+    port: str | Callable[..., Any] = "numpy"
+    cases: tuple[str, ...] = ()
+    model: str | None = None
+    overrides: tuple[str, ...] = ()
+    pairing: Literal["half", "interleaved"] | None = None
+    layer_type: str | None = None
+    dtype: str | None = None
+    select: str | None = None
+    shard: str | None = None
+    contract: str = "ulp:4"
+    reference: str = "rounded"
+    cc: str | None = None
+    cflags: str | None = None
+    framework: Framework | None = None
+    device: str | None = None
+    tables: bool = False
+    in_process: bool = False
+    timeout: float = 60.0
+    jobs: int = 1
+    diagnose: bool = True
+    known_failures: tuple[KnownFailure, ...] = ()
+    source: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout <= 1e6:
+            raise InputError(f"timeout must be above 0 and at most 1e6 seconds, got {self.timeout}")
+        if not 1 <= self.jobs <= MAX_JOBS:
+            raise InputError(f"jobs must be between 1 and {MAX_JOBS}, got {self.jobs}")
+
+    def replace(self, **changes: Any) -> "Settings":
+        return Settings(**(msgspec.structs.asdict(self) | changes))
