@@ -1,0 +1,1 @@
+"""Running ports. Runners produce outputs; they never see the expected ones, and judge nothing."""

@@ -1,0 +1,94 @@
+"""Calling a port in this process: each layout, and the checks on what it did to its buffers."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ropecheck.arrays import Array, same_bits
+from ropecheck.errors import Unsupported
+from ropecheck.runners.buffers import Frame, stage
+from ropecheck.runners.protocol import Call, Output, PortFailure, distinct, require_like
+from ropecheck.runners.traits import Traits
+from ropecheck.spec import RopeSpec
+
+
+class Result(NamedTuple):
+    """One of a port's two results, and whether it lies in the buffer that was passed in."""
+
+    array: Array
+    in_place: bool
+
+
+class Kernel(NamedTuple):
+    traits: Traits
+    invoke: Callable[[Frame, RopeSpec], list[Result]]
+
+
+class LocalRunner:
+    def __init__(self, kernel: Kernel) -> None:
+        self._invoke = kernel.invoke
+        self.traits = kernel.traits
+
+    def call(self, call: Call) -> list[Output]:
+        return distinct(self._outputs(call))
+
+    def restart(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass
+
+    def _outputs(self, call: Call) -> Iterator[Output]:
+        yield from self._once(call, "dense")
+        further = {
+            "repeat": call.repeats,
+            "strided": self.traits.strided,
+            "batch": self.traits.batch,
+        }
+        for layout in filter(further.get, further if call.thorough else ()):
+            try:
+                yield from self._once(call, layout)
+            except PortFailure as failure:
+                raise PortFailure(failure.kind, f"in the {layout} call: {failure}") from failure
+            except Unsupported as declined:
+                message = f"it took the dense call, then declined the {layout} one: {declined}"
+                raise PortFailure("raised", message) from declined
+
+    def _once(self, call: Call, layout: str) -> Iterator[Output]:
+        shifts = (0, 1) if layout == "batch" else (0,)
+
+        def rows(array: Array, token_axis: int = 0) -> Array:
+            if not self.traits.batch:
+                return array
+            return np.stack([np.roll(array, shift, token_axis) for shift in shifts], token_axis)
+
+        q, k, positions = rows(call.q), rows(call.k), rows(call.positions, call.positions.ndim - 1)
+        tables = call.tables and (rows(call.tables[0]), rows(call.tables[1]))
+        frame = stage(
+            q, k, positions, tables, strided=layout == "strided", outputs=self.traits.outputs
+        )
+        out_q, out_k = _collect(frame, self._invoke(frame, call.spec), q, k)
+        read_only = (positions, *(tables or ())), (frame.positions, *(frame.tables or ()))
+        for name, given, now in zip(("positions", "cos", "sin"), *read_only, strict=False):
+            if not same_bits(given, now):
+                raise PortFailure("input-changed", f"the port changed {name}")
+        for block in frame.blocks:
+            if where := block.stray_write():
+                raise PortFailure("stray-write", f"the port wrote {where}")
+        if not self.traits.batch:
+            yield Output(layout, out_q, out_k)
+            return
+        for row, shift in enumerate(shifts):
+            name = f"batch row {row}" if layout == "batch" else layout
+            yield Output(name, np.roll(out_q[row], -shift, 0), np.roll(out_k[row], -shift, 0))
+
+
+def _collect(frame: Frame, results: list[Result], q: Array, k: Array) -> list[Array]:
+    for name, result, given, now in zip("qk", results, (q, k), (frame.q, frame.k), strict=True):
+        require_like(name, result.array, given)
+        if not result.in_place and not same_bits(given, now):
+            message = f"the port gave its result in a new array, but also changed its input {name}"
+            raise PortFailure("input-changed", message)
+    # Copies, because the port may reuse its arrays in the next call.
+    return [np.array(result.array, order="C") for result in results]

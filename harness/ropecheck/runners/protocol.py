@@ -1,0 +1,105 @@
+"""What every kind of port looks like to the rest of ropecheck."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from ropecheck.arrays import Array, Positions, same_bits
+from ropecheck.runners.traits import Traits
+from ropecheck.spec import RopeSpec
+
+Tables = tuple[Array, Array]
+MAX_REPEATED_TOKENS = 4096
+
+
+class Call(msgspec.Struct, frozen=True, kw_only=True):
+    """The inputs of one call. A runner hands the port copies.
+
+    Attributes:
+        q, k: `[tokens, heads, head_dim]`.
+        positions: int64, `[tokens]` or `[axes, tokens]`.
+        tables: float32 cos and sin, `[tokens, pairs]`, for a port that takes them.
+        name, id: the case's. A port outside this machine is matched to its outputs by them.
+        thorough: also repeat the call, and make it in each layout that the port opts in to.
+    """
+
+    spec: RopeSpec
+    q: Array
+    k: Array
+    positions: Positions
+    tables: Tables | None = None
+    name: str = "probe"
+    id: str | None = None
+    thorough: bool = False
+
+    @property
+    def repeats(self) -> bool:
+        return self.thorough and len(self.q) <= MAX_REPEATED_TOKENS
+
+
+class Output(NamedTuple):
+    """q and k as a port rotated them: contiguous, with the shape and dtype of the call's.
+
+    `layout` is `dense`, `repeat` (the same call again), `strided`, or `batch row 0` or `1`. Row 1
+    holds the call's tokens moved on by one place, and is moved back before it is returned.
+    """
+
+    layout: str
+    q: Array
+    k: Array
+
+
+class PortFailure(Exception):
+    """The port gave nothing that can be measured.
+
+    `kind` is `raised`, `crashed`, `exited` or `timeout` if the call did not complete, and else
+    `shape`, `dtype`, `stray-write`, `input-changed`, `missing` or `stale`.
+    """
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def completed(self) -> bool:
+        return self.kind not in ("raised", "crashed", "exited", "timeout")
+
+
+class Runner(Protocol):
+    """Runs one port. Calls are made one at a time, in order, in one process while it lives."""
+
+    @property
+    def traits(self) -> Traits: ...
+
+    def call(self, call: Call) -> list[Output]:
+        """The dense output, then any other layout's that differs from it.
+
+        Raises `Unsupported` or `PortFailure`; the runner stays usable after either.
+        """
+
+    def restart(self) -> bool:
+        """Make the port forget all earlier calls. Returns False if this runner cannot."""
+
+    def close(self) -> None: ...
+
+
+def distinct(outputs: Iterable[Output]) -> list[Output]:
+    kept: list[Output] = []
+    for output in outputs:
+        if not any(same_bits(output.q, seen.q) and same_bits(output.k, seen.k) for seen in kept):
+            kept.append(output)
+    return kept
+
+
+def require_like(name: str, result: Array, given: Array) -> None:
+    """Refuse a result of another shape or dtype: a cast or a broadcast could hide a fault."""
+    if result.shape != given.shape:
+        message = f"{name} came back with shape {list(result.shape)}; expected {list(given.shape)}"
+        raise PortFailure("shape", message)
+    if result.dtype != given.dtype:
+        raise PortFailure("dtype", f"{name} came back as {result.dtype}; expected {given.dtype}")

@@ -1,0 +1,63 @@
+"""The process in which a port runs: it loads the port, then answers calls until the pipe closes."""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ropecheck.errors import InputError, Unsupported
+from ropecheck.runners.channel import Channel
+from ropecheck.runners.local import Kernel, LocalRunner
+from ropecheck.runners.protocol import PortFailure
+from ropecheck.runners.python_port import load_function, python_kernel
+from ropecheck.runners.target import Target
+
+
+def load_kernel(target: Target, overrides: dict[str, Any]) -> Kernel:
+    if target.kind == "python":
+        return python_kernel(load_function(target.location, target.function), overrides)
+    from ropecheck.runners.library import library_kernel
+
+    kernel = library_kernel(Path(target.location))
+    if overrides.get("tables") and not kernel.traits.tables:
+        raise InputError("a library asks for tables itself, with ROPECHECK_TABLES")
+    return kernel
+
+
+def _end_with(parent: int) -> None:
+    """A port that hangs must not outlive a ropecheck that was killed."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def serve(channel: Channel) -> None:
+    target, overrides, sys.path[:] = channel.receive()
+    try:
+        runner = LocalRunner(load_kernel(target, overrides))
+    except InputError as error:
+        channel.send(InputError(str(error)))
+        return
+    channel.send(runner.traits)
+    while True:
+        call = channel.receive()
+        # New exceptions, because a port's own subclass may not be importable on the other side.
+        try:
+            channel.send(runner.call(call))
+        except Unsupported as declined:
+            channel.send(Unsupported(str(declined)))
+        except PortFailure as failure:
+            channel.send(PortFailure(failure.kind, failure.message))
+
+
+if __name__ == "__main__":
+    descriptors = [int(argument) for argument in sys.argv[1:]]
+    del sys.argv[1:]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+    with suppress(EOFError, BrokenPipeError):
+        serve(Channel(*descriptors))
