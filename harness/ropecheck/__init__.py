@@ -1,6 +1,59 @@
-"""Differential testing of rotary position embeddings."""
+"""Differential testing of rotary position embeddings. docs/api.md describes these names.
 
-from ropecheck.errors import InputError, Unsupported
-from ropecheck.spec import RopeSpec
+They are imported when first used, so that a worker or a port loads only what it needs.
+"""
 
-__all__ = ["InputError", "RopeSpec", "Unsupported"]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ropecheck.cases.case import Case as Case
+    from ropecheck.cases.casefile import read_case as read_case
+    from ropecheck.cases.casefile import write_case as write_case
+    from ropecheck.cases.generate import generate as generate
+    from ropecheck.errors import InputError as InputError
+    from ropecheck.errors import Unsupported as Unsupported
+    from ropecheck.measure.ulp import compare as compare
+    from ropecheck.measure.ulp import ulp_distance as ulp_distance
+    from ropecheck.models import load_model as load_model
+    from ropecheck.results import CaseResult as CaseResult
+    from ropecheck.results import Run as Run
+    from ropecheck.run.checking import check as check
+    from ropecheck.run.checking import run_checks as run_checks
+    from ropecheck.runners.traits import port as port
+    from ropecheck.settings import KnownFailure as KnownFailure
+    from ropecheck.settings import Settings as Settings
+    from ropecheck.spec import RopeSpec as RopeSpec
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Case": "cases.case",
+    "CaseResult": "results",
+    "InputError": "errors",
+    "KnownFailure": "settings",
+    "RopeSpec": "spec",
+    "Run": "results",
+    "Settings": "settings",
+    "Unsupported": "errors",
+    "check": "run.checking",
+    "compare": "measure.ulp",
+    "generate": "cases.generate",
+    "load_model": "models",
+    "port": "runners.traits",
+    "read_case": "cases.casefile",
+    "run_checks": "run.checking",
+    "ulp_distance": "measure.ulp",
+    "write_case": "cases.casefile",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'ropecheck' has no attribute {name!r}")
+        return getattr(import_module(f"ropecheck.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

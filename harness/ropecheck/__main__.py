@@ -1,0 +1,3 @@
+from ropecheck.cli import main
+
+main()

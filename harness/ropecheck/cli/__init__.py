@@ -1,0 +1,69 @@
+"""The command line. It parses, and calls the Python API."""
+
+import io
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from ropecheck import __version__
+from ropecheck.errors import InputError
+
+# Each command's module, imported only when it is needed.
+_COMMANDS = {
+    "run": "run",
+    "diagnose": "diagnose",
+    "sweep": "sweep",
+    "report": "report",
+    "generate": "generate",
+    "export": "generate",
+    "spec": "spec",
+    "presets": "spec",
+    "profiles": "info",
+    "include": "info",
+    "schema": "report",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(
+            import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name
+        )
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            from ropecheck.render.text import printable
+
+            click.echo(f"ropecheck: {printable(str(error))}", err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            click.echo("ropecheck: interrupted", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="ropecheck")
+def commands() -> None:
+    """Check a port of rotary position embeddings against a compiled C reference.
+
+    Exit status: 0 the contract holds; 1 it is broken, or the port failed; 2 bad usage, bad input,
+    or nothing was checked.
+    """
+
+
+def main() -> None:
+    # A cancelled CI job then stops its workers and removes its drafts, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    commands(prog_name="ropecheck")

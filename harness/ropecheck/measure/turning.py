@@ -1,0 +1,46 @@
+"""The frequencies that a case's own outputs show, for setting beside the expected ones."""
+
+import numpy as np
+
+from ropecheck import oracle
+from ropecheck.measure.scores import Block
+from ropecheck.measure.trial import Trial
+from ropecheck.results import Frequencies
+
+_MAX_PAIRS = 64
+_MAX_TOKENS = 64
+# A phase is good to 1/256 even in bfloat16, so it fixes the whole turns at 64 times the position.
+_REACHES = 64.0 ** np.arange(4)
+
+
+def observed_frequencies(trial: Trial) -> Frequencies:
+    """Read each pair's turn at its smallest position, and refine it at ever larger ones."""
+    spec = trial.case.spec
+    if trial.case.tokens > _MAX_TOKENS:
+        order = np.argsort(np.abs(np.atleast_2d(trial.case.positions)[0]), kind="stable")
+        trial = trial.take(order[np.geomspace(1, len(order), _MAX_TOKENS).astype(int) - 1])
+    pairs = np.arange(0, spec.pairs, -(-spec.pairs // _MAX_PAIRS))
+    expected = oracle.frequencies(spec)[pairs]
+    with np.errstate(all="ignore"):
+        block = Block(trial)
+        x, y = (members[0] + 1j * members[1] for members in (block.x, block.got))
+        turns = (y * x.conj()).sum(axis=1)
+        steps = oracle.pair_positions(spec, trial.case.positions) * spec.direction
+        steps = np.where(np.isfinite(turns) & (turns != 0), steps, 0)[:, pairs]
+        phases, sizes = np.angle(turns[:, pairs]), np.abs(steps)
+        nearest = np.where(sizes > 0, sizes, np.inf).min(axis=0)
+        found, columns = np.zeros(len(pairs)), np.arange(len(pairs))
+        for reach in _REACHES:
+            token = np.where(sizes <= nearest * reach, sizes, 0).argmax(axis=0)
+            step = steps[token, columns]
+            found += ((phases[token, columns] - found * step + np.pi) % (2 * np.pi) - np.pi) / step
+        # Past half a turn at the smallest position, the whole turns could only be guessed.
+        shown = np.isfinite(found) & (nearest * expected < np.pi)
+    return Frequencies(
+        pairs=tuple(pairs.tolist()),
+        expected=tuple(float(f"{value:.7g}") for value in expected.tolist()),
+        recovered=tuple(
+            float(f"{value:.7g}") if known else None
+            for value, known in zip(found.tolist(), shown.tolist(), strict=True)
+        ),
+    )

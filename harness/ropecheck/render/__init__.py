@@ -1,0 +1,1 @@
+"""Renderers. They read finished values and compute no result."""

@@ -1,0 +1,1 @@
+"""Runs: taking cases through a port and the reference to a `Run`."""

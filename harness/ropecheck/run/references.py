@@ -1,0 +1,112 @@
+"""The reference that a run uses: the installed one, a rebuilt one, or the user's own C."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+from ropecheck._native import ffi, lib
+from ropecheck.arrays import Array
+from ropecheck.cases.case import Case
+from ropecheck.errors import InputError, Unsupported
+from ropecheck.files import naming
+from ropecheck.installed import C_SOURCES
+from ropecheck.profile import ROUNDED, Profile
+from ropecheck.reference import Plan
+from ropecheck.runners.opening import open_runner
+from ropecheck.runners.protocol import Call, PortFailure, Runner
+from ropecheck.settings import Settings
+
+_OWN_SOURCES = ("as_port.c", "frequencies.c", "frequencies_f64.c", "rotate.c")
+_BUILD_SECONDS = 300
+
+
+class ReferenceFailure(Exception):
+    """The reference gave no output, or not the stored one. That says nothing about the port."""
+
+
+class Reference:
+    """A built one runs in a worker, as loading fast-math code can change a process's rounding."""
+
+    def __init__(self, settings: Settings, stack: ExitStack) -> None:
+        given = settings.reference
+        is_source, is_library = given.endswith(".c"), given.endswith((".so", ".dylib"))
+        self.profile = ROUNDED if is_source or is_library else Profile.parse(given)
+        self.name = given if is_source or is_library else str(self.profile)
+        self.compiler, self.flags = (
+            ffi.string(text).decode() for text in (lib.rc_compiler(), lib.rc_flags())
+        )
+        self._runner: Runner | None = None
+        self._turn = threading.Lock()
+        rebuilt = settings.cc is not None or settings.cflags is not None
+        if is_library:
+            if rebuilt:
+                raise InputError(f"{given} is already built: --cc and --cflags cannot apply to it")
+            self.compiler = self.flags = "unknown"
+        elif is_source or rebuilt:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ropecheck-"))
+            given = self._build(settings, Path(given) if is_source else None, Path(folder))
+        else:
+            return
+        self._runner = open_runner(Settings(port=given, timeout=settings.timeout))
+        stack.callback(self._runner.close)
+        with naming(f"reference {self.name}"):
+            if self._runner.traits.tables:
+                raise InputError("it takes tables, but a reference must compute its own")
+
+    @property
+    def is_installed(self) -> bool:
+        return self._runner is None
+
+    def _build(self, settings: Settings, source: Path | None, folder: Path) -> str:
+        compiler = settings.cc or os.environ.get("CC") or "cc"
+        self.flags = "-O2 -ffp-contract=off" if settings.cflags is None else settings.cflags
+        self.name += f" built by {compiler} {self.flags}".rstrip()
+        sources = [source.absolute()] if source else [C_SOURCES / name for name in _OWN_SOURCES]
+        library = str(folder / "reference.so")
+        with naming(f"reference {self.name}"):
+            sources[0].stat()
+            self.compiler = _output_of([*shlex.split(compiler), "--version"]).partition("\n")[0]
+            codes = ",".join(map(str, self.profile.codes()))
+            _output_of(
+                [
+                    *shlex.split(compiler),
+                    *("-shared", "-fPIC", f"-I{C_SOURCES}", f"-DRC_PROFILE={codes}"),
+                    *map(str, sources),
+                    *shlex.split(self.flags),
+                    *("-o", library, "-lm"),
+                ]
+            )
+        return library
+
+    def rotate(self, case: Case) -> tuple[Array, Array]:
+        """Raises `ReferenceFailure`, or `Unsupported` if the user's reference declines."""
+        if self._runner is None:
+            return Plan(case.spec, self.profile, case.dtype).rotate(case.q, case.k, case.positions)
+        call = Call(spec=case.spec, q=case.q, k=case.k, positions=case.positions)
+        try:
+            with self._turn:
+                (output,) = self._runner.call(call)
+        except Unsupported as declined:
+            raise Unsupported(f"by the reference: {declined}") from declined
+        except PortFailure as failure:
+            raise ReferenceFailure(str(failure).replace("the port", "the reference")) from failure
+        return output.q, output.k
+
+
+def _output_of(command: list[str]) -> str:
+    try:
+        done = subprocess.run(
+            command, capture_output=True, errors="replace", timeout=_BUILD_SECONDS, check=False
+        )
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise InputError(f"the compiler took more than {_BUILD_SECONDS} s") from error
+    if done.returncode:
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        raise InputError(next((line for line in lines if "error" in line), lines[-1]))
+    return done.stdout
