@@ -1,0 +1,213 @@
+"""ggml as a port: its rope operators on the CPU, called through cffi.
+
+    micromamba create -y -p .ggml -c conda-forge --no-deps 'llama.cpp=9222=cpu*'
+    ROPECHECK_GGML=.ggml ropecheck run --port ggml --contract budget --reference iterated
+
+ggml computes the angles and the rotation. This file turns a spec into the operator's arguments,
+which is the work of an engine and its model converter, and returns whatever comes out.
+"""
+
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cffi
+import numpy as np
+from numpy.typing import NDArray
+
+from ropecheck import InputError, RopeSpec, Unsupported
+from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.spec import section_axes
+
+Array = NDArray[Any]
+
+# The values of ggml_type and GGML_ROPE_TYPE_* in ggml.h.
+_TYPES = {"float32": 0, "float16": 1, "int32": 26}
+_NORMAL, _NEOX, _MROPE, _IMROPE = 0, 2, 8, 40
+_AXES = 4
+_STILL = 1e30  # the divisor of a pair that must not turn
+
+_ffi = cffi.FFI()
+_ffi.cdef("""
+    typedef struct context context;
+    typedef struct tensor tensor;
+    typedef struct graph graph;
+    typedef struct { size_t size; void *memory; bool no_alloc; } arena;
+
+    const char *ggml_version(void);
+    context *ggml_init(arena);
+    void ggml_free(context *);
+    tensor *ggml_new_tensor(context *, int, int, const int64_t *);
+    void *ggml_get_data(const tensor *);
+    graph *ggml_new_graph(context *);
+    void ggml_build_forward_expand(graph *, tensor *);
+    int ggml_graph_compute_with_ctx(context *, graph *, int);
+
+    typedef tensor *plain(context *, tensor *, tensor *, tensor *, int, int, int,
+                          float, float, float, float, float, float);
+    typedef tensor *multi(context *, tensor *, tensor *, tensor *, int, int *, int, int,
+                          float, float, float, float, float, float);
+    plain ggml_rope_ext, ggml_rope_ext_back;
+    multi ggml_rope_multi, ggml_rope_multi_back;
+""")
+
+
+def _library(name: str) -> Any:
+    variable = "ROPECHECK_GGML" if os.environ.get("ROPECHECK_GGML") else "CONDA_PREFIX"
+    remedy = "set ROPECHECK_GGML to the prefix in which llama.cpp is installed"
+    if not os.environ.get(variable):
+        raise InputError(f"ggml's libraries were not found: {remedy}")
+    suffix = ".dylib" if sys.platform == "darwin" else ".so"
+    path = Path(os.environ[variable], "lib", name + suffix).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"{path} (from {variable}) does not exist: {remedy}")
+    return _ffi.dlopen(str(path))
+
+
+# Opened on import, so that a missing library is one error and not one for each case.
+_base, _cpu = _library("libggml-base"), _library("libggml-cpu")
+
+
+class _Scaling(NamedTuple):
+    """The operators' last arguments, in their order and under their names."""
+
+    n_ctx_orig: int
+    freq_base: float
+    freq_scale: float = 1.0
+    ext_factor: float = 0.0
+    attn_factor: float = 1.0
+    beta_fast: float = 0.0
+    beta_slow: float = 0.0
+
+
+def version() -> str:
+    return str(_ffi.string(_base.ggml_version()), "ascii")
+
+
+def port(q: Array, k: Array, positions: NDArray[np.int64], spec: RopeSpec) -> tuple[Array, Array]:
+    """q and k are `[tokens, heads, head_dim]`, in float32 or float16."""
+    if q.dtype.name not in _TYPES:
+        raise Unsupported(f"ggml's rope does not take {q.dtype.name} on the CPU")
+    if spec.output_pairing != spec.pairing:
+        raise Unsupported("ggml's rope writes each pair where it read it")
+    if (positions.astype(np.int32) != positions).any():
+        raise Unsupported("ggml's positions are int32")
+    layout, (scaling, divisors) = _layout(spec), _scaling(spec)
+    operator = "ggml_rope_ext"
+    if spec.axes is not None:
+        operator = "ggml_rope_multi"
+        positions = np.pad(positions, ((0, _AXES - spec.axis_count), (0, 0)))
+    operator += "_back" if spec.direction < 0 else ""
+    rows = positions.astype(np.int32).ravel()
+
+    def rotate(x: Array) -> Array:
+        # It rotates the start of a head, so an engine cuts off what comes before the block.
+        before, rest = np.split(x, [spec.rotary_offset], axis=-1)
+        result = _compute(operator, [rest, rows, divisors], (spec.rotary_dim, *layout, *scaling))
+        return np.concatenate((before, result), axis=-1)
+
+    return rotate(q), rotate(k)
+
+
+def _layout(spec: RopeSpec) -> tuple[int] | tuple[list[int], int]:
+    """The mode, and before it the sections if there are axes."""
+    if spec.axes is None:
+        return (_NEOX if spec.pairing == "half" else _NORMAL,)
+    if spec.pairing != "half":
+        raise Unsupported("ggml_rope_multi has only the half pairing")
+    sections = [spec.axes.count(axis) for axis in range(_AXES)]
+    if spec.axes == section_axes(sections, interleaved=False):
+        return sections, _MROPE
+    if spec.axes == section_axes(sections[:3], interleaved=True):
+        return sections, _IMROPE
+    raise Unsupported("ggml_rope_multi takes up to four axes in runs, or three dealt in turn")
+
+
+def _scaling(spec: RopeSpec) -> tuple[_Scaling, Array | None]:
+    """The arguments, and a divisor of each pair's frequency if the scaling needs them."""
+    plain = _Scaling(0, spec.theta)
+    dim, length = spec.rotary_dim, spec.seq_len or 0
+    match scaling := spec.scaling:
+        case Linear():
+            return plain._replace(freq_scale=1 / scaling.factor), None
+        case DynamicNTK() if length > scaling.original_max_position and dim > 2:
+            stretch = 1 + scaling.factor * (length / scaling.original_max_position - 1)
+            return plain._replace(freq_base=spec.theta * stretch ** (dim / (dim - 2))), None
+        case Yarn():
+            return _yarn(spec.theta, scaling), None
+        case Llama3():
+            return plain, _llama3_divisors(spec, scaling).astype(np.float32)
+        case LongRope():
+            table, m = scaling.short_factor, scaling.short_mscale
+            if length > scaling.original_max_position:
+                table, m = scaling.long_factor, scaling.long_mscale
+            growth = math.log(max(scaling.factor, 1), scaling.original_max_position)
+            m = m or scaling.attention_factor or math.sqrt(1 + growth)
+            return plain._replace(attn_factor=m), np.array(table, np.float32)
+        case Proportional():
+            divisors = np.full(spec.pairs, _STILL, np.float32)
+            divisors[: scaling.turning_pairs(dim)] = 1
+            return plain._replace(freq_scale=1 / scaling.factor), divisors
+    return plain, None
+
+
+def _yarn(theta: float, yarn: Yarn) -> _Scaling:
+    """The operator has no argument for `truncate`, so an engine can only leave it out."""
+    if yarn.formula != "published":
+        raise Unsupported("ggml has only the published YaRN formula")
+    if yarn.original_max_position >= 2**31:
+        raise Unsupported("ggml's original context length is an int32")
+    growth = 0.1 * math.log(max(yarn.factor, 1))
+    m = 1 + growth
+    if yarn.mscale and yarn.mscale_all_dim:
+        m = (1 + growth * yarn.mscale) / (1 + growth * yarn.mscale_all_dim)
+    return _Scaling(
+        n_ctx_orig=yarn.original_max_position,
+        freq_base=theta,
+        freq_scale=1 / yarn.factor,
+        ext_factor=1.0,
+        # The operator multiplies this by 1 + 0.1 · ln(factor) itself.
+        attn_factor=(yarn.attention_factor or m) / (1 + 0.1 * math.log(yarn.factor)),
+        beta_fast=yarn.beta_fast,
+        beta_slow=yarn.beta_slow,
+    )
+
+
+def _llama3_divisors(spec: RopeSpec, scaling: Llama3) -> Array:
+    wavelengths = math.tau * spec.theta ** (np.arange(spec.pairs) / spec.pairs)
+    turns = scaling.original_max_position / wavelengths
+    low, high = scaling.low_freq_factor, scaling.high_freq_factor
+    kept = np.clip((turns - low) / (high - low), 0, 1) if high > low else turns > low
+    return np.asarray(1 / (kept + (1 - kept) / scaling.factor))
+
+
+def _compute(operator: str, inputs: list[Any], arguments: tuple[Any, ...]) -> Array:
+    """Run one operator on arrays, some of which may be None. The result is like the first."""
+    x = inputs[0]
+    # Room for the inputs, the result, the graph and the operator's scratch space.
+    size = x.nbytes + sum(array.nbytes for array in inputs if array is not None) + (1 << 20)
+    context = _base.ggml_init((size, _ffi.NULL, False))
+
+    def contents(tensor: Any, like: Array) -> Array:
+        memory = _ffi.buffer(_base.ggml_get_data(tensor), like.nbytes)
+        return np.ndarray(like.shape, like.dtype, memoryview(memory))
+
+    def tensor_of(array: Array | None) -> Any:
+        if array is None:
+            return _ffi.NULL
+        kind = _TYPES[array.dtype.name]
+        tensor = _base.ggml_new_tensor(context, kind, array.ndim, array.shape[::-1])
+        contents(tensor, array)[...] = array
+        return tensor
+
+    try:
+        result = getattr(_base, operator)(context, *map(tensor_of, inputs), *arguments)
+        graph = _base.ggml_new_graph(context)
+        _base.ggml_build_forward_expand(graph, result)
+        if status := _cpu.ggml_graph_compute_with_ctx(context, graph, 1):
+            raise RuntimeError(f"ggml_graph_compute_with_ctx returned {status}")
+        return contents(result, x).copy()
+    finally:
+        _base.ggml_free(context)
