@@ -11,7 +11,7 @@ from ropecheck.spec import RopeSpec
 
 def inv_freq(spec: RopeSpec) -> Array:
     """Radians per position, `[pairs]`."""
-    unscaled = periods(_base(spec), spec.rotary_dim)
+    unscaled = periods(effective_base(spec), spec.rotary_dim)
     plain = 1 / unscaled
     match scaling := spec.scaling:
         case Linear():
@@ -53,7 +53,7 @@ def _is_long(spec: RopeSpec, scaling: DynamicNTK | LongRope) -> bool:
     return spec.seq_len is not None and spec.seq_len > scaling.original_max_position
 
 
-def _base(spec: RopeSpec) -> np.float32:
+def effective_base(spec: RopeSpec) -> np.float32:
     scaling, dim = spec.scaling, spec.rotary_dim
     if not (isinstance(scaling, DynamicNTK) and _is_long(spec, scaling) and dim > 2):
         return F32(spec.theta)

@@ -48,19 +48,20 @@ def advise(witnesses: Sequence[Witness], contract: Contract, profile: Profile) -
 
     if matched is not None:
         rung, chosen = matched
-        text = f"The port holds {rung} against {_described(chosen)}."
+        text = f"The tightest contract that it holds is {rung}, against {_described(chosen)}:"
         if widened is not None:
-            text += (
-                " That is the tightest contract it holds. If its rounding may change with the "
-                f"compiler or the machine, it also holds: {flags(BUDGET, widened)}"
+            text = (
+                f"The port holds {flags(BUDGET, widened)}, and will go on doing so if a compiler "
+                f"or a machine changes how it rounds. {text}"
             )
     elif widened is not None:
         rung, chosen = BUDGET, widened
         text = (
-            "No reference profile rounds as the port does, so no count of ULPs suits it. It holds "
-            "the error budget, which measures it against the exact result and still catches faults"
+            "No reference profile rounds as the port does, so no count of ULPs suits it. The "
+            "tightest contract that it holds is the error budget, which measures it against the "
+            "exact result and still catches faults"
         )
-        text += f", when that allows for {_meanings(chosen)}." if chosen.words() else "."
+        text += f". It must allow for {_meanings(chosen)}:" if chosen.words() else ":"
     else:
         return None
     return Advice(contract=rung, reference=str(chosen), flags=flags(rung, chosen), explanation=text)

@@ -1,8 +1,6 @@
 """The reference that a run uses: the installed one, a rebuilt one, or the user's own C."""
 
 import os
-import shlex
-import subprocess
 import tempfile
 import threading
 from contextlib import ExitStack
@@ -13,15 +11,12 @@ from ropecheck.arrays import Array
 from ropecheck.cases.case import Case
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.files import naming
-from ropecheck.installed import C_SOURCES
 from ropecheck.profile import ROUNDED, Profile
 from ropecheck.reference import Plan
+from ropecheck.reference.building import build_library, compiler_version
 from ropecheck.runners.opening import open_runner
 from ropecheck.runners.protocol import Call, PortFailure, Runner
 from ropecheck.settings import Settings
-
-_OWN_SOURCES = ("as_port.c", "frequencies.c", "frequencies_f64.c", "rotate.c")
-_BUILD_SECONDS = 300
 
 
 class ReferenceFailure(Exception):
@@ -65,22 +60,10 @@ class Reference:
         compiler = settings.cc or os.environ.get("CC") or "cc"
         self.flags = "-O2 -ffp-contract=off" if settings.cflags is None else settings.cflags
         self.name += f" built by {compiler} {self.flags}".rstrip()
-        sources = [source.absolute()] if source else [C_SOURCES / name for name in _OWN_SOURCES]
-        library = str(folder / "reference.so")
         with naming(f"reference {self.name}"):
-            sources[0].stat()
-            self.compiler = _output_of([*shlex.split(compiler), "--version"]).partition("\n")[0]
-            codes = ",".join(map(str, self.profile.codes()))
-            _output_of(
-                [
-                    *shlex.split(compiler),
-                    *("-shared", "-fPIC", f"-I{C_SOURCES}", f"-DRC_PROFILE={codes}"),
-                    *map(str, sources),
-                    *shlex.split(self.flags),
-                    *("-o", library, "-lm"),
-                ]
-            )
-        return library
+            library = build_library(folder / "built.so", compiler, self.flags, self.profile, source)
+            self.compiler = compiler_version(compiler)
+        return str(library)
 
     def rotate(self, case: Case) -> tuple[Array, Array]:
         """Raises `ReferenceFailure`, or `Unsupported` if the user's reference declines."""
@@ -95,18 +78,3 @@ class Reference:
         except PortFailure as failure:
             raise ReferenceFailure(str(failure).replace("the port", "the reference")) from failure
         return output.q, output.k
-
-
-def _output_of(command: list[str]) -> str:
-    try:
-        done = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=_BUILD_SECONDS, check=False
-        )
-    except OSError as error:
-        raise InputError(f"cannot run {command[0]}: {error.strerror}") from error
-    except subprocess.TimeoutExpired as error:
-        raise InputError(f"the compiler took more than {_BUILD_SECONDS} s") from error
-    if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        raise InputError(next((line for line in lines if "error" in line), lines[-1]))
-    return done.stdout
