@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ropecheck.results import Run as Run
     from ropecheck.run.checking import check as check
     from ropecheck.run.checking import run_checks as run_checks
+    from ropecheck.run.sweeping import sweep_model as sweep_model
     from ropecheck.runners.traits import port as port
     from ropecheck.settings import KnownFailure as KnownFailure
     from ropecheck.settings import Settings as Settings
@@ -43,6 +44,7 @@ _HOMES = {
     "port": "runners.traits",
     "read_case": "cases.casefile",
     "run_checks": "run.checking",
+    "sweep_model": "run.sweeping",
     "ulp_distance": "measure.ulp",
     "write_case": "cases.casefile",
 }

@@ -1,6 +1,7 @@
 """`Settings`: what to check, against what, and how. Each field is a flag of `ropecheck run`."""
 
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any, Literal
 
 import msgspec
@@ -55,6 +56,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     source: str | None = None
 
     def __post_init__(self) -> None:
+        # Callers of the Python API pass paths, lists and single values as well.
+        for name in ("cases", "overrides"):
+            given = getattr(self, name)
+            several = [given] if isinstance(given, str | PurePath) else given
+            msgspec.structs.force_setattr(self, name, tuple(map(str, several)))
+        for name in ("port", "model", "reference"):
+            if isinstance(getattr(self, name), PurePath):
+                msgspec.structs.force_setattr(self, name, str(getattr(self, name)))
         if not 0 < self.timeout <= 1e6:
             raise InputError(f"timeout must be above 0 and at most 1e6 seconds, got {self.timeout}")
         if not 1 <= self.jobs <= MAX_JOBS:

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from ropecheck.cases.case import Source
 from ropecheck.cases.casefile import read_case
@@ -18,6 +18,17 @@ from ropecheck.tensorfile import SUFFIX, tensor_files
 
 if TYPE_CHECKING:
     from ropecheck.models.model import Model
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def group(self) -> str: ...
+
+
+Item = TypeVar("Item", bound=_Named)
 
 
 class Selection(NamedTuple):
@@ -38,17 +49,23 @@ def select_cases(settings: Settings) -> Selection:
         found += [recipe.source() for recipe in model_recipes(model, settings.dtype or "float32")]
     elif not settings.cases:
         found = [source._replace(path=None) for source in _from_paths([BUNDLED_CASES])]
-    kept = _matching(found, settings.select) if settings.select is not None else found
-    names = [source.name for source in found]
+    mine, shard = narrowed(found, settings, lambda source: source.load().id)
+    return Selection(mine, [source.name for source in found], model, shard)
+
+
+def narrowed(
+    items: Sequence[Item], settings: Settings, id_of: Callable[[Item], str]
+) -> tuple[list[Item], Shard | None]:
+    """The cases or segments that `-k` keeps and that fall to this shard, group by group in turn."""
+    kept = list(items) if settings.select is None else _matching(items, settings.select, id_of)
     if settings.shard is None:
-        return Selection(kept, names, model, None)
-    index, count = parse_shard(settings.shard)
-    turns = {group: turn for turn, group in enumerate(dict.fromkeys(s.group for s in kept))}
-    mine = [source for source in kept if turns[source.group] % count == index - 1]
-    elsewhere = [source.load().id for source in kept if turns[source.group] % count != index - 1]
-    return Selection(
-        mine, names, model, Shard(index=index, count=count, elsewhere=tuple(elsewhere))
-    )
+        return kept, None
+    index, count = _parse_shard(settings.shard)
+    groups = dict.fromkeys(item.group for item in kept)
+    is_mine = {group: turn % count == index - 1 for turn, group in enumerate(groups)}
+    elsewhere = tuple(id_of(item) for item in kept if not is_mine[item.group])
+    shard = Shard(index=index, count=count, elsewhere=elsewhere)
+    return [item for item in kept if is_mine[item.group]], shard
 
 
 def settings_model(settings: Settings) -> "Model | None":
@@ -72,22 +89,20 @@ def settings_model(settings: Settings) -> "Model | None":
     )
 
 
-def parse_shard(text: str) -> tuple[int, int]:
+def _parse_shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
     if match is None or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"shard {text!r}: expected I/N with I from 1 to N, such as 1/4")
     return int(match[1]), int(match[2])
 
 
-def _matching(sources: Sequence[Source], text: str) -> list[Source]:
+def _matching(items: Sequence[Item], text: str, id_of: Callable[[Item], str]) -> list[Item]:
     may_be_id = re.fullmatch(r"[0-9a-f]{8,16}", text)
     kept = [
-        source
-        for source in sources
-        if text in source.name or (may_be_id and source.load().id.startswith(text))
+        item for item in items if text in item.name or (may_be_id and id_of(item).startswith(text))
     ]
     if not kept:
-        raise InputError(f"-k {text!r} matches none of the {len(sources)} cases")
+        raise InputError(f"-k {text!r} matches none of the {len(items)} cases")
     return kept
 
 

@@ -67,15 +67,15 @@ class Bench:
             return "reference"
         return None
 
-    def advice(self, results: Sequence[CaseResult], witnesses: Sequence[Witness]) -> Advice | None:
-        verdicts = {result.verdict for result in results if result.failed}
-        advice = (
-            advise(witnesses, self.contract, self.profile) if verdicts == {"rounding"} else None
-        )
-        if advice is None or self.reference.is_installed:
-            return advice
-        own = " These flags go with the installed reference, in place of the one built here."
-        return msgspec.structs.replace(advice, explanation=advice.explanation + own)
+    def advice(
+        self, results: Sequence[CaseResult], witnesses: Sequence[Witness], caveat: str = ""
+    ) -> Advice | None:
+        if {result.verdict for result in results if result.failed} != {"rounding"}:
+            return None
+        if not self.reference.is_installed:
+            caveat += "What follows is about the installed reference, not the one built here. "
+        advice = advise(witnesses, self.contract, self.profile)
+        return advice and msgspec.structs.replace(advice, explanation=caveat + advice.explanation)
 
     def conclude(self, results: Sequence[CaseResult], notes: Sequence[str], **fields: Any) -> Run:
         return Run(

@@ -17,7 +17,8 @@ Progress = Callable[[int, int], None]
 
 def check(port: str | Callable[..., Any] = "numpy", *cases: object, **settings: Any) -> Run:
     """Check a port on case files and directories; `settings` are the fields of `Settings`."""
-    return run_checks(Settings(port=port, cases=tuple(map(str, cases)), **settings))
+    chosen = Settings(port=port, **settings)
+    return run_checks(chosen.replace(cases=(*cases, *chosen.cases)))
 
 
 def run_checks(settings: Settings, progress: Progress | None = None) -> Run:
@@ -28,9 +29,7 @@ def run_checks(settings: Settings, progress: Progress | None = None) -> Run:
             judged.append(each)
             if progress is not None:
                 progress(len(judged), len(selection.sources))
-        results = (
-            _explained(session, judged) if settings.diagnose else [each.result for each in judged]
-        )
+        results = explained(session, judged)
         in_order = sorted(judged, key=lambda each: (not each.result.failed, each.result.elements))
         witnesses = [
             witness
@@ -64,9 +63,10 @@ def _judge_all(session: Session, selection: Selection) -> Iterator[Judged]:
         yield from (future.result() for future in pending)
 
 
-def _explained(session: Session, judged: list[Judged]) -> list[CaseResult]:
+def explained(session: Session, judged: list[Judged]) -> list[CaseResult]:
     """Diagnosis comes last, because its probes would disturb a port that keeps state."""
-    if not any(each.result.failed and each.result.verdict == "fault" for each in judged):
+    faulty = any(each.result.failed and each.result.verdict == "fault" for each in judged)
+    if not (faulty and session.settings.diagnose):
         return [each.result for each in judged]
     from ropecheck.run.explain import explain
 

@@ -46,8 +46,8 @@ class Judged(NamedTuple):
 class Session(Bench):
     """`ask` must be called in order, from one thread; `judge` from any."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, *, poison: bool = True) -> None:
+        super().__init__(settings, poison=poison)
         self._witnesses = Witnesses(self.stack, self.profile)
 
     def ask(self, source: Source) -> Answer:
