@@ -1,0 +1,5 @@
+"""A run as one HTML file that needs no network."""
+
+from ropecheck.render.html.page import render_html
+
+__all__ = ["render_html"]

@@ -1,0 +1,91 @@
+"""Assembling the page.
+
+The verdict and the tables are plain HTML. Each case's panel, the charts' figures and plotly.js
+travel gzipped, and the browser unpacks them when the first chart is wanted.
+"""
+
+import base64
+import gzip
+import hashlib
+from functools import cache
+from pathlib import Path
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from ropecheck.render import summary
+from ropecheck.render.html import chart_data, view
+from ropecheck.render.text import printable
+from ropecheck.results import Run, Trend
+
+_HERE = Path(__file__).parent
+# They are joined into one module, since an inline script cannot import another.
+_SCRIPTS = ("packed.js", "plotting.js", "heatmap.js", "charts.js", "cases.js", "page.js")
+
+
+def render_html(run: Run, trend: Trend | None = None) -> str:
+    """The report of `run`. With a `trend`, `run` is the last of its runs."""
+    templates = _templates()
+    rows = view.rows(run, trend)
+    panel = templates.get_template("panel.html")
+    data = chart_data.of_run(run, trend) | {
+        "cases": {
+            row.anchor: chart_data.of_case(row.case, row.history)
+            | {"panel": panel.render(row=row, run=run, trend=trend)}
+            for row in rows
+        }
+    }
+    script = "\n".join(map(_asset, _SCRIPTS))
+    plotly, plotly_hash = _plotly()
+    return templates.get_template("page.html").render(
+        run=run,
+        trend=trend,
+        rows=rows,
+        anchors={row.case.id: row.anchor for row in reversed(rows)},
+        style=Markup(_asset("page.css") + _asset("cases.css")),
+        script=Markup(script),
+        script_hashes=(_hash(script), plotly_hash),
+        packed={"data": _packed(msgspec.json.encode(data)), "plotly": plotly},
+    )
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(summary=summary, view=view)
+    return templates
+
+
+def _visible(value: object) -> object:
+    """Control characters in users' text are spelled out. Its line breaks are kept."""
+    if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
+        return value
+    return "\n".join(map(printable, value.split("\n")))
+
+
+@cache
+def _plotly() -> tuple[str, str]:
+    source = get_plotlyjs()
+    return _packed(source.encode()), _hash(source)
+
+
+def _asset(name: str) -> str:
+    return (_HERE / "assets" / name).read_text(encoding="utf-8")
+
+
+def _packed(content: bytes) -> str:
+    return base64.b64encode(gzip.compress(content, compresslevel=6, mtime=0)).decode()
+
+
+def _hash(script: str) -> str:
+    """How the page's content security policy names a script that may run."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
