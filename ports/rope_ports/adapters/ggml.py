@@ -83,7 +83,7 @@ class _Scaling(NamedTuple):
 
 
 def version() -> str:
-    return str(_ffi.string(_base.ggml_version()), "ascii")
+    return os.fsdecode(_ffi.string(_base.ggml_version()))
 
 
 def port(q: Array, k: Array, positions: NDArray[np.int64], spec: RopeSpec) -> tuple[Array, Array]:
