@@ -18,7 +18,7 @@ from ropecheck.results import (
 )
 
 # What follows the layer type in the name of a sweep's segment.
-_POSITION_RANGE = re.compile(r"\W*\d+\W+\d+\W*$")
+_POSITION_RANGE = re.compile(r"-?positions-\d+-to-\d+$")
 
 
 def of_run(run: Run, trend: Trend | None) -> dict[str, object]:
@@ -56,7 +56,10 @@ def _sweep(run: Run) -> list[dict[str, object]]:
             rows = zip(errors.positions, errors.by_position, strict=True)
             points += [(low, high, score) for (low, high), score in rows]
     return [
-        {"name": printable(name), "points": sorted(points, key=lambda point: point[0])}
+        {
+            "name": printable(name) or "all layers",
+            "points": sorted(points, key=lambda point: point[0]),
+        }
         for name, points in series.items()
     ]
 
@@ -76,7 +79,7 @@ def _trend(trend: Trend) -> dict[str, object]:
 
 
 def _score(standing: Standing | None) -> float | None:
-    """As in an `ErrorMap`: None where nothing was checked, and a failure without one unbounded."""
-    if standing is None or standing.status in ("skip", "error"):
+    """As in an `ErrorMap`. A standing has no score either where the run had another metric."""
+    if standing is None or (standing.score is None and standing.status not in ("fail", "xfail")):
         return None
     return UNBOUNDED if standing.score is None else standing.score

@@ -15,7 +15,7 @@ import msgspec
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from ropecheck.render import summary
+from ropecheck.render import changes, summary
 from ropecheck.render.html import chart_data, view
 from ropecheck.render.text import printable
 from ropecheck.results import Run, Trend
@@ -43,7 +43,7 @@ def render_html(run: Run, trend: Trend | None = None) -> str:
         run=run,
         trend=trend,
         rows=rows,
-        anchors={row.case.id: row.anchor for row in reversed(rows)},
+        anchors={(row.case.id, row.case.name): row.anchor for row in rows},
         style=Markup(_asset("page.css") + _asset("cases.css")),
         script=Markup(script),
         script_hashes=(_hash(script), plotly_hash),
@@ -61,7 +61,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(summary=summary, view=view)
+    templates.globals.update(changes=changes, summary=summary, view=view)
     return templates
 
 

@@ -6,30 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ropecheck.render.summary import figure
-from ropecheck.results import (
-    CaseResult,
-    CaseTrend,
-    Change,
-    ChangeKind,
-    Comparison,
-    Finding,
-    Run,
-    Standing,
-    Status,
-    Trend,
-)
+from ropecheck.results import CaseResult, CaseTrend, Finding, Run, Standing, Status, Trend
 
 MAX_HEADLINE_FINDINGS = 3
+# A longer list of changes starts folded, so that the table of cases stays within reach.
+MAX_UNFOLDED = 10
 # In the order in which a reader wants them.
 SYMBOLS: dict[Status, str] = {"fail": "✗", "error": "!", "xfail": "~", "skip": "○", "pass": "✓"}
 ABSENT = "·"
-_CHANGES: dict[ChangeKind, tuple[str, str, Status]] = {
-    "newly-failing": ("Newly failing", "✗", "fail"),
-    "worse": ("Worse", "▲", "fail"),
-    "missing": ("Missing", "?", "fail"),
-    "better": ("Better", "▼", "pass"),
-    "new": ("New", "+", "skip"),
-}
 
 
 class Row(NamedTuple):
@@ -38,13 +22,6 @@ class Row(NamedTuple):
     case: CaseResult
     anchor: str
     history: CaseTrend | None
-
-
-class ChangeGroup(NamedTuple):
-    title: str
-    symbol: str
-    tone: Status
-    changes: list[Change]
 
 
 class Reading(NamedTuple):
@@ -62,13 +39,13 @@ def severity(case: CaseResult) -> int:
 
 def rows(run: Run, trend: Trend | None) -> list[Row]:
     """The most severe first, but a sweep's segments stay in the order of their positions."""
-    histories = {case.id: case for case in trend.cases} if trend else {}
+    histories = {(case.id, case.name): case for case in trend.cases} if trend else {}
     seen: Counter[str] = Counter()
     found = []
     for case in run.cases:
         seen[case.id] += 1
         repeat = f"-{seen[case.id]}" if seen[case.id] > 1 else ""
-        found.append(Row(case, f"case-{case.id}{repeat}", histories.get(case.id)))
+        found.append(Row(case, f"case-{case.id}{repeat}", histories.get((case.id, case.name))))
     return found if run.command == "sweep" else sorted(found, key=lambda row: -severity(row.case))
 
 
@@ -81,23 +58,10 @@ def top_findings(table: Sequence[Row]) -> list[tuple[Finding, Row]]:
     return list(first.items())[:MAX_HEADLINE_FINDINGS]
 
 
-def change_groups(comparison: Comparison) -> list[ChangeGroup]:
-    return [
-        ChangeGroup(*look, changes)
-        for kind, look in _CHANGES.items()
-        if (changes := [change for change in comparison.changes if change.kind == kind])
-    ]
-
-
 def worsened(trend: Trend) -> list[CaseTrend]:
     """The cases that got worse, earliest first."""
     cases = [case for case in trend.cases if case.first_worse is not None]
     return sorted(cases, key=lambda case: case.first_worse or 0)
-
-
-def last_standing(case: CaseTrend, before: int) -> Standing | None:
-    """Its standing in the latest run that had it, before the run with this index."""
-    return next(filter(None, reversed(case.standings[:before])), None)
 
 
 def strip(standings: Sequence[Standing | None]) -> str:

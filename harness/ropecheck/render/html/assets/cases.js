@@ -20,7 +20,9 @@ function sortBy(heading) {
   heading.setAttribute("aria-sort", order);
   const sign = order === "ascending" ? 1 : -1;
   const keyed = caseRows.map((row) => ({ row, key: sortKey(row, heading.cellIndex) }));
-  keyed.sort((a, b) => sign * (typeof a.key === "string" ? collator.compare(a.key, b.key) : a.key - b.key));
+  keyed.sort(
+    (a, b) => sign * (typeof a.key === "string" ? collator.compare(a.key, b.key) : a.key - b.key),
+  );
   for (const { row } of keyed) caseTable.append(row);
 }
 
@@ -31,7 +33,8 @@ function applyFilters() {
   for (const row of caseRows) {
     const cells = [...row.rows[0].cells].slice(0, 3);
     const text = cells.map((cell) => cell.textContent.toLowerCase()).join(" ");
-    const matches = (word) => text.includes(word) || (word.length >= 6 && row.id.startsWith(`case-${word}`));
+    const matches = (word) =>
+      text.includes(word) || (word.length >= 6 && row.id.startsWith(`case-${word}`));
     row.hidden = !(ticked.includes(row.dataset.status) && words.every(matches));
   }
   const shown = caseRows.filter((row) => !row.hidden).length;

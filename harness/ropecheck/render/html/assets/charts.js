@@ -15,9 +15,17 @@ function byPosition({ map }, context) {
 function sweep(report, context) {
   const series = report.sweep.map(({ name, points }) => ({
     name,
-    points: points.map(([low, high, score]) => ({ x: low, label: `position ${span([low, high])}`, score })),
+    points: points.map(([low, high, score]) => ({
+      x: low,
+      label: `position ${span([low, high])}`,
+      score,
+    })),
   }));
-  return scoreChart(series, axis(context.colours, "position", { tickformat: ",d", showgrid: false }), context);
+  return scoreChart(
+    series,
+    axis(context.colours, "position", { tickformat: ",d", showgrid: false }),
+    context,
+  );
 }
 
 function histogram({ histogram: counts }, { report, colours }) {
@@ -44,7 +52,12 @@ function histogram({ histogram: counts }, { report, colours }) {
         tickvals: decades.map((decade) => 10 ** decade),
         ticktext: decades.map(power),
       }),
-      yaxis: axis(colours, "ULP", { type: "category", range: [counts.length - 0.5, -0.5], dtick: 1, showgrid: false }),
+      yaxis: axis(colours, "ULP", {
+        type: "category",
+        range: [counts.length - 0.5, -0.5],
+        dtick: 1,
+        showgrid: false,
+      }),
     },
     table: [["ULP", "elements"], ...report.bins.map((bin, index) => [bin, figure(counts[index])])],
   };
@@ -52,14 +65,21 @@ function histogram({ histogram: counts }, { report, colours }) {
 
 /** Two curves a thousandth apart look like one, so a strip below them shows their ratio. */
 function frequencies({ frequencies: { pairs, expected, recovered } }, { colours }) {
-  const all = pairs.map((pair, index) => ({ pair, expected: expected[index], recovered: recovered[index] }));
+  const all = pairs.map((pair, index) => ({
+    pair,
+    expected: expected[index],
+    recovered: recovered[index],
+  }));
   const known = all.filter((each) => each.recovered !== null);
-  const words = (each) => [each.pair, each.expected, each.recovered ?? "not shown by this case"].map(String);
+  const words = (each) =>
+    [each.pair, each.expected, each.recovered ?? "not shown by this case"].map(String);
   const trace = (points, y, more) => ({
     x: points.map((each) => each.pair),
     y: points.map(y),
     mode: "markers",
-    hovertext: points.map(words).map(([pair, due, got]) => `pair ${pair}<br>expected ${due}<br>recovered ${got}`),
+    hovertext: points
+      .map(words)
+      .map(([pair, due, got]) => `pair ${pair}<br>expected ${due}<br>recovered ${got}`),
     hoverinfo: "text",
     ...more,
   });
@@ -75,18 +95,59 @@ function frequencies({ frequencies: { pairs, expected, recovered } }, { colours 
       mode: all.length > 1 ? "lines" : "markers",
       line: { color: colours.ink, width: 1.5 },
     }),
-    trace(known.filter((each) => each.recovered > 0), size, { name: "recovered", marker: marker("circle-open", "accent") }),
-    trace(known.filter((each) => each.recovered < 0), size, { name: "recovered, reversed", marker: marker("diamond-open", "fail") }),
-    trace(turning, (_, index) => ratios[index], { yaxis: "y2", showlegend: false, marker: marker("circle-open", "accent") }),
+    trace(
+      known.filter((each) => each.recovered > 0),
+      size,
+      { name: "recovered", marker: marker("circle-open", "accent") },
+    ),
+    trace(
+      known.filter((each) => each.recovered < 0),
+      size,
+      { name: "recovered, reversed", marker: marker("diamond-open", "fail") },
+    ),
+    trace(turning, (_, index) => ratios[index], {
+      yaxis: "y2",
+      showlegend: false,
+      marker: marker("circle-open", "accent"),
+    }),
   ];
-  const one = { type: "line", xref: "paper", yref: "y2", x0: 0, x1: 1, y0: 1, y1: 1, layer: "below" };
-  const note = { text: "This case cannot show them: try ropecheck diagnose", xref: "paper", yref: "paper", y: 0.2, showarrow: false };
+  const one = {
+    type: "line",
+    xref: "paper",
+    yref: "y2",
+    x0: 0,
+    x1: 1,
+    y0: 1,
+    y1: 1,
+    layer: "below",
+  };
+  const note = {
+    text: "This case cannot show them: try ropecheck diagnose",
+    xref: "paper",
+    yref: "paper",
+    y: 0.2,
+    showarrow: false,
+  };
   return {
     traces: traces.filter((each) => each.x.length),
     layout: {
-      xaxis: axis(colours, "pair", { anchor: "free", position: 0, showgrid: false, tickvals: steps(0, pairs.at(-1), 8) }),
-      yaxis: axis(colours, "rad / position", { type: "log", domain: [0.36, 1], exponentformat: "power", nticks: 5 }),
-      yaxis2: axis(colours, "ratio", { domain: [0, 0.28], range: [low - (high - low) / 6, high + (high - low) / 6], nticks: 4 }),
+      xaxis: axis(colours, "pair", {
+        anchor: "free",
+        position: 0,
+        showgrid: false,
+        tickvals: steps(0, pairs.at(-1), 8),
+      }),
+      yaxis: axis(colours, "rad / position", {
+        type: "log",
+        domain: [0.36, 1],
+        exponentformat: "power",
+        nticks: 5,
+      }),
+      yaxis2: axis(colours, "ratio", {
+        domain: [0, 0.28],
+        range: [low - (high - low) / 6, high + (high - low) / 6],
+        nticks: 4,
+      }),
       shapes: turning.length ? [{ ...one, line: { color: colours.ink, width: 1 } }] : [],
       annotations: known.length ? [] : [note],
     },
@@ -125,14 +186,34 @@ function statuses({ trend }, context) {
       type: "bar",
       name: `${symbol} ${status}`,
       y: counts,
-      marker: { color: colours[status], pattern: { shape: PATTERNS[status], fgcolor: colours[status], bgcolor: colours.card, solidity: 0.35, size: 6 }, line: { color: colours[status], width: 1 } },
-      hovertext: counts.map((count, index) => `${plain(trend.labels[index])}<br>${status}: ${count}`),
+      marker: {
+        color: colours[status],
+        pattern: {
+          shape: PATTERNS[status],
+          fgcolor: colours[status],
+          bgcolor: colours.card,
+          solidity: 0.35,
+          size: 6,
+        },
+        line: { color: colours[status], width: 1 },
+      },
+      hovertext: counts.map(
+        (count, index) => `${plain(trend.labels[index])}<br>${status}: ${count}`,
+      ),
       hoverinfo: "text",
     })),
-    layout: { barmode: "stack", bargap: 0.35, xaxis: runAxis(context), yaxis: axis(colours, "cases") },
+    layout: {
+      barmode: "stack",
+      bargap: 0.35,
+      xaxis: runAxis(context),
+      yaxis: axis(colours, "cases"),
+    },
     table: [
       ["run", ...present.map(({ status }) => status)],
-      ...trend.labels.map((label, index) => [label, ...present.map(({ counts }) => figure(counts[index]))]),
+      ...trend.labels.map((label, index) => [
+        label,
+        ...present.map(({ counts }) => figure(counts[index])),
+      ]),
     ],
   };
 }
@@ -172,15 +253,22 @@ async function draw(element) {
     hoverlabel: { bgcolor: colours.card, bordercolor: colours.muted, font: { color: colours.ink } },
     dragmode: false,
     showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", traceorder: "normal", itemsizing: "constant" },
+    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", traceorder: "normal" },
   };
-  await plotly.react(plot, traces, { ...common, ...layout }, { displayModeBar: false, showTips: false });
+  await plotly.react(
+    plot,
+    traces,
+    { ...common, ...layout },
+    { displayModeBar: false, showTips: false },
+  );
   element.dataset.drawn = "";
 }
 
 /** Draw, or draw anew, every chart in `root` that is not folded away. */
 function drawAll(root) {
-  const shown = [...root.querySelectorAll("[data-chart]")].filter((element) => element.checkVisibility());
+  const shown = [...root.querySelectorAll("[data-chart]")].filter((element) =>
+    element.checkVisibility(),
+  );
   return Promise.all(shown.map(draw));
 }
 
@@ -188,7 +276,11 @@ async function showNumbers(element) {
   const [head, ...rows] = (await chartOf(element)).table;
   const table = document.createElement("table");
   const add = (section, texts, tag) =>
-    section.insertRow().append(...texts.map((textContent) => Object.assign(document.createElement(tag), { textContent })));
+    section
+      .insertRow()
+      .append(
+        ...texts.map((textContent) => Object.assign(document.createElement(tag), { textContent })),
+      );
   add(table.createTHead(), head, "th");
   const body = table.createTBody();
   for (const row of rows) add(body, row, "td");

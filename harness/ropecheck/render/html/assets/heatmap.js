@@ -26,7 +26,11 @@ function heatScale(logs, limit) {
       const share = index / (ramp.length - 1);
       return [from * (1 - share) + to * share, colour];
     });
-  return { zmin, zmax, colorscale: [...(limit ? stops(within, 0, split) : []), ...stops(above, split, 1)] };
+  return {
+    zmin,
+    zmax,
+    colorscale: [...(limit ? stops(within, 0, split) : []), ...stops(above, split, 1)],
+  };
 }
 
 function colourBar({ zmin, zmax }, report) {
@@ -59,7 +63,10 @@ function heatMap({ map }, context) {
   const { report, colours, width } = context;
   const grid = decode(map, report);
   const size = map.pairs_per_column;
-  const pairs = grid[0].map((_, index) => [index * size, Math.min(map.pairs, (index + 1) * size) - 1]);
+  const pairs = grid[0].map((_, index) => [
+    index * size,
+    Math.min(map.pairs, (index + 1) * size) - 1,
+  ]);
   const cells = pairs.map((range, y) =>
     map.positions.map((positions, x) => {
       const [score, where] = [grid[x][y], `position ${span(positions)}, pair ${span(range)}`];
@@ -91,7 +98,11 @@ function heatMap({ map }, context) {
       mode: "markers",
       x: own.map((cell) => cell.x),
       y: own.map((cell) => cell.y),
-      marker: { symbol, color: colours[colour], size: markSize * { zero: 0.5, unchecked: 0.9, unbounded: 1.3 }[kind] },
+      marker: {
+        symbol,
+        color: colours[kind === "zero" ? "muted" : colour],
+        size: markSize * { zero: 0.5, unchecked: 0.9, unbounded: 1.3 }[kind],
+      },
       hovertext: own.map((cell) => cell.hover),
       hoverinfo: "text",
     };

@@ -12,7 +12,10 @@ async function copy(button) {
   const code = button.previousElementSibling;
   getSelection().selectAllChildren(code);
   const copying = navigator.clipboard?.writeText(code.textContent) ?? Promise.reject();
-  button.textContent = await copying.then(() => "Copied", () => "Selected");
+  button.textContent = await copying.then(
+    () => "Copied",
+    () => "Selected",
+  );
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 

@@ -1,6 +1,17 @@
 // What the charts share: colours, words for figures, axes, and a logarithmic scale for scores.
 
-const COLOURS = ["card", "rule", "ink", "muted", "accent", "pass", "fail", "error", "xfail", "skip"];
+const COLOURS = [
+  "card",
+  "rule",
+  "ink",
+  "muted",
+  "accent",
+  "pass",
+  "fail",
+  "error",
+  "xfail",
+  "skip",
+];
 const MAX_LABEL = 18;
 
 function isDark() {
@@ -70,7 +81,9 @@ const MARKS = {
 
 function scoreText(score, report, prefix = "") {
   const kind = kindOf(score, report);
-  return ["above", "within"].includes(kind) ? `${prefix}${figure(score)} ${report.unit}` : MARKS[kind].name;
+  return ["above", "within"].includes(kind)
+    ? `${prefix}${figure(score)} ${report.unit}`
+    : MARKS[kind].name;
 }
 
 function axis(colours, title, more = {}) {
@@ -88,7 +101,11 @@ function axis(colours, title, more = {}) {
 /** An axis with one evenly spaced place for each label, of which as many show as fit. */
 function labelAxis(colours, title, labels, width) {
   const longest = Math.max(...labels.map((label) => label.length));
-  const tickvals = steps(0, labels.length - 1, Math.max(2, Math.floor((width - 130) / (7 * longest + 10))));
+  const tickvals = steps(
+    0,
+    labels.length - 1,
+    Math.max(2, Math.floor((width - 130) / (7 * longest + 10))),
+  );
   return axis(colours, title, {
     type: "linear",
     range: [-0.5, labels.length - 0.5],
@@ -101,7 +118,12 @@ function labelAxis(colours, title, labels, width) {
 }
 
 function positionAxis(map, { colours, width }) {
-  return labelAxis(colours, "position", map.positions.map(([low]) => `${low}`), width);
+  return labelAxis(
+    colours,
+    "position",
+    map.positions.map(([low]) => `${low}`),
+    width,
+  );
 }
 
 /**
@@ -115,7 +137,11 @@ function scoreScale(scores, { report, colours }) {
   const low = logs.length ? Math.floor(Math.min(...logs)) : 0;
   const high = Math.max(low + 1, Math.ceil(Math.max(...logs)));
   const gap = (high - low) / 6;
-  const lanes = { zero: low - gap, unchecked: low - gap * (kinds.has("zero") ? 2 : 1), unbounded: high + gap };
+  const lanes = {
+    zero: low - gap,
+    unchecked: low - gap * (kinds.has("zero") ? 2 : 1),
+    unbounded: high + gap,
+  };
   const names = { zero: "0", unchecked: "none", unbounded: "∞" };
   const used = Object.keys(lanes).filter((kind) => kinds.has(kind));
   const ends = [low, high, ...used.map((kind) => lanes[kind])];
@@ -140,7 +166,10 @@ function scoreChart(series, xaxis, context) {
   const points = series.flatMap(({ name, points }) =>
     points.map((point) => (several ? { ...point, label: `${name}, ${point.label}` } : point)),
   );
-  const scale = scoreScale(points.map((point) => point.score), context);
+  const scale = scoreScale(
+    points.map((point) => point.score),
+    context,
+  );
   const lines = series.map(({ name, points }, index) => ({
     name: tail(name),
     showlegend: several,
@@ -161,7 +190,11 @@ function scoreChart(series, xaxis, context) {
       mode: "markers",
       x: own.map((point) => point.x),
       y: own.map((point) => scale.place(point.score)),
-      marker: { symbol: mark.symbol, color: colours[mark.colour], size: points.length > 100 ? 4 : 8 },
+      marker: {
+        symbol: mark.symbol,
+        color: colours[mark.colour],
+        size: points.length > 100 ? 4 : 8,
+      },
       hovertext: own.map((point) => `${plain(point.label)}<br>${scoreText(point.score, report)}`),
       hoverinfo: "text",
     };
@@ -178,6 +211,9 @@ function scoreChart(series, xaxis, context) {
   return {
     traces: [...lines, ...marks.filter((mark) => mark.x.length)],
     layout: { xaxis, yaxis: scale.axis, shapes: [contractLine] },
-    table: [["", "largest error"], ...points.map((point) => [point.label, scoreText(point.score, report)])],
+    table: [
+      ["", "largest error"],
+      ...points.map((point) => [point.label, scoreText(point.score, report)]),
+    ],
   };
 }
