@@ -197,6 +197,7 @@ class Change(_Value, frozen=True, kw_only=True):
     name: str
     before: Standing | None
     after: Standing | None
+    reason: str = ""
 
 
 class Comparison(_Value, frozen=True, kw_only=True):
@@ -232,6 +233,7 @@ class Run(_Value, frozen=True, kw_only=True):
         passed: the contract holds, something was checked, and so does the baseline's gate if any.
         max_ulp: over the measured cases; None if there is none, or one has no bound.
         reference: the profile, or what the reference was built from.
+        tables: the port was given its cos and sin tables.
         notes: what a reader must know to trust the verdict, such as that no frequency was tested.
     """
 
@@ -241,6 +243,7 @@ class Run(_Value, frozen=True, kw_only=True):
     contract: Contract
     reference: str
     port: str
+    tables: bool = False
     command: Literal["run", "sweep"] = "run"
     model: str | None = None
     started: str

@@ -85,6 +85,7 @@ class Bench:
             contract=self.contract,
             reference=self.reference.name,
             port=port_name(self.settings.port),
+            tables=self.runner.traits.tables,
             model=self.settings.model,
             started=self._started.isoformat(timespec="seconds"),
             seconds=round(time.perf_counter() - self._clock, 3),

@@ -23,27 +23,46 @@ class ReferenceFailure(Exception):
     """The reference gave no output, or not the stored one. That says nothing about the port."""
 
 
+def _is_file(reference: str) -> bool:
+    return reference.endswith((".c", ".so", ".dylib"))
+
+
+def _toolchain(settings: Settings) -> tuple[str, str] | None:
+    """The compiler and flags that the reference is built with, if this run builds it."""
+    if settings.cc is None and settings.cflags is None and not settings.reference.endswith(".c"):
+        return None
+    flags = "-O2 -ffp-contract=off" if settings.cflags is None else settings.cflags
+    return settings.cc or os.environ.get("CC") or "cc", flags
+
+
+def reference_name(settings: Settings) -> str:
+    """What a run with these settings calls its reference."""
+    given = settings.reference
+    name = given if _is_file(given) else str(Profile.parse(given))
+    toolchain = _toolchain(settings)
+    return f"{name} built by {' '.join(toolchain)}".rstrip() if toolchain else name
+
+
 class Reference:
     """A built one runs in a worker, as loading fast-math code can change a process's rounding."""
 
     def __init__(self, settings: Settings, stack: ExitStack) -> None:
         given = settings.reference
-        is_source, is_library = given.endswith(".c"), given.endswith((".so", ".dylib"))
-        self.profile = ROUNDED if is_source or is_library else Profile.parse(given)
-        self.name = given if is_source or is_library else str(self.profile)
+        self.profile = ROUNDED if _is_file(given) else Profile.parse(given)
+        self.name = reference_name(settings)
         self.compiler, self.flags = (
             ffi.string(text).decode() for text in (lib.rc_compiler(), lib.rc_flags())
         )
         self._runner: Runner | None = None
         self._turn = threading.Lock()
-        rebuilt = settings.cc is not None or settings.cflags is not None
-        if is_library:
-            if rebuilt:
+        is_source, toolchain = given.endswith(".c"), _toolchain(settings)
+        if _is_file(given) and not is_source:
+            if toolchain:
                 raise InputError(f"{given} is already built: --cc and --cflags cannot apply to it")
             self.compiler = self.flags = "unknown"
-        elif is_source or rebuilt:
+        elif toolchain:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ropecheck-"))
-            given = self._build(settings, Path(given) if is_source else None, Path(folder))
+            given = self._build(*toolchain, Path(given) if is_source else None, Path(folder))
         else:
             return
         self._runner = open_runner(Settings(port=given, timeout=settings.timeout))
@@ -56,10 +75,8 @@ class Reference:
     def is_installed(self) -> bool:
         return self._runner is None
 
-    def _build(self, settings: Settings, source: Path | None, folder: Path) -> str:
-        compiler = settings.cc or os.environ.get("CC") or "cc"
-        self.flags = "-O2 -ffp-contract=off" if settings.cflags is None else settings.cflags
-        self.name += f" built by {compiler} {self.flags}".rstrip()
+    def _build(self, compiler: str, flags: str, source: Path | None, folder: Path) -> str:
+        self.flags = flags
         with naming(f"reference {self.name}"):
             library = build_library(folder / "built.so", compiler, self.flags, self.profile, source)
             self.compiler = compiler_version(compiler)
