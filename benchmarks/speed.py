@@ -1,0 +1,189 @@
+"""The speed and memory targets, as ratios within one run. docs/performance.md has the figures.
+
+    python benchmarks/speed.py [compare] [rotate] [sweep] [start]
+
+It needs torch and transformers, and an otherwise idle machine. It exits 1 if a target is missed.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import rope_ports
+import ropecheck
+from ropecheck.arrays import Array, Positions
+from ropecheck.reference import BEST_ISA, ISA_NAMES, Plan
+from ropecheck.run.environment import environment
+
+ROPECHECK = [sys.executable, "-m", "ropecheck"]
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    detail: str = ""
+    least: float = 0
+    most: float = np.inf
+
+
+def best_times(*jobs: Callable[[], object], rounds: int = 5) -> list[float]:
+    """The jobs take turns, so that a slow spell of the machine falls on them all."""
+    best = [np.inf] * len(jobs)
+    for _ in range(rounds):
+        for index, job in enumerate(jobs):
+            start = time.perf_counter()
+            job()
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best
+
+
+def compare() -> Iterator[Figure]:
+    import torch
+
+    torch.set_num_threads(1)
+    count, random = 32 << 20, np.random.default_rng(0)
+    a = random.standard_normal(count, np.float32)
+    a[np.abs(a) < 1e-30] = 1
+    near = (a.view(np.int32) + random.integers(-4, 5, count, np.int32)).view(np.float32)
+    equal = a.copy()
+    baselines = {
+        "assert_array_max_ulp": partial(np.testing.assert_array_max_ulp, a, near, 4),
+        "assert_close": partial(torch.testing.assert_close, *map(torch.from_numpy, (a, near))),
+    }
+    slow = dict(zip(baselines, best_times(*baselines.values(), rounds=3), strict=True))
+    for isa in range(BEST_ISA, -1, -1):
+        on_near, on_equal, limit = best_times(
+            partial(ropecheck.compare, a, near, isa=isa),
+            partial(ropecheck.compare, a, equal, isa=isa),
+            partial(np.array_equal, a, equal),
+        )
+        name, speed = ISA_NAMES[isa], f"{count / on_near / 1e6:,.0f} M elements/s"
+        for baseline, seconds in slow.items():
+            yield Figure(f"{name} / {baseline}", seconds / on_near, speed, (0, 10, 30)[isa])
+        yield Figure(f"{name} / array_equal, equal data", limit / on_equal, least=0.5 * (isa > 0))
+
+
+def rotate() -> Iterator[Figure]:
+    import torch
+    from transformers import LlamaConfig
+    from transformers.models.llama import modeling_llama
+
+    torch.set_num_threads(1)
+    x = np.random.default_rng(0).standard_normal((8192, 32, 128), np.float32)
+    q, k, positions = x[:, :24].copy(), x[:, 24:].copy(), np.arange(8192)
+    spec = ropecheck.RopeSpec(head_dim=128, rotary_dim=128)
+    module = modeling_llama.LlamaRotaryEmbedding(LlamaConfig(max_position_embeddings=8192))
+    tensors = [torch.from_numpy(array).transpose(0, 1).contiguous()[None] for array in (q, k)]
+
+    def transformers() -> None:
+        tables = module(tensors[0], torch.from_numpy(positions)[None])
+        modeling_llama.apply_rotary_pos_emb(*tensors, *tables)
+
+    fast, loop, theirs = best_times(
+        lambda: Plan(spec).rotate(q, k, positions),
+        lambda: Plan(spec).rotate_plain(x, positions),
+        transformers,
+    )
+    speed = f"{x.size / fast / 1e6:,.0f} M elements/s"
+    yield Figure("reference / loop with trig for each head", loop / fast, speed, least=8)
+    yield Figure("reference / transformers", theirs / fast, speed, least=5)
+
+
+_in_port = 0.0
+
+
+def timed_port(q: Array, k: Array, positions: Positions, spec: ropecheck.RopeSpec) -> object:
+    """The numpy port. After its last call it leaves its own time and peak memory in a file."""
+    global _in_port
+    start = time.perf_counter()
+    result = rope_ports.port(q, k, positions, spec)
+    _in_port += time.perf_counter() - start
+    if positions[-1] == int(os.environ["SWEEP_STOP"]) - 1:
+        Path(os.environ["SWEEP_NOTE"]).write_text(f"{_in_port} {_peak_megabytes()}")
+    return result
+
+
+def _peak_megabytes(process: object = "self") -> float:
+    """From /proc: getrusage would count this script's memory, which a child has before exec."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1000
+
+
+def _swept(stop: int) -> tuple[float, float, float]:
+    """The whole command's seconds, the port's own, and both processes' peak megabytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        note = Path(folder, "note")
+        flags = ["--model", "llama-3.1-8b", "--max-position", str(stop)]
+        command = [*ROPECHECK, "sweep", *flags, "--port", f"{__file__}:timed_port", "--no-config"]
+        env = os.environ | {"SWEEP_STOP": str(stop), "SWEEP_NOTE": str(note)}
+        start, peak = time.perf_counter(), 0.0
+        with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                with suppress(IndexError):
+                    peak = _peak_megabytes(process.pid)
+                time.sleep(0.02)
+        seconds = time.perf_counter() - start
+        if process.returncode:
+            raise RuntimeError("the sweep did not pass")
+        in_port, port_peak = map(float, note.read_text().split())
+    return seconds, in_port, peak + port_peak
+
+
+def sweep() -> Iterator[Figure]:
+    seconds, in_port, peak = sorted((_swept(2**20) for _ in range(3)), key=lambda run: run[0])[1]
+    longer, _, longer_peak = _swept(10 * 2**20)
+    detail = f"{seconds:.2f} s, {in_port:.2f} s of it in the port"
+    yield Figure("sweep of 2^20 / the port's own time", seconds / in_port, detail, most=1.5)
+    yield Figure("its peak memory, both processes, in MB", peak, most=300)
+    yield Figure("ten times the positions: time", longer / seconds, f"{longer:.1f} s", most=11)
+    yield Figure("ten times the positions: memory", longer_peak / peak, most=1.05)
+
+
+def _command(*words: object) -> Callable[[], object]:
+    return partial(subprocess.run, list(map(str, words)), check=True, stdout=subprocess.DEVNULL)
+
+
+def start() -> Iterator[Figure]:
+    run = [*ROPECHECK, "run", "--no-config"]
+    bundled, numpy = best_times(
+        _command(*run), _command(sys.executable, "-c", "import numpy"), rounds=15
+    )
+    detail = f"{bundled:.3f} s against {numpy:.3f} s"
+    yield Figure("ropecheck run / import numpy", bundled / numpy, detail, most=6)
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (100, 1000):
+            suite = Path(folder, f"{count}.toml")
+            case = '[[case]]\nname = "c{0}"\nseed = {0}\nhead_dim = 128\n'
+            case += "positions = [{{ stop = 131072, random = 16 }}]\n"
+            suite.write_text("".join(case.format(seed) for seed in range(count)))
+            ropecheck.generate(suite, suite.with_suffix(""))
+        few, many = best_times(*(_command(*run, Path(folder, name)) for name in ("100", "1000")))
+    yield Figure("1000 cases / 100 cases", many / few, f"{many:.2f} s against {few:.2f} s", most=11)
+
+
+def main(names: list[str]) -> int:
+    parts = {part.__name__: part for part in (start, sweep, compare, rotate)}
+    machine = environment("", "")
+    print(f"{machine.cpu}, {machine.simd}, Python {machine.python}, numpy {machine.numpy}")
+    missed = False
+    for name in names or parts:
+        for figure in parts[name]():
+            met = figure.least <= figure.value <= figure.most
+            missed |= not met
+            target = f"<= {figure.most}" if figure.most < np.inf else f">= {figure.least}"
+            row = f"{figure.what:44}{figure.value:8.2f}  {target:8}{'' if met else 'MISSED':7}"
+            print(row + figure.detail, flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
