@@ -1,0 +1,1 @@
+"""Stored runs: their files, and what comparing, merging and lining them up shows."""

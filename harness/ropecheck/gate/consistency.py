@@ -1,0 +1,55 @@
+"""What a run must satisfy beyond its types. A file may have been edited, or merged by git."""
+
+from collections.abc import Iterator
+
+from ropecheck.contract import Contract
+from ropecheck.gate.changes import REGRESSIONS
+from ropecheck.results import HISTOGRAM_BINS, CaseResult, Run, holds
+
+MAX_SHARDS = 10**6
+_MAX_COUNT = 2**64
+
+
+def contradictions(run: Run) -> Iterator[str]:
+    for case in run.cases:
+        yield from (f"case {case.name} {problem}" for problem in _of_case(case, run.contract))
+    comparison = run.comparison
+    if comparison and comparison.passed == any(c.kind in REGRESSIONS for c in comparison.changes):
+        yield "comparison.passed does not follow from its changes"
+    if run.passed != (holds(run.cases) and (comparison is None or comparison.passed)):
+        yield f"passed is {str(run.passed).lower()}, which does not follow from its cases"
+    all_pass = all(case.status in ("pass", "skip") for case in run.cases)
+    if all_pass and run.contract.metric == "ulp" and (run.max_ulp or 0) > run.contract.limit:
+        yield f"no case fails, but max_ulp is above {run.contract}"
+    if run.shard and not 1 <= run.shard.index <= run.shard.count <= MAX_SHARDS:
+        yield f"there is no shard {run.shard.index}/{run.shard.count}"
+    if not 0 <= run.seconds < _MAX_COUNT:
+        yield "seconds is out of range"
+
+
+def _of_case(case: CaseResult, contract: Contract) -> Iterator[str]:
+    counts = (case.max_ulp or 0, case.elements, case.over, case.unchecked, *case.histogram)
+    if min(counts) < 0 or max(counts) > _MAX_COUNT or (case.score or 0) < 0:
+        yield "has a figure that is out of range"
+    if len(case.histogram) not in (0, len(HISTOGRAM_BINS)):
+        yield f"has a histogram of {len(case.histogram)} bins, not {len(HISTOGRAM_BINS)}"
+    if case.status == "pass":
+        scores = (case.score, case.max_ulp) if contract.metric == "ulp" else (case.score,)
+        if case.over or any(score is None or score > contract.limit for score in scores):
+            yield f"passes with figures that break {contract}"
+        if case.verdict != "match":
+            yield f"passes with the verdict {case.verdict}"
+    if case.status == "skip" and (case.over or case.verdict):
+        yield "is skipped, but was judged"
+    if case.status == "xfail" and case.known_failure is None:
+        yield "is a known failure without a reason"
+    if (grid := case.error_map) and not (
+        len(grid.positions) == len(grid.by_position) == len(grid.cells)
+        and len(set(map(len, grid.cells))) <= 1
+        and min(grid.pairs, grid.pairs_per_column) >= 1
+    ):
+        yield "has an error map whose sizes disagree"
+    if (seen := case.frequencies) and not (
+        len(seen.pairs) == len(seen.expected) == len(seen.recovered)
+    ):
+        yield "has frequencies whose sizes disagree"

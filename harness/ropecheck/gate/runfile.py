@@ -1,0 +1,61 @@
+"""The run file: a `Run` in JSON."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ropecheck.errors import InputError
+from ropecheck.files import naming, require_file, write_atomically
+from ropecheck.gate.consistency import contradictions
+from ropecheck.results import FORMAT_VERSION, Run
+
+MAX_RUN_BYTES = 128 << 20
+
+
+class _Header(msgspec.Struct):
+    format_version: int
+
+
+def read_run(path: str | Path) -> Run:
+    """Raises `InputError` unless the file holds a whole run that agrees with itself."""
+    with naming(path):
+        require_file(Path(path), MAX_RUN_BYTES)
+        text = Path(path).read_text(encoding="utf-8-sig")
+        try:
+            version = msgspec.json.decode(text, type=_Header).format_version
+            if version != FORMAT_VERSION:
+                hint = ": upgrade it" if version > FORMAT_VERSION else ""
+                raise InputError(
+                    f"run format {version}; this ropecheck reads format {FORMAT_VERSION}{hint}"
+                )
+            run = msgspec.json.decode(text, type=Run)
+        except msgspec.ValidationError as error:
+            raise InputError(f"not a run file: {error}") from error
+        except msgspec.DecodeError as error:
+            raise InputError(f"not a whole run file: {error}") from error
+        if problem := next(contradictions(run), None):
+            raise InputError(f"the run file contradicts itself: {problem}")
+        return run
+
+
+def write_run(run: Run, path: str | Path) -> None:
+    """Write atomically, with a line for each case, so that a committed baseline diffs by case."""
+    fields = msgspec.to_builtins(run)
+    with naming(path):
+        cases = ",\n".join(map(_compact, fields.pop("cases")))
+        text = f'{_compact(fields).removesuffix("}")},"cases":[\n{cases}\n]}}\n'
+    write_atomically(Path(path), text)
+
+
+def _compact(value: object) -> str:
+    # msgspec's encoder refuses the name of a file that is not UTF-8.
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def run_schema() -> dict[str, Any]:
+    """The JSON Schema of a run file."""
+    schema = msgspec.json.schema(Run)
+    schema["$defs"]["Run"]["properties"]["format_version"] = {"const": FORMAT_VERSION}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,109 @@
+import shutil
+import sys
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+
+from ropecheck.cli import commands
+from ropecheck.contract import Contract
+from ropecheck.installed import BUNDLED_CASES
+from ropecheck.results import FORMAT_VERSION, CaseResult, Environment, Run, holds, largest_ulp
+
+PORTS = """
+import numpy as np
+
+import ropecheck
+from rope_ports import port as exact
+
+
+def off_by(ulps, head_dim=None):
+    def port(q, k, positions, spec):
+        q, k = map(np.array, exact(q, k, positions, spec))
+        if head_dim in (None, spec.head_dim):
+            q.view(np.int32)[-1, 0, 0] += ulps
+        return q, k
+
+    return port
+
+
+off_by_1, off_by_2, off_by_3 = off_by(1), off_by(2), off_by(3)
+narrowest_broken = off_by(1 << 22, head_dim=2)
+
+
+def declines(q, k, positions, spec):
+    raise ropecheck.Unsupported("not today")
+
+
+@ropecheck.port(tables=True)
+def given_tables(q, k, cos, sin, spec):
+    from rope_ports.numpy_port import apply_tables
+
+    return apply_tables(q, cos, sin, spec), apply_tables(k, cos, sin, spec)
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The working directory: a repository with three cases in cases/ and ports in ports.py."""
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "cases").mkdir()
+    for name in ("width-2", "width-20", "width-6-half"):
+        shutil.copy(BUNDLED_CASES / f"{name}.safetensors", tmp_path / "cases")
+    (tmp_path / "ports.py").write_text(PORTS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("COLUMNS", "100")
+    return tmp_path
+
+
+@pytest.fixture
+def cli(project):
+    def invoke(line, status):
+        """Returns the output with its spacing evened out."""
+        result = CliRunner().invoke(commands, line, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        if status == 2 and not result.stdout:
+            assert len(result.stderr.splitlines()) == 1
+        return " ".join(result.output.split())
+
+    return invoke
+
+
+@pytest.fixture
+def make_case():
+    def make(name="a", score=0, status="pass", **fields):
+        measured = status not in ("skip", "error")
+        defaults = {
+            "id": f"id of {name}",
+            "verdict": {"pass": "match", "skip": None}.get(status, "fault"),
+            "max_ulp": int(score) if measured and score is not None else None,
+            "score": score if measured else None,
+            "elements": 8,
+            "over": int(status in ("fail", "xfail")),
+            "histogram": (8, *[0] * 10) if measured else (),
+            "known_failure": "listed" if status == "xfail" else None,
+        }
+        return CaseResult(name=name, status=status, **(defaults | fields))
+
+    return make
+
+
+@pytest.fixture
+def make_run():
+    def make(*cases, contract="ulp:4", **fields):
+        run = Run(
+            format_version=FORMAT_VERSION,
+            passed=holds(cases),
+            max_ulp=largest_ulp(cases),
+            contract=Contract.parse(contract),
+            reference="rounded",
+            port="numpy",
+            started="2026-01-01T00:00:00+00:00",
+            seconds=1.5,
+            environment=Environment(**dict.fromkeys(Environment.__struct_fields__, "x")),
+            cases=cases,
+        )
+        return msgspec.structs.replace(run, **fields)
+
+    return make

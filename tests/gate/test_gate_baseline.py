@@ -1,0 +1,176 @@
+import pytest
+
+from ropecheck.errors import InputError
+from ropecheck.gate.baseline import with_baseline
+from ropecheck.gate.changes import Growth
+from ropecheck.gate.trend import trend_of
+from ropecheck.results import Shard
+
+
+def kinds(run):
+    return [(change.kind, change.name) for change in run.comparison.changes]
+
+
+FAIL = {"status": "fail", "score": 9}
+XFAIL = {"status": "xfail", "score": 9}
+SKIP = {"status": "skip"}
+ERROR = {"status": "error"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind"),
+    [
+        ({"score": 2}, {"score": 2}, None),
+        (SKIP, SKIP, None),
+        (ERROR, ERROR, None),
+        (FAIL, XFAIL, None),
+        (XFAIL | {"score": None}, XFAIL | {"score": None}, None),
+        ({}, FAIL, "newly-failing"),
+        ({}, ERROR, "newly-failing"),
+        ({}, XFAIL, "newly-failing"),
+        (SKIP, FAIL, "newly-failing"),
+        (XFAIL, FAIL, "newly-failing"),
+        ({"score": 1}, {"score": 2}, "worse"),
+        (XFAIL, XFAIL | {"score": 10}, "worse"),
+        (XFAIL, XFAIL | {"score": None}, "worse"),
+        (XFAIL | {"verdict": "rounding"}, XFAIL | {"score": 5}, "worse"),
+        (XFAIL | {"score": None}, XFAIL | {"score": None, "histogram": ()}, "worse"),
+        ({}, SKIP, "worse"),
+        (FAIL, SKIP, "worse"),
+        ({"score": 2}, {"score": 1, "unchecked": 2}, "worse"),
+        ({"score": 2}, {"score": 1}, "better"),
+        (FAIL, {}, "better"),
+        (FAIL | {"score": 0}, {"score": 1}, "better"),
+        (ERROR, FAIL, "better"),
+        (SKIP, {"score": 3}, "better"),
+        ({"unchecked": 2}, {}, "better"),
+    ],
+)
+@pytest.mark.parametrize("contract", ["ulp:4", "pair-ulp:4"])
+def test_each_kind_of_change(make_run, make_case, before, after, kind, contract):
+    old, new = (
+        make_run(make_case(**fields), make_case("other"), contract=contract)
+        for fields in (before, after)
+    )
+    run = with_baseline(new, old)
+    assert kinds(run) == ([(kind, "a")] if kind else [])
+    assert run.comparison.passed == (kind in (None, "better"))
+    assert run.passed == (new.passed and run.comparison.passed)
+
+
+def test_cases_match_by_id_and_never_by_name(make_run, make_case):
+    old = make_run(make_case("a", id="1"), make_case("b", id="2"))
+    run = with_baseline(make_run(make_case("moved/a", id="1"), make_case("b", id="3")), old)
+    assert kinds(run) == [("new", "b"), ("missing", "b")]
+    assert (run.comparison.unchanged, run.exit_status) == (1, 1)
+
+
+def test_each_occurrence_of_an_id_is_compared(make_run, make_case):
+    def run_of(**scores):
+        return make_run(*(make_case(name, score, id="same") for name, score in scores.items()))
+
+    old = run_of(x1=3, x2=0)
+    assert kinds(with_baseline(run_of(x2=0, x1=3), old)) == []
+    assert kinds(with_baseline(run_of(y1=3, y2=2), old)) == [("worse", "y2")]
+    assert kinds(with_baseline(run_of(x2=0), old)) == [("missing", "x1")]
+
+
+def test_a_case_in_another_shard_is_not_missing(make_run, make_case):
+    old = make_run(*map(make_case, "abc"))
+    shard = Shard(index=1, count=2, elsewhere=("id of b",))
+    assert kinds(with_baseline(make_run(make_case("a"), shard=shard), old)) == [("missing", "c")]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "score", "passed"),
+    [("1", 3, True), ("1", 3.1, False), ("25%", 2.5, True), (" 25 %", 2.6, False)],
+)
+def test_growth_is_allowed_up_to_its_limit(make_run, make_case, allowed, score, passed):
+    old, new = (make_run(make_case(score=each), contract="pair-ulp") for each in (2, score))
+    assert with_baseline(new, old, growth=Growth.parse(allowed)).passed == passed
+
+
+def test_growth_excuses_neither_a_failure_nor_a_skip(make_run, make_case):
+    old = make_run(*map(make_case, "ab"))
+    new = make_run(make_case("a", **XFAIL), make_case("b", **SKIP))
+    run = with_baseline(new, old, growth=Growth(1e9))
+    assert kinds(run) == [("newly-failing", "a"), ("worse", "b")]
+
+
+@pytest.mark.parametrize("text", ["", "-1", "nan", "inf", "1,5", "2x", "%", "1%%"])
+def test_a_growth_that_is_no_number_is_refused(text):
+    with pytest.raises(InputError, match="allowed growth"):
+        Growth.parse(text)
+
+
+def test_the_last_bits_of_a_budget_score_are_no_regression(make_run, make_case):
+    old, same, worse = (
+        make_run(make_case(score=score), contract="budget") for score in (0.2, 0.2 + 1e-9, 0.2001)
+    )
+    assert with_baseline(same, old).passed
+    assert not with_baseline(worse, old).passed
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [{"contract": "ulp:8"}, {"reference": "libm"}, {"tables": True}, {"command": "sweep"}],
+)
+def test_other_terms_are_refused_or_noted(make_run, make_case, terms):
+    old, new = make_run(make_case(), **terms), make_run(make_case(score=1))
+    with pytest.raises(InputError, match=r"old\.json: made with .*--allow-mismatch"):
+        with_baseline(new, old, "old.json")
+    run = with_baseline(new, old, "old.json", allow_mismatch=True)
+    assert kinds(run) == [("worse", "a")]
+    assert "old.json was made with" in run.comparison.notes[0]
+
+
+def test_scores_in_different_metrics_are_not_compared(make_run, make_case):
+    old = make_run(*map(make_case, "ab"), contract="budget")
+    new = make_run(make_case("a", 3), make_case("b", **SKIP))
+    run = with_baseline(new, old, allow_mismatch=True)
+    assert kinds(run) == [("worse", "b")]
+    assert "only statuses" in run.comparison.notes[1]
+
+
+def test_a_baseline_that_could_catch_too_little_is_refused(make_run, make_case):
+    run = make_run(make_case())
+    with pytest.raises(InputError, match="checked nothing"):
+        with_baseline(run, make_run(make_case(**SKIP)))
+    with pytest.raises(InputError, match="only shard 1/2"):
+        with_baseline(run, make_run(make_case(), shard=Shard(index=1, count=2, elsewhere=("b",))))
+
+
+def test_a_new_baseline_replaces_the_old_comparison(make_run, make_case):
+    run = make_run(make_case(score=1))
+    assert with_baseline(with_baseline(run, make_run(make_case())), run).passed
+
+
+@pytest.mark.parametrize(
+    ("scores", "allowed", "first_worse"),
+    [
+        ((1, 1, 1), 0, None),
+        ((3, 2, 1), 0, None),
+        ((1, 1, 2, 3), 0, 2),
+        ((3, 1, 2), 0, 2),
+        ((1, 2, 1), 0, 1),
+        ((None, 1, 2), 0, 2),
+        ((1, None, 1), 0, 1),
+        ((0, 1, 2, 3), 1, 2),
+    ],
+)
+def test_a_trend_names_the_first_worse_run(make_run, make_case, scores, allowed, first_worse):
+    runs = [
+        (f"{step}.json", make_run(*[make_case(f"a{step}", score, id="1")] * (score is not None)))
+        for step, score in enumerate(scores)
+    ]
+    _, trend = trend_of(runs, growth=Growth(allowed))
+    (case,) = trend.cases
+    assert tuple(each and each.score for each in case.standings) == scores
+    assert (case.first_worse, case.name) == (first_worse, f"a{len(scores) - 1}")
+
+
+def test_a_trend_over_other_terms_is_refused_or_noted(make_run, make_case):
+    runs = [("1.json", make_run(make_case(), reference="libm")), ("2.json", make_run(make_case()))]
+    with pytest.raises(InputError, match="reference libm, not rounded"):
+        trend_of(runs)
+    assert "reference libm" in trend_of(runs, allow_mismatch=True)[0].notes[0]
