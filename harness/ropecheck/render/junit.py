@@ -1,0 +1,82 @@
+"""A run as JUnit XML, in the form that the schema of Jenkins' xUnit plugin (junit-10) allows."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ropecheck.render.changes import KINDS, sentence
+from ropecheck.render.plain import case_text, verdict_lines
+from ropecheck.render.summary import breach, headline
+from ropecheck.render.text import printable
+from ropecheck.results import CaseResult, Run
+
+
+def render_junit(run: Run) -> str:
+    """A test for each case. A run that did not pass always has a failure or an error."""
+    title = f"ropecheck {run.command}"
+    title += f" (shard {run.shard.index}/{run.shard.count})" if run.shard else ""
+    root = Element("testsuites", name="ropecheck")
+    suite = _child(root, "testsuite", name=title, timestamp=run.started)
+    properties = _child(suite, "properties")
+    facts = {
+        "port": run.port,
+        "reference": run.reference,
+        "contract": str(run.contract),
+        "model": run.model,
+        "baseline": run.comparison.baseline if run.comparison else None,
+    }
+    for name, value in facts.items():
+        if value is not None:
+            _child(properties, "property", name=name, value=value)
+    _add_tests(suite, run)
+    notes = run.comparison.notes if run.comparison else ()
+    _child(suite, "system-out").text = "\n".join([*verdict_lines(run), *map(printable, notes)])
+    totals = {"tests": "testcase", "failures": "testcase/failure", "errors": "testcase/error"}
+    for element in (root, suite):
+        element.set("time", f"{run.seconds:.3f}")
+        for attribute, path in totals.items():
+            element.set(attribute, str(len(suite.findall(path))))
+    suite.set("skipped", str(len(suite.findall("testcase/skipped"))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _child(parent: Element, tag: str, **attributes: str) -> Element:
+    """XML cannot hold most control characters, even escaped."""
+    return SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
+
+
+def _add_tests(suite: Element, run: Run) -> None:
+    def add_test(name: str) -> Element:
+        return _child(suite, "testcase", classname=f"ropecheck.{run.command}", name=name)
+
+    changes = run.comparison.changes if run.comparison else ()
+    regressions = {
+        (change.id, change.name): change
+        for change in changes
+        if KINDS[change.kind].fails and change.after
+    }
+    for case in run.cases:
+        test, change = add_test(case.name), regressions.get((case.id, case.name))
+        if change and not case.failed:
+            message = sentence(change, run.contract.unit)
+            failure = _child(test, "failure", type=change.kind, message=message)
+            failure.text = f"{printable(message)}\n{case_text(case, run.contract)}"
+        else:
+            _add_outcome(test, case, run)
+    for change in changes:
+        if change.kind == "missing":
+            message = sentence(change, run.contract.unit)
+            _child(add_test(f"{change.name} (missing)"), "failure", type="missing", message=message)
+    if not run.passed and not suite.findall("testcase/failure") + suite.findall("testcase/error"):
+        _child(add_test("the run as a whole"), "failure", type="run", message=headline(run))
+
+
+def _add_outcome(test: Element, case: CaseResult, run: Run) -> None:
+    if case.failed:
+        tag = "failure" if case.status == "fail" else "error"
+        message = breach(case, run.contract)
+        problem = _child(test, tag, type=case.verdict or "reference", message=message)
+        problem.text = case_text(case, run.contract)
+    elif case.status == "xfail":
+        _child(test, "skipped", message=f"known failure: {case.known_failure}")
+    elif case.status == "skip":
+        _child(test, "skipped", message=case.reason or "")

@@ -1,0 +1,134 @@
+import io
+import subprocess
+import sys
+import tarfile
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from rich.console import Console
+
+from ropecheck.gate.baseline import with_baseline
+from ropecheck.gate.trend import trend_of
+from ropecheck.render.changes import print_comparison, print_trend, sides
+from ropecheck.render.junit import render_junit
+from ropecheck.render.markdown import MAX_BYTES, render_markdown
+from ropecheck.render.text import printable
+from ropecheck.results import Standing
+
+HOSTILE = (
+    "<img src=x> ]]> &amp; [bold]x[/] [a](b) ![i](j) | \\| `` ``` *e* _u_ ~~s~~ $m$ @team #1 "
+    "www.example.com :smile: \x1b[2J\x00\ufffe\n# h"
+)
+
+
+@pytest.fixture
+def every_state(make_run, make_case):
+    def make(text):
+        def named(name, *figures):
+            return make_case(f"{name} {text}", *figures, reason=text, rerun=text)
+
+        old = make_run(*map(named, ("same", "worse", "fail", "error", "gone")))
+        new = make_run(
+            named("same"),
+            named("worse", 1),
+            named("fail", 9, "fail"),
+            named("error", 0, "error"),
+            named("skip", 0, "skip"),
+            make_case("xfail", 9, "xfail", known_failure=text),
+            make_case("mended", known_failure=text),
+            port=text,
+            model=text,
+            notes=(text,),
+            seconds=12345.678,
+        )
+        return with_baseline(new, old, text), trend_of([(text, old), (text, new)])[1]
+
+    return make
+
+
+def test_junit_gives_each_case_its_state_and_counts_them(every_state):
+    root = ElementTree.fromstring(render_junit(every_state("x")[0]))
+    states = {test.get("name"): [each.tag for each in test] for test in root.iter("testcase")}
+    assert states == {
+        "same x": [],
+        "worse x": ["failure"],
+        "fail x": ["failure"],
+        "error x": ["error"],
+        "skip x": ["skipped"],
+        "xfail": ["skipped"],
+        "mended": [],
+        "gone x (missing)": ["failure"],
+    }
+    counts = [root[0].get(key) for key in ("tests", "failures", "errors", "skipped")]
+    assert counts == ["8", "3", "1", "2"]
+
+
+def test_junit_fails_a_run_that_checked_nothing(make_run, make_case):
+    for run in (make_run(), make_run(make_case(status="skip"))):
+        failure = ElementTree.fromstring(render_junit(run)).find(".//failure")
+        assert "nothing was checked" in failure.get("message")
+    assert "<failure" not in render_junit(make_run(make_case()))
+
+
+@pytest.mark.integration
+def test_junit_validates_against_the_schema_of_jenkins(tmp_path, every_state, make_run):
+    """pytest's source distribution carries junit-10.xsd, from Jenkins' xUnit plugin."""
+    import xmlschema
+
+    download = "pip download --quiet --no-deps --no-binary pytest pytest==8.4.2 --dest"
+    subprocess.run([sys.executable, "-m", *download.split(), tmp_path], check=True)
+    with tarfile.open(tmp_path / "pytest-8.4.2.tar.gz") as archive:
+        member = archive.extractfile("pytest-8.4.2/testing/example_scripts/junit-10.xsd")
+        schema = xmlschema.XMLSchema(member.read().decode())
+    for run in (every_state(HOSTILE)[0], make_run()):
+        schema.validate(render_junit(run))
+    assert not schema.is_valid(render_junit(make_run()).replace(" errors=", " faults="))
+
+
+def test_text_stays_text_in_xml(every_state):
+    root = ElementTree.fromstring(render_junit(every_state(HOSTILE)[0]).encode())
+    assert root.find(".//testcase").get("name") == f"same {printable(HOSTILE)}"
+    assert printable(HOSTILE) in root.find(".//error").text
+
+
+@pytest.mark.parametrize("text", [HOSTILE, *HOSTILE.split(" "), "1. item", "---", "x\\"])
+def test_text_stays_text_in_markdown(every_state, text):
+    def parsed(text):
+        parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+        blocks = parser.parse(render_markdown(*every_state(text)))
+        inline = [child for block in blocks for child in block.children or ()]
+        markup = [t.type for t in blocks + inline if t.type not in ("text", "code_inline")]
+        return markup, inline
+
+    markup, inline = parsed(text)
+    assert markup == parsed("x")[0]
+    prose = " ".join(token.content for token in inline if token.type == "text")
+    assert not any(live in prose for live in ("@", "#", "www.", ":smile:", "$"))
+    name = f"worse {printable(text)}"[:100]
+    assert any(token.content.startswith(name) for token in inline)
+
+
+def test_markdown_is_bounded_and_starts_with_the_verdict(make_run, make_case):
+    long = "😀 " * 400
+    cases = [make_case(f"{n} {long}", 9, "fail", reason=long) for n in range(500)]
+    run = with_baseline(make_run(*cases, notes=(long,) * 100), make_run(make_case()))
+    text = render_markdown(run)
+    assert text.startswith("## ❌ FAIL: ulp:4 on 500 cases: 500 failed")
+    assert len(text.encode()) <= MAX_BYTES
+    assert text.endswith("the run file has it all.\n")
+
+
+def test_text_stays_text_in_the_terminal(every_state):
+    run, trend = every_state(HOSTILE)
+    console = Console(file=io.StringIO(), width=80)
+    print_comparison(console, run)
+    print_trend(console, run, trend)
+    text = console.file.getvalue()
+    assert f"^ worse {printable(HOSTILE)}" in text
+    assert text.replace("\n", "").isprintable()
+
+
+def test_scores_that_differ_never_look_the_same():
+    before, after = (Standing(status="pass", verdict="match", score=s) for s in (0.1561, 0.15612))
+    assert sides(before, after) == ("pass 0.1561", "pass 0.15612")
