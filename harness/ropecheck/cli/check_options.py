@@ -6,6 +6,7 @@ import click
 
 from ropecheck.cli.model_options import Command, model_options
 from ropecheck.settings import Settings
+from ropecheck.settings_file import find_settings_file
 
 model_option = click.option(
     "--model",
@@ -92,4 +93,4 @@ def judging_options(command: Command) -> Command:
 
 def settings_from(no_config: bool = False, **options: Any) -> Settings:
     """The options that were given, over the settings file's, over the defaults."""
-    return Settings(**{name: value for name, value in options.items() if value not in (None, ())})
+    return find_settings_file(ignore=no_config).settings(**options)

@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import pytest
+
+from ropecheck.gate.runfile import read_run
+
+# A port that cannot be loaded: a refusal that names something else came before the run.
+NEVER_RUN = "run cases --port absent.py"
+
+
+@pytest.fixture
+def baseline(cli):
+    cli("run cases --port ports.py:off_by_1 --json base.json", 0)
+    return Path("base.json")
+
+
+def test_a_regression_within_the_contract_fails_in_every_report(cli, baseline):
+    flags = "--json new.json --junit out/new.xml --markdown new.md --html new.html"
+    text = cli(f"run cases --port ports.py:off_by_3 --baseline base.json {flags}", 1)
+    assert "^ width-2 pass 1 pass 3" in text
+    assert text.index("Against base.json: 3 worse") < text.index("FAIL ulp:4")
+    assert Path("out/new.xml").read_text().count('<failure type="worse"') == 3
+    assert Path("new.md").read_text().startswith("## ❌ FAIL")
+    assert "width-6-half" in Path("new.html").read_text()
+    assert "3 worse" in cli("report new.json", 1)
+    assert "no regression" in cli("report new.json --baseline base.json --allow-growth 2", 0)
+
+
+def test_an_improvement_passes_and_a_filter_does_not(cli, baseline):
+    assert "v width-20 pass 1 pass 0" in cli("run cases --baseline base.json", 0)
+    assert "- width-6-half pass 1 absent" in cli("run cases -k width-2 --baseline base.json", 1)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--contract budget", "--reference libm", "--cflags=-O3", "--tables"]
+)
+def test_other_terms_are_refused_before_the_run(cli, baseline, flags):
+    assert "base.json: made with" in cli(f"{NEVER_RUN} --baseline base.json {flags}", 2)
+
+
+def test_a_port_that_declares_tables_is_refused_after_it(cli, baseline):
+    line = "run cases --port ports.py:given_tables --baseline base.json"
+    assert "computes its tables" in cli(line, 2)
+    assert "base.json was made with" in cli(f"{line} --allow-mismatch", 0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--json base.json", "overwrite the baseline"),
+        ("--junit cases/../base.json", "overwrite the baseline"),
+        ("--markdown soft", "overwrite the baseline"),
+        ("--html hard", "overwrite the baseline"),
+        ("--json here/base.json", "overwrite the baseline"),
+        ("--json a --html here/a", "overwrite the output of --json"),
+        ("--json cases", "is a directory"),
+        ("--json ports.py/run.json", "not a directory"),
+        ("--json loop", "leads to itself"),
+        ("--allow-growth lots", "allowed growth"),
+        ("--no-baseline", "either"),
+    ],
+)
+def test_bad_report_flags_are_refused_before_the_run(cli, baseline, flags, cause):
+    Path("soft").symlink_to(baseline)
+    Path("hard").hardlink_to(baseline)
+    Path("here").symlink_to(".")
+    Path("loop").symlink_to("loop")
+    kept = baseline.read_bytes()
+    assert cause in cli(f"{NEVER_RUN} --baseline base.json {flags}", 2)
+    assert baseline.read_bytes() == kept
+
+
+def test_a_baseline_is_read_before_the_run(cli):
+    assert "nowhere.json: No such file" in cli(f"{NEVER_RUN} --baseline nowhere.json", 2)
+    assert "needs a baseline" in cli(f"{NEVER_RUN} --allow-growth 1", 2)
+
+
+def test_report_spares_its_inputs(cli, baseline):
+    assert "overwrite the run file base.json" in cli("report base.json --html base.json", 2)
+
+
+def test_an_interrupted_run_writes_nothing(cli, project):
+    Path("stop.py").write_text("def port(*_):\n    raise KeyboardInterrupt\n")
+    Path("run.json").write_text("old")
+    before = set(project.iterdir())
+    cli("run cases --port stop.py --in-process --json run.json --junit run.xml", 130)
+    assert set(project.iterdir()) == before
+    assert Path("run.json").read_text() == "old"
+
+
+def test_shards_pass_the_gate_alone_and_report_needs_them_all(cli, baseline):
+    for index in (1, 2):
+        cli(f"run cases --shard {index}/2 --baseline base.json --json {index}.json", 0)
+    assert "shard 2/2 is missing" in cli("report 1.json", 2)
+    assert "3 better" in cli("report 2.json 1.json --json whole.json", 0)
+    assert (len(read_run("whole.json").cases), read_run("whole.json").shard) == (3, None)
+
+
+def test_several_runs_give_a_trend_and_the_last_one_s_status(cli, baseline):
+    cli("run cases --json 2.json", 0)
+    cli("run cases --port ports.py:narrowest_broken --json 3.json", 1)
+    text = cli("report base.json 2.json 3.json --markdown trend.md --html trend.html", 1)
+    assert "first worse in run 3, 3.json ^ width-2 pass 0 fail fault" in text
+    assert "| `width-2` | `3.json` |" in Path("trend.md").read_text()
+    assert "2.json" in Path("trend.html").read_text()
+    assert "no case got worse" in cli("report 3.json 2.json", 0)
+
+
+def test_a_sweep_is_gated_too(cli, baseline):
+    sweep = "sweep --model phi-2 --max-position 64"
+    assert "command run, not sweep" in cli(f"{sweep} --baseline base.json", 2)
+    cli(f"{sweep} --json sweep.json", 0)
+    assert "worse" in cli(f"{sweep} --port ports.py:off_by_2 --baseline sweep.json", 1)
+    assert "overwrite the baseline" in cli(f"{sweep} --baseline sweep.json --save sweep.json", 2)

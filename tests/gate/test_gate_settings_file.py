@@ -1,0 +1,165 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+from ropecheck.errors import InputError
+from ropecheck.gate.runfile import read_run
+from ropecheck.settings import KnownFailure, Settings
+from ropecheck.settings_file import find_settings_file
+
+
+def settings(text, **flags):
+    Path("ropecheck.toml").write_text(text)
+    return find_settings_file().settings(**flags)
+
+
+@pytest.fixture
+def descend(project, monkeypatch):
+    def go():
+        (project / "src/deep").mkdir(parents=True)
+        (project / "src/pyproject.toml").write_text("[tool.ruff]\n")
+        monkeypatch.chdir(project / "src/deep")
+
+    return go
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        ("ropecheck.toml", ""),
+        ("ropecheck.toml", "\ufeff[tool.ropecheck]\r\n"),
+        ("pyproject.toml", "[project]\nname = 'x'\n[tool.ropecheck]\n"),
+    ],
+)
+def test_either_file_is_read(project, name, head):
+    Path(name).write_text(head + "cases = 'cases'\nin_process = true\ntimeout = 5\n")
+    expected = Settings(cases=("cases",), in_process=True, timeout=5, source=name)
+    assert find_settings_file().settings() == expected
+    assert find_settings_file(ignore=True).settings() == Settings()
+
+
+def test_the_search_stops_at_the_repository_s_root(project, descend):
+    Path("ropecheck.toml").write_text("jobs = 2")
+    descend()
+    assert find_settings_file().path == Path("../../ropecheck.toml")
+    Path("../.git").mkdir()
+    assert find_settings_file().path is None
+
+
+@pytest.mark.parametrize(
+    ("key", "written", "seen"),
+    [
+        ("port", "numpy", "numpy"),
+        ("port", "ports.py", "../../ports.py"),
+        ("port", "ports.py:f", "../../ports.py:f"),
+        ("port", "ports:f", "../../ports.py:f"),
+        ("port", "installed.module:f", "installed.module:f"),
+        ("port", "build/k.so", "../../build/k.so"),
+        ("port", "/opt/k.so", "/opt/k.so"),
+        ("port", "cases", "../../cases"),
+        ("port", "dir:out", "dir:../../out"),
+        ("port", "cmd:python3 ports.py cases", "cmd:python3 ../../ports.py cases"),
+        ("model", "qwen3-8b", "qwen3-8b"),
+        ("model", "org/name", "org/name"),
+        ("model", "config.json", "../../config.json"),
+        ("model", "cases", "../../cases"),
+        ("reference", "libm", "libm"),
+        ("reference", "mine.c", "../../mine.c"),
+    ],
+)
+def test_paths_are_relative_to_the_file(project, descend, key, written, seen):
+    assert getattr(settings(f"{key} = '{written}'"), key) == written
+    descend()
+    assert getattr(find_settings_file().settings(), key) == seen
+
+
+def test_a_run_from_a_subdirectory_finds_a_package_its_cases_and_the_baseline(cli, descend):
+    Path("kernels").mkdir()
+    Path("ports.py").rename("kernels/rope.py")
+    settings("port = 'kernels.rope:off_by_2'\ncases = ['cases']\nbaseline = 'base.json'")
+    cli("run --port numpy --no-baseline --json base.json", 0)
+    descend()
+    text = cli("run", 1)
+    assert "Settings from ../../ropecheck.toml" in text
+    assert "Against ../../base.json: 3 worse" in text
+
+
+def test_flags_win_and_take_what_belongs_to_the_file_s_choice_with_them(project):
+    text = """
+        port = "a.py"
+        framework = "torch"
+        cases = ["cases"]
+        model = "phi-2"
+        set = ["rope_theta=5", "direction=-1"]
+        contract = "budget"
+        diagnose = true
+    """
+    given = settings(text, contract="ulp:1", diagnose=False, port=None, overrides=("rope_theta=7",))
+    assert (given.contract, given.diagnose, given.port) == ("ulp:1", False, "a.py")
+    assert given.overrides == ("direction=-1", "rope_theta=7")
+    given = settings(text, cases=("other",), port="b.py")
+    assert (given.cases, given.model, given.overrides) == (("other",), None, ())
+    assert (given.framework, given.contract) == (None, "budget")
+    given = settings(text, model="qwen3-8b")
+    assert (given.cases, given.overrides, given.framework) == ((), (), "torch")
+    assert len(settings(text, model="phi-2").overrides) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "known-failures = { 'w*' = 'why' }",
+        "[[known_failures]]\ncase = 'w*'\nreason = 'why'",
+    ],
+)
+def test_known_failures_are_a_table_or_a_list(project, text):
+    assert settings(text).known_failures == (KnownFailure("w*", "why"),)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("contrat = 'ulp'", "unknown key 'contrat'; did you mean contract"),
+        ("source = 'x'", "unknown key 'source'"),
+        ("[tool.ropechek]", "unknown key 'tool'"),
+        ("in-process = true\nin_process = false", "given twice"),
+        ("contract = 4", "Expected `str.*contract"),
+        ("contract = 'ulps'", "the metrics are"),
+        ("jobs = 0", "jobs must be"),
+        ("cases = []", "cases is empty"),
+        ("cases = ['']", "cases has an empty value"),
+        ("port = 'kernel'", "port kernel: expected"),
+        ("allow-growth = -1", "allowed growth"),
+        ("known-failures = { a = ' ' }", "needs a reason"),
+        ("known-failures = [{ case = 'a' }]", "missing required field `reason`"),
+        ("port = ", "line 1|end of document"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(project, text, cause):
+    with pytest.raises(InputError, match=rf"^ropecheck\.toml: .*({cause})"):
+        settings(text)
+
+
+def test_two_files_in_one_directory_are_refused(project):
+    Path("pyproject.toml").write_text("[tool.ropecheck]\n")
+    with pytest.raises(InputError, match="keep one of the two"):
+        settings("")
+
+
+def test_a_known_failure_passes_the_run_and_is_reported_once_it_is_mended(cli):
+    settings("cases = 'cases'\nport = 'ports.py:narrowest_broken'\nknown-failures.width-2 = 'why'")
+    assert "1 known to fail" in cli("run --json run.json", 0)
+    assert "width-2 is listed as a known failure (why) but now passes" in cli("run --port numpy", 0)
+    cli(shlex.split(read_run("run.json").cases[0].rerun)[1:], 1)
+
+
+def test_the_file_s_baseline_is_replaced_only_on_purpose(cli):
+    settings("cases = 'cases'\nbaseline = 'base.json'\nallow-growth = 1")
+    assert "add --no-baseline" in cli("run --json base.json", 2)
+    assert "overwrite the settings file" in cli("run --json ropecheck.toml", 2)
+    cli("run --no-baseline --json base.json", 0)
+    cli("run --port ports.py:off_by_1", 0)
+    cli("run --port ports.py:off_by_1 --allow-growth 0", 1)
+    cli("run --port ports.py:off_by_2", 1)
+    cli("run cases --port ports.py:off_by_2 --no-config", 0)
