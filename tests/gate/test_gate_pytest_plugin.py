@@ -1,0 +1,90 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RECORDING_PORT = """
+import os
+from rope_ports import port as exact
+
+def port(q, k, positions, spec):
+    with open(f"calls-{os.getpid()}.txt", "a") as log:
+        print(spec.head_dim, file=log)
+    return exact(q, k, positions, spec)
+"""
+
+
+@pytest.fixture
+def session(project):
+    def run(flags, status):
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", "-p", "ropecheck.pytest_plugin", *flags.split()],
+            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    Path("ropecheck.toml").write_text("cases = 'cases'\n")
+    return run
+
+
+def test_it_is_inert_and_imports_nothing_unless_asked(session):
+    Path("test_own.py").write_text(
+        "import sys\ndef test_own():\n    assert not {'numpy', 'msgspec'} & set(sys.modules)\n"
+    )
+    assert " 1 passed in" in session("", 0)
+
+
+def test_each_case_is_a_test_that_can_be_selected(session):
+    text = session("-v --ropecheck-port ports.py:narrowest_broken", 1)
+    assert "1 failed, 2 passed" in text
+    assert "ropecheck::width-20 PASSED" in text
+    assert "worst:      q, token" in text
+    assert "rerun:      ropecheck run cases/width-2.safetensors" in text
+    assert "1 passed, 2 deselected" in session("--ropecheck -m ropecheck -k half", 0)
+
+
+def test_a_known_failure_is_xfail_and_is_reported_once_it_is_mended(session):
+    Path("ropecheck.toml").write_text("cases = 'cases'\nknown-failures.width-2 = 'why'\n")
+    assert "2 passed, 1 xfailed" in session("--ropecheck-port ports.py:narrowest_broken", 0)
+    assert "but now passes" in session("--ropecheck", 0)
+
+
+@pytest.mark.parametrize("xdist", ["", "-p xdist.plugin -n 2"])
+def test_a_session_that_checked_nothing_fails(session, xdist):
+    Path("test_own.py").write_text("def test_own():\n    pass\n")
+    text = session(f"--ropecheck-port ports.py:declines {xdist}", 1)
+    assert "1 passed, 3 skipped" in text
+    assert "Nothing was checked" in text
+
+
+def test_an_ordered_group_runs_whole_and_in_order_under_xdist(session, project):
+    for step, name in enumerate(("width-20", "width-2", "width-6-half"), 1):
+        shutil.move(f"cases/{name}.safetensors", f"cases/x@{step}.safetensors")
+    Path("recording.py").write_text(RECORDING_PORT)
+    assert "3 passed" in session("--ropecheck-port recording.py -p xdist.plugin -n 2", 0)
+    logs = [path.read_text().split() for path in project.glob("calls-*.txt")]
+    assert logs == [["20", "20", "2", "2", "6", "6"]] * 2  # each call is made twice
+
+
+def test_a_baseline_fails_worse_and_missing_cases(session, cli):
+    cli("run --json base.json", 0)
+    Path("cases/width-2.safetensors").unlink()
+    flags = "--ropecheck-port ports.py:off_by_1 --ropecheck-baseline base.json"
+    assert "width-20 is worse against the baseline" in session(flags, 1)
+    text = session(f"{flags} --ropecheck-allow-growth 1", 1)
+    assert "1 failed, 2 passed" in text
+    assert "missing here: width-2" in text
+
+
+def test_bad_input_is_one_line_and_no_pass(session):
+    assert "ropecheck: contract 'x'" in session("--ropecheck-contract x", 2)
+    text = session("--ropecheck-port absent.py", 1)
+    assert "ropecheck: port absent.py: no such file" in text
+    assert "Traceback" not in text
