@@ -1,10 +1,11 @@
 """What a config leaves unsaid: each architecture's pairing, defaults and layer types."""
 
 import csv
+import re
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -43,10 +44,12 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         reads, ignores: rare keys that transformers reads for it, and common ones that it does not.
         type_names: its own names for scalings.
         layers: layer types that differ even when the config's keys are flat.
+        flat_scaling: a rope dict need not be nested by layer type.
         layer_types: the types it has when the config lists none.
         rotating: the only layer type that rotates.
         windowless_rotates: with a null sliding_window every layer rotates after all.
         mask_key: a list with one entry for each layer, zero where it does not rotate.
+        mask_holds_theta: that list's other entries are the layers' thetas.
         refusal: why no RopeSpec describes it.
     """
 
@@ -66,6 +69,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     ignores: tuple[str, ...] = ()
     type_names: dict[str, str] = {}
     layers: dict[str, LayerRules] = {}
+    flat_scaling: bool = True
     layer_types: tuple[str, ...] = ()
     rotating: str | None = None
     windowless_rotates: bool = False
@@ -79,24 +83,35 @@ def unknown_architecture(name: str) -> Architecture:
     return Architecture(name=name, known=False, pairing=None)
 
 
-def find_architecture(model_type: str) -> Architecture | None:
-    """The architecture called `model_type`, or the text model inside it."""
-    fields, wrapped = _tables()
-    for name in (model_type, wrapped.get(model_type), f"{model_type}_text"):
-        if name in fields:
-            return msgspec.convert({"name": name, **fields[name]}, Architecture)
+def find_architecture(model_type: str, wrapper: str = "") -> Architecture | None:
+    """The architecture called `model_type`, or the text model inside it.
+
+    `wrapper` is the model_type of the multimodal config around it.
+    """
+    tables = _tables()
+    for name in (model_type, tables.wrapped.get(model_type), f"{model_type}_text"):
+        if name in tables.fields:
+            fields = tables.fields[name]
+            defaults = fields.get("defaults", {}) | tables.wrapper_defaults.get(wrapper, {})
+            return msgspec.convert(fields | {"name": name, "defaults": defaults}, Architecture)
     return None
 
 
 def architecture_of_class(class_name: str) -> Architecture | None:
     """The architecture of an `architectures` entry such as DeepseekV3ForCausalLM."""
     stem = class_name.partition("For")[0].lower().replace("_", "")
-    names = (name for name in _tables()[0] if name.removesuffix("_text").replace("_", "") == stem)
+    names = (name for name in _tables().fields if re.sub("_text$|_", "", name) == stem)
     return find_architecture(next(names, ""))
 
 
+class _Tables(NamedTuple):
+    fields: dict[str, dict[str, Any]]
+    wrapped: dict[str, str]
+    wrapper_defaults: dict[str, dict[str, Any]]
+
+
 @cache
-def _tables() -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
+def _tables() -> _Tables:
     fields: dict[str, dict[str, Any]] = {}
     for row in csv.DictReader((_HERE / "defaults.csv").read_text("utf-8").splitlines()):
         name = row.pop("model_type")
@@ -107,4 +122,5 @@ def _tables() -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
             entry = fields.setdefault(name, {})
             for field, value in family.items():
                 entry[field] = entry.get(field, {}) | value if isinstance(value, dict) else value
-    return fields, {outer: inner for inner, all_ in traits["wrapped"].items() for outer in all_}
+    wrapped = {outer: inner for inner, outers in traits["wrapped"].items() for outer in outers}
+    return _Tables(fields, wrapped, traits["wrapper_defaults"])

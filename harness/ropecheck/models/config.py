@@ -71,6 +71,8 @@ class Config:
             self.base += (inner,)
             self.levels.append(self.levels[-1][inner])
         self.stated = self.levels[-1]
+        if self.base and self.base[-1] in _DECODERS:
+            self.warn(f"only {'.'.join(self.base)} is read; other parts may rotate differently")
         self.architecture = document.architecture or self._identify()
         self.has_default_rope = bool(self.architecture.rope) and not any(
             self.stated.get(name) for name in TABLES
@@ -80,18 +82,14 @@ class Config:
             self.text = self.stated | {"rope_parameters": self.architecture.rope}
 
     def _identify(self) -> Architecture:
+        wrapper = str(self.levels[0].get("model_type"))
         for level in reversed(self.levels):
-            name = level.get("model_type")
-            if name and (found := find_architecture(str(name))):
-                return found
+            if name := level.get("model_type"):
+                return find_architecture(str(name), wrapper) or unknown_architecture(str(name))
             classes = level.get("architectures")
-            class_name = str(classes[0]) if isinstance(classes, list) and classes else ""
-            if found := architecture_of_class(class_name):
-                if name:
-                    self.warn(f"model_type {name} is not known; it is read as {found.name}")
-                return found
-            if name:
-                return unknown_architecture(str(name))
+            if isinstance(classes, list) and classes:
+                name = str(classes[0])
+                return architecture_of_class(name) or unknown_architecture(name)
         return unknown_architecture("")
 
     def warn(self, message: str) -> None:
@@ -112,9 +110,12 @@ class Config:
             return None
         if self.has_default_rope and path[0] == "rope_parameters":
             return Found(value, self.default_origin, path)
-        overridden = any(path[:depth] in self.overridden for depth in range(1, len(path) + 1))
+        overridden = self.is_overridden(path)
         origin = f"--set {self.label(path)}" if overridden else self.label(path)
         return Found(value, origin, path, overridden)
+
+    def is_overridden(self, path: KeyPath) -> bool:
+        return any(path[: depth + 1] in self.overridden for depth in range(len(path)))
 
     def is_null(self, name: str) -> bool:
         self.consulted.add((name,))

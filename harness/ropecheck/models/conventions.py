@@ -49,7 +49,7 @@ def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) 
         return scaling
     extra = keys.scaling_key("attn_factor") if isinstance(scaling, Yarn) else None
     if conventions.mscale_in == "softmax":
-        keys.note("m", 1, "--set mscale_in")
+        keys.note("mscale_in", "softmax", "--set mscale_in")
         if isinstance(scaling, LongRope):
             scaling = msgspec.structs.replace(scaling, short_mscale=None, long_mscale=None)
         return msgspec.structs.replace(scaling, attention_factor=1.0)

@@ -57,9 +57,14 @@ def _mla_block(keys: LayerKeys, rope: Found, proportional: bool) -> Block:
     if nope is None:
         raise InputError("qk_rope_head_dim needs qk_nope_head_dim; pass --set qk_nope_head_dim=N")
     width, offset = _count(rope, MAX_HEAD_DIM), _count(nope, MAX_HEAD_DIM, 0)
-    for found in () if proportional else keys.candidates("partial_rotary_factor")[0]:
-        # Some MLA configs state the block's share of the head as well, and some a share of 1.
-        if found.to(float) != 1 and abs(found.to(float) * (offset + width) - width) > 0.5:
+    # Some MLA configs state the block's width again, or its share of whatever they call a head.
+    heads = [width, offset + width]
+    if isinstance(keys.config.text.get("head_dim"), int):
+        heads.append(keys.config.text["head_dim"])
+    shares = [] if proportional else keys.candidates("partial_rotary_factor")[0]
+    for found in shares + keys.candidates("rotary_dim")[0]:
+        wholes = heads if found in shares else [1]
+        if not any(abs(found.to(float) * whole - width) < 0.5 for whole in wholes):
             raise InputError(
                 f"{found.origin} contradicts {rope.origin}; "
                 f"drop it with --set {keys.config.label(found.path)}=null"
@@ -96,13 +101,13 @@ def _rotary_dim(keys: LayerKeys, head_dim: int, scaled: bool) -> int:
     # transformers' scalings all read the share, though many of its unscaled modules do not.
     shares = keys.candidates("partial_rotary_factor", heeded=scaled or default_share is not None)
     counts = keys.candidates("rotary_dim", heeded="rotary_dim" in architecture.reads)
-    default_count = keys.default("rotary_dim")
+    default_count = None if keys.config.is_null("rotary_dim") else keys.default("rotary_dim")
     whole = Found(head_dim, "the whole head")
     count_keys = [*counts[0], *counts[1], default_count, whole]
 
     def width(found: Found) -> int:
         if found in count_keys:
-            return found.to(int)
+            return _count(found, MAX_HEAD_DIM)
         require_range(found.origin, found.to(float), 0, 1)
         return int(head_dim * found.to(float))
 
@@ -127,12 +132,14 @@ def read_axes(keys: LayerKeys, pairs: int) -> tuple[int, ...] | None:
         keys.default("mrope_section") or Found([], "one position axis"),
         lambda found: found.to(list[int]),
     )
+    sections = found.to(list[int])
+    if not sections:
+        if any(keys.candidates("mrope_section")):
+            keys.scaling_key("mrope_interleaved")
+        return None
     read, passed_over = keys.candidates("mrope_interleaved", heeded=False)
     if style and (old_name := keys.scaling_key("interleaved")):
         passed_over.append(old_name)
-    sections = found.to(list[int])
-    if not sections:
-        return None
     default = Found(style == "interleaved", config.default_origin)
     interleaved = keys.choose(read, passed_over, default, lambda found: found.to(bool)).to(bool)
     if min(sections) < 0 or len(sections) > MAX_AXES:

@@ -40,6 +40,8 @@ class LayerKeys:
     sources: list[Source] = field(default_factory=list)
 
     def note(self, name: str, value: object, origin: str) -> None:
+        if isinstance(value, tuple):
+            value = f"{len(value)} values"
         self.sources.append(Source(name, value if isinstance(value, str) else shown(value), origin))
 
     def top_name(self, name: str) -> str:

@@ -1,13 +1,17 @@
 """Splitting a config into its layer types."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import LayerRules
 from ropecheck.models.config import TABLES, Config, KeyPath
 from ropecheck.models.layer_keys import LayerKeys
 
-_WITHOUT_ATTENTION = ("linear_attention", "mamba", "conv", "moe")
+T = TypeVar("T")
+
+MAX_LAYERS = 4096
+MAX_LAYER_TYPES = 16
+_WITHOUT_ATTENTION = ("linear_attention", "mamba", "conv", "moe", "mlp")
 
 
 def split_layers(config: Config) -> list[LayerKeys]:
@@ -28,7 +32,13 @@ def split_layers(config: Config) -> list[LayerKeys]:
 def listed_types(config: Config) -> list[str]:
     """The type of each layer, where the config lists them."""
     found = config.get("layer_types")
-    return found.to(list[str]) if found else []
+    return _few(found.to(list[str])) if found else []
+
+
+def _few(values: list[T]) -> list[T]:
+    if len(values) > MAX_LAYERS or len(set(values)) > MAX_LAYER_TYPES:
+        raise InputError(f"past the limit of {MAX_LAYERS} layers of {MAX_LAYER_TYPES} types")
+    return values
 
 
 def is_nested(table: dict[str, Any]) -> bool:
@@ -37,7 +47,7 @@ def is_nested(table: dict[str, Any]) -> bool:
 
 def _tables(config: Config) -> tuple[tuple[KeyPath, ...], str | None]:
     """The flat rope dicts, and the name of one that is nested by layer type."""
-    tables = {}
+    tables: dict[str, dict[str, Any]] = {}
     for name in TABLES:
         found = config.get(name)
         if found is None or not (table := found.to(dict[str, Any])):
@@ -65,7 +75,7 @@ def _tables(config: Config) -> tuple[tuple[KeyPath, ...], str | None]:
 
 def _differing(config: Config, flat: tuple[KeyPath, ...], nested: str | None) -> list[LayerKeys]:
     architecture, listed = config.architecture, listed_types(config)
-    if flat and (not architecture.layers or architecture.rope):
+    if flat and not (architecture.layers and architecture.flat_scaling and not architecture.rope):
         raise InputError(
             f"{config.label(flat[0])} does not say which layer types it scales; nest it under "
             f"one in rope_parameters, or drop it with --set {config.label(flat[0])}=null"
@@ -74,10 +84,12 @@ def _differing(config: Config, flat: tuple[KeyPath, ...], nested: str | None) ->
     for name, value in config.text[nested].items() if nested else ():
         if isinstance(value, dict) or (value is None and name in [*listed, "full_attention"]):
             tables[name] = value
-        elif name in ("rope_type", "rope_theta"):
-            # transformers leaves these beside the layer types when it saves some configs.
-            config.accept(str(nested), name)
-    names = list(dict.fromkeys([*architecture.layers, *tables]))
+    # transformers leaves a plain rope_type and a theta beside the layer types in some configs.
+    if nested and config.text[nested].get("rope_type") == "default":
+        config.accept(nested, "rope_type")
+    if nested and all("rope_theta" in table for table in tables.values() if table):
+        config.accept(nested, "rope_theta")
+    names = _few(list(dict.fromkeys([*architecture.layers, *tables])))
     present = listed or architecture.layer_types
     layers = []
     for name in names:
@@ -112,11 +124,11 @@ def _differing(config: Config, flat: tuple[KeyPath, ...], nested: str | None) ->
 
 def _partly_scaled(config: Config, flat: tuple[KeyPath, ...], scaled: list[int]) -> list[LayerKeys]:
     """Molmo 2 lists the layers that its scaling applies to."""
-    count = config.get("num_hidden_layers")
+    count, unscaled = config.get("num_hidden_layers"), LayerRules(scaled=False)
     layers = [LayerKeys(config, "scaled", tables=flat)] if scaled else []
     if count is None or len(set(scaled)) < count.to(int):
         # The empty first table stands for "no scaling", and theta still comes from the others.
-        layers.append(LayerKeys(config, "unscaled", tables=(("",), *flat)))
+        layers.append(LayerKeys(config, "unscaled", tables=(("",), *flat), rules=unscaled))
     if not scaled:
         for table in flat:
             config.accept(*table)
@@ -156,7 +168,7 @@ def _mask(config: Config) -> list[float]:
         return []
     interval = config.get("no_rope_layer_interval") if key == "no_rope_layers" else None
     if (found := config.get(key)) and found.value:
-        values = found.to(list[float])
+        values = _few(found.to(list[float]))
         return values if architecture.mask_holds_theta else [float(bool(v)) for v in values]
     if interval:
         count = config.get("num_hidden_layers")

@@ -21,6 +21,7 @@ class Override(NamedTuple):
     """One edit. `paths` start at the text model; `removed_rope` says that a rope key went."""
 
     key: str
+    value: Any
     paths: frozenset[KeyPath]
     removed_rope: bool = False
 
@@ -30,8 +31,10 @@ def apply_overrides(
 ) -> tuple[Conventions, list[Override]]:
     """Edit `document.root` in place."""
     conventions, done = Conventions(), []
-    # Removals go first, since they may be what makes the config readable.
-    for key, value in sorted(dict(map(_parse, texts)).items(), key=lambda kv: kv[1] is not None):
+    # Removals go first, since they may be what makes the config readable. `truncate` goes last,
+    # since it is written only where there is YaRN.
+    pairs = dict(map(_parse, texts)).items()
+    for key, value in sorted(pairs, key=lambda kv: (kv[1] is not None, kv[0] == "truncate")):
         if key in CHOICES:
             conventions = declare(conventions, key, value)
             continue
@@ -40,9 +43,9 @@ def apply_overrides(
             rope_paths = set(config.rope_paths())
             paths = _remove(config, key)
             removed = any(path[: len(gone)] == gone for gone in paths for path in rope_paths)
-            done.append(Override(key, frozenset(paths), removed))
+            done.append(Override(key, value, frozenset(paths), removed))
         else:
-            done.append(Override(key, frozenset(_set(config, key, value, layer_type))))
+            done.append(Override(key, value, frozenset(_set(config, key, value, layer_type))))
     return conventions, done
 
 
@@ -117,14 +120,15 @@ def _replace_scaling(config: Config, scaling: dict[str, Any]) -> list[KeyPath]:
         if scaling:
             config.stated["rope_scaling"] = scaling
         return [("rope_scaling",)] if scaling else paths
-    tables = outer.values() if is_nested(outer) else [outer]
-    for table in (table for table in tables if isinstance(table, dict)):
-        if table.get("rope_type") == "proportional" and not scaling:
-            continue
-        for name in table.keys() & SCALING_KEYS:
-            del table[name]
-        table.update(scaling or {"rope_type": "default"})
-    return [*paths, ("rope_parameters",)]
+    nested: dict[KeyPath, Any] = {("rope_parameters", name): table for name, table in outer.items()}
+    for path, table in (nested if is_nested(outer) else {("rope_parameters",): outer}).items():
+        # Proportional rotation is the shape of a model, not an extension to be taken off it.
+        if isinstance(table, dict) and (scaling or table.get("rope_type") != "proportional"):
+            for name in table.keys() & SCALING_KEYS:
+                del table[name]
+            table.update(scaling or {"rope_type": "default"})
+            paths += [(*path, name) for name in scaling or ["rope_type"]]
+    return paths
 
 
 def _set(config: Config, key: str, value: Any, layer_type: str | None) -> list[KeyPath]:
@@ -177,13 +181,15 @@ def _in_table(layer: LayerKeys, key: str) -> KeyPath:
 
 
 def _scaling_targets(config: Config, key: str, layers: list[LayerKeys]) -> list[KeyPath]:
-    def is_scaled(layer: LayerKeys) -> bool:
+    def kind(layer: LayerKeys) -> str:
         found = layer.scaling_key("rope_type") or layer.scaling_key("type")
-        return found is not None and found.value != "default"
+        return str(found.value) if found else "default"
 
-    if key not in _AXIS_KEYS:
-        scalable = [layer for layer in layers if layer.rules.scaled and layer.tables != (("",),)]
-        layers = [layer for layer in layers if is_scaled(layer)] or scalable or layers
+    if key == "truncate":
+        layers = [layer for layer in layers if kind(layer).endswith("yarn")]
+    elif key not in _AXIS_KEYS:
+        scalable = [layer for layer in layers if layer.rules.scaled]
+        layers = [layer for layer in layers if kind(layer) != "default"] or scalable or layers
     is_type = key in ("rope_type", "type")
     paths = [_in_table(layer, "rope_type" if is_type else key) for layer in layers]
     if is_type:

@@ -82,16 +82,17 @@ def _require_rotation(config: Config, conventions: Conventions) -> None:
         value = found.to(type(switch.on)) if found else switch.default
         if value != switch.on:
             raise InputError(f"{switch.key} is {shown(value)}, so this model does not rotate")
-    for name in ("rotary", "use_rope"):
+    # A sparse attention's indexer has a rotation of its own, which is not the one checked.
+    config.accept("indexer_rope_interleave")
+    for name in ("rotary", "use_rope", "use_rotary_pos_emb"):
         if (found := config.get(name)) and not found.to(bool):
             raise InputError(f"{name} is false, so this model does not rotate")
-    if not architecture.known and not architecture.pairing and not conventions.pairing:
-        if not any(config.rope_paths()):
-            what = f"model_type {architecture.name} is not known to rotate"
-            raise InputError(
-                f"{what if architecture.name else 'no model_type is stated'}, and no key speaks of "
-                "a rotation; if the model has one, pass --pairing half or --pairing interleaved"
-            )
+    if not (architecture.pairing or conventions.pairing or any(config.rope_paths())):
+        what = f"model_type {architecture.name} is not known to rotate"
+        raise InputError(
+            f"{what if architecture.name else 'no model_type is stated'}, and no key speaks of "
+            "a rotation; if the model has one, pass --pairing half or --pairing interleaved"
+        )
     own_type = config.stated.get("model_type")
     is_wrapper = architecture.known and own_type not in (None, architecture.name)
     if is_wrapper and not config.base and not config.get("hidden_size"):
@@ -204,9 +205,8 @@ def _check_effects(
     for edit in edits:
         if edit.removed_rope or edit.paths & config.consulted:
             continue
-        if edit.key == "truncate" and edit.paths:
+        if edit.key == "truncate" and isinstance(edit.value, bool) and not edit.paths:
             idle["truncate"] = True
-            config.consulted |= edit.paths
             continue
         why = "the rotation does not read it" if edit.paths else "the config has no such key"
         raise InputError(f"--set {edit.key} has no effect: {why}{_suggestion(config, edit.key)}")

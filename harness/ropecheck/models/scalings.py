@@ -75,7 +75,7 @@ def read_kind(keys: LayerKeys) -> Found:
     if taken.overridden or kind == "alpha":
         # The keys of the scaling that was replaced are no mystery. One that the user set is.
         for name in SCALING_KEYS:
-            if (*keys.tables[0], name) not in config.overridden:
+            if not config.is_overridden((*keys.tables[0], name)):
                 keys.scaling_key(name)
     merged = config.architecture.layers and not keys.own_table
     if merged and taken.path[-1:] == ("type",) and config.architecture.name != "deepseek_v4":
@@ -173,9 +173,9 @@ def _warn_of_readings(keys: LayerKeys, kind: str, values: dict[str, Any]) -> Non
                 "only one of mscale and mscale_all_dim is given. It is ignored, as in "
                 "transformers; DeepSeek's code uses it. --set attention_factor=M gives the scale"
             )
-    if values.get("truncate") is False and config.architecture.known and keys.layer_type:
-        if keys.own_table or config.architecture.layers:
-            config.warn("truncate: false is taken; transformers ignores it within a layer type")
+    nested = config.architecture.known and (keys.own_table or config.architecture.layers)
+    if nested and values.get("truncate") is False:
+        config.warn("truncate: false is taken; transformers ignores it within a layer type")
     if kind in ("longrope", "dynamic") and config.architecture.name == "phimoe":
         config.warn(
             "the frequencies change past the original length, as the model's makers have it; "
