@@ -1,0 +1,53 @@
+"""`ropecheck spec` and `ropecheck presets`."""
+
+import json
+
+import click
+import msgspec
+
+from ropecheck.cli.model_options import model_options
+from ropecheck.models import load_model, preset_names
+from ropecheck.models.summary import summarise
+from ropecheck.render.model import show_model, show_presets, show_warnings
+from ropecheck.render.text import console
+from ropecheck.scaling import MAX_LENGTH
+from ropecheck.spec import Pairing
+
+
+@click.command()
+@click.argument("model")
+@model_options
+@click.option(
+    "--seq-len",
+    type=click.IntRange(1, MAX_LENGTH),
+    metavar="N",
+    help="The length that dynamic NTK and LongRoPE see.  [default: the original context length]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+def spec(
+    model: str,
+    overrides: tuple[str, ...],
+    pairing: Pairing | None,
+    layer_type: str | None,
+    seq_len: int | None,
+    as_json: bool,
+) -> None:
+    """Show a model's rotation and where each value came from.
+
+    MODEL is a config.json, a model directory, a GGUF file, a preset or a Hugging Face id.
+    """
+    loaded = load_model(
+        model, overrides=overrides, pairing=pairing, layer_type=layer_type, seq_len=seq_len
+    )
+    summary = summarise(loaded, seq_len)
+    if as_json:
+        show_warnings(summary.warnings, console(stderr=True))
+        click.echo(json.dumps(msgspec.to_builtins(summary), indent=2))
+    else:
+        show_model(summary, console())
+
+
+@click.command()
+def presets() -> None:
+    """List the bundled models."""
+    show_presets(map(load_model, preset_names()), console())
