@@ -1,0 +1,1 @@
+"""Ports that call real engines. Each needs its engine installed, and imports it only when used."""

@@ -1,0 +1,236 @@
+"""transformers as a port: the model's own rotary module and its own apply function.
+
+    ropecheck run --model llama-3.1-8b --port rope_ports.adapters.transformers:port
+
+transformers parses the config and does all the arithmetic. This file only slices and transposes,
+as the model's attention does.
+"""
+
+import importlib
+import inspect
+import json
+import re
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from ropecheck import RopeSpec, Unsupported
+
+Array = NDArray[Any]
+
+# Their attention cuts the rotated block out of the head. Other apply functions take a whole head.
+_CUT_BY_ATTENTION = ("codegen", "gpt_neox_japanese", "gptj", "persimmon", "phi", "stablelm")
+# Their apply functions take [batch, tokens, heads, dim]. The others take heads before tokens.
+_TOKENS_FIRST = ("codegen", "gptj", "llama4_text")
+_TEXT_MODELS = ("text_config", "llm_config", "language_config")
+
+
+def port(q: Array, k: Array, positions: NDArray[np.int64], spec: RopeSpec) -> tuple[Array, Array]:
+    """q and k are `[tokens, heads, head_dim]`, in float32, float16 or bfloat16."""
+    config = text_config(_settings(spec))
+    with torch.no_grad():
+        ids = torch.tensor(positions).unsqueeze(-2)
+        out_q, out_k = rotate(config, spec.layer_type, _to_torch(q), _to_torch(k), ids)
+    return _to_numpy(out_q), _to_numpy(out_k)
+
+
+def text_config(settings: dict[str, Any]) -> Any:
+    """transformers' own reading of a config.json, down to the text model."""
+    while settings.get("model_type") not in transformers.CONFIG_MAPPING:
+        inner = next((settings[name] for name in _TEXT_MODELS if settings.get(name)), None)
+        if inner is None:
+            raise Unsupported(f"transformers has no model_type {settings.get('model_type')}")
+        settings = inner
+    try:
+        # Only its file reader decodes the {"__float__": "Infinity"} that its writer produces.
+        with tempfile.TemporaryDirectory() as directory:
+            path = Path(directory, "config.json")
+            path.write_text(json.dumps(settings), "utf-8")
+            config = transformers.CONFIG_MAPPING[settings["model_type"]].from_json_file(path)
+    except Exception as error:  # Its validation raises KeyError, TypeError and types of its own.
+        cause = " ".join(str(error).split())
+        raise Unsupported(f"transformers refuses the config: {cause}") from error
+    if hasattr(config, "rope_parameters") and not hasattr(config, "text_config"):
+        return config
+    return config.get_text_config(decoder=True)
+
+
+def rotate(config: Any, layer_type: str | None, q: Any, k: Any, ids: Any) -> tuple[Any, Any]:
+    """q and k are `[tokens, heads, head_dim]`; ids is `[1, tokens]` or `[axes, 1, tokens]`."""
+    modeling = modeling_module(config)
+    tables = _tables(modeling, config, layer_type, q, ids)
+    start = stop = None
+    sizes = layer_config(config, layer_type)
+    is_mla = hasattr(sizes, "qk_nope_head_dim")
+    if is_mla:
+        start = sizes.qk_nope_head_dim
+    elif config.model_type in _CUT_BY_ATTENTION:
+        stop = tables[0].shape[-1] * (2 if config.model_type in _TOKENS_FIRST else 1)
+    order = (0, 1, 2, 3) if config.model_type in _TOKENS_FIRST else (0, 2, 1, 3)
+    blocks = [x[None, ..., start:stop].permute(order) for x in (q, k)]
+
+    names = ["apply_rotary_emb", "apply_rotary_pos_emb"]
+    if is_mla and getattr(config, "rope_interleave", True):
+        names.insert(0, "apply_rotary_pos_emb_interleave")
+    apply = next((getattr(modeling, name) for name in names if hasattr(modeling, name)), None)
+    if apply is None:
+        raise Unsupported(f"{modeling.__name__} has no apply function for q and k")
+    if next(iter(inspect.signature(apply).parameters)) in ("x", "tensor"):
+        results = [apply(block, *tables) for block in blocks]
+    else:
+        results = apply(*blocks, *tables)
+
+    def whole(x: Any, result: Any) -> Any:
+        result = result.permute(order)[0]
+        if start is not None:
+            return torch.cat((x[..., :start], result), dim=-1)
+        return result if stop is None else torch.cat((result, x[..., stop:]), dim=-1)
+
+    return whole(q, results[0]), whole(k, results[1])
+
+
+def modeling_module(config: Any) -> ModuleType:
+    name = type(config).__module__.replace(".configuration_", ".modeling_")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name or type(config) not in transformers.MODEL_MAPPING:
+            raise Unsupported(f"{name} cannot be imported: {error}") from error
+        # A config of its own, run by another architecture's model.
+        return importlib.import_module(transformers.MODEL_MAPPING[type(config)].__module__)
+
+
+def rotary_class(modeling: ModuleType, config: Any) -> Any:
+    """The module's rotary class that was written for this config, or else the nearest in name."""
+    classes = [
+        value
+        for name, value in vars(modeling).items()
+        if re.search(r"Rotary\w*Embedding$", name) and not re.search("Vision|ViT|DiT", name)
+    ]
+    if not classes:
+        raise Unsupported(f"transformers has no rotary module for {config.model_type}")
+    config_name = type(config).__name__
+
+    def fit(candidate: Any) -> tuple[bool, int]:
+        stem = re.sub(r"Rotary\w*", "", candidate.__name__)
+        wanted = inspect.signature(candidate.__init__).parameters.get("config")
+        annotated = wanted is not None and wanted.annotation in (type(config), config_name)
+        return annotated, len(stem) if config_name.startswith(stem) else 0
+
+    return max(classes, key=fit)
+
+
+def layer_config(config: Any, layer_type: str | None) -> Any:
+    """The config as a layer of this type sees it."""
+    if not config.is_heterogeneous:
+        return config
+    types = getattr(config, "layer_types", None) or []
+    return config.per_layer_config[types.index(layer_type) if layer_type in types else 0]
+
+
+def _tables(
+    modeling: ModuleType, config: Any, layer_type: str | None, x: Any, ids: Any
+) -> tuple[Any, ...]:
+    """What the rotary module hands to attention. It is built anew: dynamic NTK keeps state."""
+    rotary = rotary_class(modeling, config)
+    if config.model_type in ("granite_swa", "granitemoe_swa"):
+        config.rope_parameters["rope_theta"] = _granite_theta(config, layer_type)
+    module = rotary(config, scaled=False) if layer_type == "unscaled" else rotary(config)
+    if hasattr(module, "embed_positions") and ids.numel():
+        rows = len(module.embed_positions)
+        if ids.min() < 0 or ids.max() >= rows:
+            raise Unsupported(f"{config.model_type} has a table of positions 0 to {rows - 1}")
+    if isinstance(getattr(module, "rope_type", None), dict):
+        if layer_type is None and len(module.rope_type) == 1:
+            (layer_type,) = module.rope_type
+        if layer_type not in module.rope_type:
+            raise Unsupported(f"transformers gives this model no rotating {layer_type} layer")
+        tables = module(x, ids, layer_type)
+    else:
+        tables = module(x, ids)
+    return tables if isinstance(tables, tuple) else (tables,)
+
+
+def _granite_theta(config: Any, layer_type: str | None) -> float:
+    """Its model builds one rotary module for each theta in a list that has one for each layer."""
+    thetas = {
+        theta
+        for name, theta in zip(config.layer_types, config.layer_rope_theta, strict=False)
+        if theta and layer_type in (None, "rope", name, f"theta_{theta:.10g}")
+    }
+    if len(thetas) != 1:
+        raise Unsupported(f"layer_rope_theta has no single theta for {layer_type} layers")
+    return float(thetas.pop())
+
+
+def _settings(spec: RopeSpec) -> dict[str, Any]:
+    """The published config, or for a bare spec the config of an architecture that fits it."""
+    if getattr(spec.scaling, "formula", "published") != "published":
+        raise Unsupported("transformers has only the published YaRN formula")
+    published = spec.to_config()
+    if "model_type" in published or any(published.get(name) for name in _TEXT_MODELS):
+        return published
+    settings = spec.replace(config=None).to_config()
+    rope = settings.pop("rope_scaling") or {"rope_type": "default"}
+    rope["rope_theta"] = settings.pop("rope_theta")
+    if "partial_rotary_factor" in settings:
+        if "partial_rotary_factor" in rope:
+            raise Unsupported("transformers cannot combine proportional and partial rotation")
+        rope["partial_rotary_factor"] = settings.pop("partial_rotary_factor")
+    rope.setdefault("partial_rotary_factor", 1.0)
+    if rope["rope_type"] == "dynamic" and spec.rotary_dim == 2:
+        raise Unsupported("transformers' dynamic NTK divides by rotary_dim - 2")
+    model_type = _fitting_architecture(spec, rope)
+    if model_type.startswith("deepseek"):
+        settings.update(qk_nope_head_dim=spec.rotary_offset, qk_rope_head_dim=spec.rotary_dim)
+    return settings | {"model_type": model_type, "num_key_value_heads": 1, "rope_parameters": rope}
+
+
+def _fitting_architecture(spec: RopeSpec, rope: dict[str, Any]) -> str:
+    whole = spec.rotary_dim == spec.head_dim
+    ends_head = spec.rotary_offset + spec.rotary_dim == spec.head_dim
+    half = spec.pairing == spec.output_pairing == "half"
+    interleaved = spec.pairing == spec.output_pairing == "interleaved"
+    plain, forward, first = spec.axes is None, spec.direction == 1, spec.rotary_offset == 0
+    three_axes = spec.axis_count == 3 and "mrope_section" in rope and forward and first
+    dealt = bool(rope.get("mrope_interleaved"))
+    if rope.keys() & {"short_mscale", "long_mscale"}:
+        both = rope.keys() >= {"short_mscale", "long_mscale"}
+        fits = {"phimoe": both and plain and forward and half and whole}
+    else:
+        fits = {
+            "llama": plain and forward and half and whole,
+            "gpt_neox": plain and forward and half and first,
+            "glm": plain and forward and interleaved and first,
+            "deepseek_v2": plain and forward and interleaved and ends_head,
+            "deepseek_v3": plain and forward and spec.output_pairing == "half" and ends_head,
+            "nanochat": plain and not forward and half and whole,
+            "qwen2_vl_text": three_axes and not dealt and half and whole,
+            "glm4v_moe_text": three_axes and not dealt and half,
+            "glm4v_text": three_axes and not dealt and interleaved,
+            "qwen3_5_text": three_axes and dealt and half,
+        }
+    for model_type, fitting in fits.items():
+        if fitting:
+            return model_type
+    raise Unsupported("no architecture in transformers has this layout, direction and scaling")
+
+
+def _to_torch(array: Array) -> Any:
+    if array.dtype.name == "bfloat16":
+        return torch.tensor(np.ascontiguousarray(array).view(np.int16)).view(torch.bfloat16)
+    return torch.tensor(np.ascontiguousarray(array))
+
+
+def _to_numpy(tensor: Any) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        import ml_dtypes
+
+        return np.asarray(tensor.contiguous().view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+    return np.asarray(tensor.contiguous().numpy())
