@@ -1,12 +1,13 @@
 """A child process whose output is kept, and which can be stopped with all that it started."""
 
+import fcntl
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from ropecheck.runners.protocol import PortFailure
 
@@ -20,17 +21,27 @@ class Child:
         pass_fds: Sequence[int] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._relayed = 0
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            pass_fds=pass_fds,
-            env=env,
-            start_new_session=True,
-        )
+        with ExitStack() as stack:
+            self._log = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
+            theirs, ours = os.pipe()
+            stack.callback(os.close, ours)
+            with os.fdopen(theirs) as lifeline:
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                    pass_fds=[*pass_fds, theirs],
+                    env=env,
+                    start_new_session=True,
+                )
+                # If ropecheck is killed, our end closes and Linux ends the child's group with
+                # SIGIO. That needs no help from the child, which may be stuck in any kind of code.
+                with suppress(OSError):
+                    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._process.pid)
+                    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+            self._files = stack.pop_all()
 
     def wait(self, timeout: float) -> int | None:
         """The exit status, or None if it is still running."""
@@ -45,9 +56,9 @@ class Child:
 
     def last_words(self) -> str:
         """The last lines that it printed, for a message. They are not relayed as well."""
-        lines = [line.strip() for line in self._unread().splitlines() if line.strip()]
+        lines = [line for line in self._unread().splitlines() if line.strip()]
         sys.stderr.writelines(f"{line}\n" for line in lines[:-3])
-        return " | ".join(lines[-3:])
+        return " | ".join(line.strip() for line in lines[-3:])
 
     def _unread(self) -> str:
         end = os.fstat(self._log.fileno()).st_size
@@ -69,4 +80,4 @@ class Child:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self.relay()
-        self._log.close()
+        self._files.close()

@@ -85,7 +85,7 @@ class WorkerRunner:
                 self._channel.send(call)
             answer = self._channel.receive(timeout)
         except (TimeoutError, EOFError, BrokenPipeError) as error:
-            status = None if isinstance(error, TimeoutError) else self._child.wait(5)
+            status = self._child.wait(0 if isinstance(error, TimeoutError) else 5)
             failure = self._child.failure(status, timeout)
             self.close()
             raise failure from error

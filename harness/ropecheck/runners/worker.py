@@ -2,8 +2,6 @@
 
 import os
 import sys
-import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,13 +23,6 @@ def load_kernel(target: Target, overrides: dict[str, Any]) -> Kernel:
     if overrides.get("tables") and not kernel.traits.tables:
         raise InputError("a library asks for tables itself, with ROPECHECK_TABLES")
     return kernel
-
-
-def _end_with(parent: int) -> None:
-    """A port that hangs must not outlive a ropecheck that was killed."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
 
 
 def serve(channel: Channel) -> None:
@@ -58,6 +49,8 @@ if __name__ == "__main__":
     del sys.argv[1:]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+    own_channel = Channel(*descriptors)
+    # A process that the port forks would hold the pipes open, and so hide the port's death.
+    os.register_at_fork(after_in_child=own_channel.close)
     with suppress(EOFError, BrokenPipeError):
-        serve(Channel(*descriptors))
+        serve(own_channel)
