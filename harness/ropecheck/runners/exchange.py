@@ -66,6 +66,8 @@ def read_outputs(call: Call, path: Path, label: str, layout: str = "dense") -> O
         raise PortFailure("stale", f"{label} has no id in its metadata; expected {expected}")
     if stated == expected + _WITH_TABLES:
         raise PortFailure("stale", f"{label} was made from tables; check it with --tables")
+    if stated + _WITH_TABLES == expected:
+        raise PortFailure("stale", f"{label} was not made from tables; check it without --tables")
     if stated != expected:
         raise PortFailure("stale", f"{label} is stale: its id is {stated}; expected {expected}")
     if "unsupported" in metadata:

@@ -86,4 +86,6 @@ def to_numpy(value: Any) -> Array | None:
 def shares_memory(result: Any, given: Any) -> bool:
     if _is(result, "torch", "Tensor") and _is(given, "torch", "Tensor"):
         return bool(result.untyped_storage().data_ptr() == given.untyped_storage().data_ptr())
+    if _is(given, "torch", "Tensor") and given.is_cpu:
+        given = to_numpy(given)
     return isinstance(given, np.ndarray) and np.may_share_memory(to_numpy(result), given)

@@ -22,9 +22,9 @@ def library_kernel(path: Path) -> Kernel:
         library = ffi.dlopen(str(path.resolve()))
     except OSError as error:
         raise InputError(str(error).partition(".  Additionally")[0]) from error
-    if not hasattr(library, "ropecheck_port"):
+    if not _exports(library, "ropecheck_port"):
         raise InputError("it exports no ropecheck_port; see ropecheck.h in `ropecheck include`")
-    flags = library.ropecheck_port_flags() if hasattr(library, "ropecheck_port_flags") else 0
+    flags = library.ropecheck_port_flags() if _exports(library, "ropecheck_port_flags") else 0
     traits = Traits(
         tables=bool(flags & library.ROPECHECK_TABLES),
         batch=bool(flags & library.ROPECHECK_BATCH),
@@ -57,6 +57,14 @@ def library_kernel(path: Path) -> Kernel:
         return [Result(out, in_place=frame.out is None) for out in (out_q, out_k)]
 
     return Kernel(traits, invoke)
+
+
+def _exports(library: Any, name: str) -> bool:
+    try:
+        getattr(library, name)
+    except ffi.error:  # not an AttributeError, so hasattr lets it through
+        return False
+    return True
 
 
 def _pointer(array: Array) -> Any:

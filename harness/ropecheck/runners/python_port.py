@@ -47,6 +47,9 @@ def load_function(target: str, name: str) -> Callable[..., Any]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
+        package, _, extra = target.rpartition(".")
+        if package == "rope_ports.adapters" and isinstance(error, ModuleNotFoundError):
+            raise InputError(f"{error}; pip install 'ropecheck[{extra}]'") from error
         raise InputError(f"cannot be imported: {describe(error)}") from error
     try:
         function: Callable[..., Any] = attrgetter(name)(module)
