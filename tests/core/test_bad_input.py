@@ -1,0 +1,142 @@
+"""Bad input gets one line that names the file and the cause, and exit status 2."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import ropecheck
+from ropecheck.files import write_atomically
+from ropecheck.installed import BUNDLED_CASES
+from ropecheck.tensorfile import read_tensors, write_tensors
+
+GOOD = BUNDLED_CASES / "width-20.safetensors"
+SUITE = '[[case]]\nname = "a"\nhead_dim = 8\npositions = [0, 5]\n'
+
+
+def altered(change):
+    tensors, metadata = read_tensors(GOOD)
+    tensors = {name: tensor.copy() for name, tensor in tensors.items()}
+    header = json.loads(metadata["ropecheck"])
+    change(tensors, header)
+    write_tensors(Path("bad.safetensors"), tensors, "ropecheck", header)
+    return "bad.safetensors"
+
+
+@pytest.mark.parametrize("kept", [0, 5, 200, -1])
+def test_a_truncated_case_file(refused, kept):
+    Path("bad.safetensors").write_bytes(GOOD.read_bytes()[:kept])
+    assert "bad.safetensors: truncated" in refused("run", "bad.safetensors")
+
+
+def test_a_foreign_file(refused):
+    save_file({"weight": np.ones(3)}, "model.safetensors")
+    assert "model.safetensors: not a case file" in refused("run", ".")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda _, header: header.update(format_version=99), "case format 99"),
+        (lambda _, header: header["spec"].update(rotary_dim=7), "rotary_dim must be even"),
+        (lambda _, header: header["spec"].update(theta=5.0), "no longer hash to its id"),
+        (lambda tensors, _: tensors.pop("k"), "it lacks k"),
+        (lambda tensors, _: tensors["q"].fill(0), "no longer hash to its id"),
+        (lambda tensors, _: tensors.update(positions=np.zeros(16)), "expected int64"),
+    ],
+)
+def test_a_damaged_case_file(refused, change, cause):
+    line = refused("run", altered(change))
+    assert "bad.safetensors" in line
+    assert cause in line
+
+
+def test_a_stored_output_that_the_reference_does_not_give_is_its_own_error(cli):
+    def nudge(tensors, _):
+        tensors["expected_k"].view(np.int32)[3, 0, 0] += 1
+
+    output = cli("run", altered(nudge), "--json", "run.json", status=2)
+    assert "no longer gives this case's stored output" in " ".join(output.split())
+    (case,) = json.loads(Path("run.json").read_text())["cases"]
+    assert (case["status"], case["verdict"]) == ("error", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (SUITE + "thetta = 5", "unknown key 'thetta'"),
+        (SUITE + "rotary_dim = 5", "rotary_dim must be even"),
+        (SUITE + "rotary_dim = 10", "does not fit"),
+        (SUITE + "theta = nan", "theta must be"),
+        (SUITE + 'scaling = { type = "yarn", factor = 2, beta = 1 }', "unknown field `beta`"),
+        (SUITE + "q_heads = 100_000_000", "past the limit"),
+        (SUITE.replace("5]", "{ stop = 2_000_000_000 }]"), "1 to 1,048,576 tokens"),
+        (SUITE.replace("5]", "2147483648]"), "past the limit"),
+        (SUITE.replace('"a"', '"x/../../a"'), "no slash"),
+        (SUITE + SUITE.replace('"a"', '"A"'), "used twice"),
+        (SUITE + "theta =", "line 5"),
+        ("", "no [[case]]"),
+    ],
+)
+def test_a_bad_suite_writes_nothing(refused, text, cause):
+    Path("suite.toml").write_text(text + "\n")
+    line = refused("generate", "suite.toml", "--out", "out")
+    assert "suite.toml" in line
+    assert cause in line
+    assert not Path("out").exists()
+
+
+def test_a_suite_saved_on_windows_gives_the_same_cases(tmp_path):
+    (tmp_path / "plain.toml").write_text(SUITE)
+    (tmp_path / "windows.toml").write_text(SUITE, encoding="utf-8-sig", newline="\r\n")
+    written = [
+        ropecheck.generate(tmp_path / f"{name}.toml", tmp_path / name)[0].read_bytes()
+        for name in ("plain", "windows")
+    ]
+    assert written[0] == written[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["."], ".: no .safetensors case file"),
+        (["nowhere"], "nowhere: No such file"),
+        (["-k", "nothing"], "'nothing' matches none"),
+        (["--port", "absent:port"], "port absent:port: cannot be imported"),
+        (["--port", "json:absent"], "no function 'absent'"),
+        (["--contract", "ulp:-1"], "the limit must be"),
+        (["--contract", "ulp:nan"], "the limit must be"),
+        (["--contract", "close"], "the metrics are"),
+        (["--reference", "fast"], "'fast' is no profile"),
+        (["--reference", "libm,rounded"], "contradicts"),
+        (["--reference", "absent.c"], "absent.c"),
+        (["--cc", "no-such-compiler"], "cannot run no-such-compiler"),
+        (["--shard", "0/2"], "I from 1 to N"),
+        (["--dtype", "float16"], "--dtype needs --model"),
+    ],
+)
+def test_bad_usage(refused, words, cause):
+    assert cause in refused("run", *words)
+
+
+def test_the_droppings_of_an_archive_are_not_cases(cli):
+    shutil.copy(GOOD, "a.safetensors")
+    Path("._a.safetensors").write_bytes(b"\0\5\26\7")
+    assert "1 case: 1 passed" in cli("run", ".")
+
+
+def test_an_interrupted_write_leaves_the_old_file_alone(tmp_path, monkeypatch):
+    path = tmp_path / "run.json"
+    path.write_text("old")
+
+    def half_written(draft, _):
+        draft.write_text("ne")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "write_bytes", half_written)
+    with pytest.raises(KeyboardInterrupt):
+        write_atomically(path, "new")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,70 @@
+"""Each fast path that this CPU runs, bit for bit against the plain loop that defines it."""
+
+import drawn
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ropecheck import compare
+from ropecheck._native import lib
+from ropecheck.arrays import bits, numpy_dtype, same_bits
+from ropecheck.profile import ROUNDED
+from ropecheck.reference import BEST_ISA, ISA_NAMES, Plan
+from ropecheck.reference.batched import pointer
+
+pytestmark = pytest.mark.parametrize("isa", range(BEST_ISA + 1), ids=ISA_NAMES.__getitem__)
+
+
+def without_nan_bits(x):
+    return np.where(x != x, np.array(np.nan, x.dtype), x)
+
+
+@given(drawn.cases(drawn.specs()), st.just(ROUNDED) | drawn.PROFILES)
+def test_rotation(isa, case, profile):
+    plan = Plan(case.spec, profile, case.dtype)
+    fast = plan.rotate(case.q, case.k, case.positions, isa)
+    for got, x in zip(fast, (case.q, case.k), strict=True):
+        expected = plan.rotate_plain(x, case.positions)
+        assert same_bits(without_nan_bits(got), without_nan_bits(expected))
+
+
+def test_cos_and_sin(isa):
+    random = np.random.default_rng(0)
+    any_finite = random.integers(0, 0x7F800000, 100_000, np.uint32).view(np.float32)
+    usual = random.uniform(0, 2**20, 1_000_000).astype(np.float32)
+    near_axes = (np.arange(200_000) * (np.pi / 2)).astype(np.float32)
+    angles = np.concatenate([any_finite, usual, near_axes])
+    angles = np.concatenate([angles, -angles])
+    cos, sin = np.empty((2, len(angles)), np.float32)
+    at, *tables = (pointer(array, "float") for array in (angles, cos, sin))
+    lib.rc_cos_sin_fast(isa, at, len(angles), *tables)
+    assert same_bits(cos, np.cos(angles, dtype=np.float64).astype(np.float32))
+    assert same_bits(sin, np.sin(angles, dtype=np.float64).astype(np.float32))
+
+
+@given(
+    dtype=drawn.DTYPES,
+    size=st.sampled_from([0, 1, 1023, 1024, 1025, 5000]),
+    spread=st.sampled_from([0, 1, 4, 5, 300]),
+    strays=st.sampled_from([0, 1, 40]),
+    scale=st.sampled_from([1, 0]),
+    limit=st.sampled_from([0, 3, 4, 5, 2**32 - 2]),
+    seed=st.integers(0, 99),
+)
+def test_comparison(isa, dtype, size, spread, strays, scale, limit, seed):
+    random = np.random.default_rng(seed)
+    a = (random.standard_normal(size) * scale).astype(numpy_dtype(dtype))
+    b = a.copy()
+    bits(b)[:] += random.integers(0, spread + 1, size, bits(b).dtype)
+    special = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, -1.0]).astype(a.dtype)
+    for x in (a, b) if size else ():
+        x[random.integers(0, size, strays)] = random.choice(special, strays)
+    assert compare(a, b, limit, isa=isa) == compare(a, b, limit, isa=None)
+
+
+@pytest.mark.parametrize("apart", range(6))
+def test_a_block_that_is_all_in_one_bin(isa, apart):
+    a = np.ones(4096, np.float32)
+    b = (bits(a) + apart).view(np.float32)
+    assert compare(a, b, isa=isa).histogram[apart] == 4096
