@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ropecheck.settings import KnownFailure as KnownFailure
     from ropecheck.settings import Settings as Settings
     from ropecheck.spec import RopeSpec as RopeSpec
+    from ropecheck.testing import assert_port_holds as assert_port_holds
+    from ropecheck.testing import assert_rope_close as assert_rope_close
 
 __version__ = "0.1.0"
 
@@ -37,6 +39,8 @@ _HOMES = {
     "Run": "results",
     "Settings": "settings",
     "Unsupported": "errors",
+    "assert_port_holds": "testing",
+    "assert_rope_close": "testing",
     "check": "run.checking",
     "compare": "measure.ulp",
     "generate": "cases.generate",

@@ -12,17 +12,19 @@ from ropecheck.cases.case import Source
 from ropecheck.cases.selection import select_cases
 from ropecheck.contract import Contract
 from ropecheck.errors import InputError
-from ropecheck.gate.baseline import Terms, missing_from, require_baseline, with_baseline
-from ropecheck.gate.changes import NO_GROWTH, Growth
-from ropecheck.gate.runfile import read_run
+from ropecheck.gate.baseline import missing_from
+from ropecheck.gate.gate import Gate
 from ropecheck.render.changes import KINDS, sentence
 from ropecheck.render.plain import case_text
 from ropecheck.render.summary import closing_lines
 from ropecheck.render.text import printable
 from ropecheck.results import CaseResult
-from ropecheck.run.references import reference_name
 from ropecheck.run.session import Session
 from ropecheck.settings_file import find_settings_file
+
+_NEXT_STEP = (
+    "A failure's rerun command also diagnoses a fault, or gives the contract that rounding needs."
+)
 
 
 class _Named(NamedTuple):
@@ -38,13 +40,13 @@ class _Checks:
         file = find_settings_file(ignore=flags.pop("no_config", False))
         named = None if flags.pop("no_baseline", False) else file.baseline
         path, growth = flags.pop("baseline", named), flags.pop("allow_growth", None)
-        self._growth = (file.growth or NO_GROWTH) if growth is None else Growth.parse(growth)
+        if path is None and growth is not None:
+            raise InputError("--ropecheck-allow-growth needs a baseline")
         self._settings = settings = file.settings(**flags)
         self._contract = Contract.parse(settings.contract)
-        self.baseline, self._label = None if path is None else read_run(path), str(path)
-        if self.baseline is not None:
-            terms = Terms("run", self._contract, reference_name(settings), settings.tables or None)
-            require_baseline(self.baseline, self._label, terms, allow_mismatch=False)
+        self.gate = None if path is None else Gate.read(path, growth or file.growth)
+        if self.gate is not None:
+            self.gate.admit("run", settings)
         self.selection = select_cases(settings)
         self._stack = stack
         self._results: dict[Source, CaseResult] = {}
@@ -74,10 +76,10 @@ class _Checks:
         result, model = self._result(session, source), self.selection.model
         run = session.conclude([result], model.warnings if model else ())
         item.checked = result.status != "skip"
-        item.notes = list(run.notes) if result.failed else closing_lines(run)
+        item.notes = [*run.notes, _NEXT_STEP] if result.failed else closing_lines(run)
         problems = [case_text(result, self._contract)] if result.failed else []
-        if self.baseline is not None:
-            gated = with_baseline(run, self.baseline, self._label, growth=self._growth)
+        if self.gate is not None:
+            gated = self.gate.judge(run)
             problems += [
                 printable(f"{change.name} is {sentence(change, self._contract.unit)}")
                 for change in (gated.comparison.changes if gated.comparison else ())
@@ -92,9 +94,11 @@ class _Checks:
 
     def check_none_missing(self, item: "_Test") -> None:
         present = [_Named(source.load().id, source.name) for source in self.selection.sources]
-        if self.baseline is not None and (missing := missing_from(present, self.baseline)):
+        if self.gate is not None and (missing := missing_from(present, self.gate.baseline)):
             names = ", ".join(case.name for case in missing)
-            pytest.fail(printable(f"in {self._label}, but missing here: {names}"), pytrace=False)
+            pytest.fail(
+                printable(f"in {self.gate.label}, but missing here: {names}"), pytrace=False
+            )
 
 
 class _Test(pytest.Item):
@@ -131,7 +135,7 @@ class _Cases(pytest.Collector):
         for source in checks.selection.sources:
             check = partial(checks.check_case, source)
             yield _Test.from_parent(self, name=printable(source.name), check=check)
-        if checks.baseline is not None:
+        if checks.gate is not None:
             yield _Test.from_parent(
                 self, name="no case is missing", check=checks.check_none_missing
             )

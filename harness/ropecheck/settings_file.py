@@ -11,7 +11,6 @@ import msgspec
 from ropecheck.contract import Contract
 from ropecheck.errors import InputError
 from ropecheck.files import naming, read_toml
-from ropecheck.gate.changes import Growth
 from ropecheck.runners.target import SHIPPED, parse_target
 from ropecheck.settings import Framework, KnownFailure, Settings
 
@@ -55,7 +54,7 @@ class SettingsFile(NamedTuple):
     path: Path | None = None
     values: Mapping[str, Any] = {}
     baseline: Path | None = None
-    growth: Growth | None = None
+    growth: str | None = None
 
     def settings(self, **flags: Any) -> Settings:
         """`flags` over the file's values, over the defaults. None and () count as not given."""
@@ -136,12 +135,16 @@ def _understood(path: Path, table: object) -> SettingsFile:
         if keys.contract is not None:
             Contract.parse(keys.contract)
         baseline, growth = values.pop("baseline", None), values.pop("allow_growth", None)
+        if growth is not None:
+            from ropecheck.gate.changes import Growth
+
+            Growth.parse(growth := str(growth))
         Settings(**values)
         return SettingsFile(
             path,
             values | _rebased(values, path.parent),
             None if baseline is None else Path(_beside(path.parent, baseline)),
-            None if growth is None else Growth.parse(str(growth)),
+            growth,
         )
 
 

@@ -102,7 +102,7 @@ def test_several_runs_give_a_trend_and_the_last_one_s_status(cli, baseline):
     text = cli("report base.json 2.json 3.json --markdown trend.md --html trend.html", 1)
     assert "first worse in run 3, 3.json ^ width-2 pass 0 fail fault" in text
     assert "| `width-2` | `3.json` |" in Path("trend.md").read_text()
-    assert "2.json" in Path("trend.html").read_text()
+    assert "the first in <code>3.json</code>" in Path("trend.html").read_text()
     assert "no case got worse" in cli("report 3.json 2.json", 0)
 
 

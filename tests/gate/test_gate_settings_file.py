@@ -75,9 +75,9 @@ def test_paths_are_relative_to_the_file(project, descend, key, written, seen):
 
 
 def test_a_run_from_a_subdirectory_finds_a_package_its_cases_and_the_baseline(cli, descend):
-    Path("kernels").mkdir()
-    Path("ports.py").rename("kernels/rope.py")
-    settings("port = 'kernels.rope:off_by_2'\ncases = ['cases']\nbaseline = 'base.json'")
+    Path("own_engine").mkdir()
+    Path("ports.py").rename("own_engine/rope.py")
+    settings("port = 'own_engine.rope:off_by_2'\ncases = ['cases']\nbaseline = 'base.json'")
     cli("run --port numpy --no-baseline --json base.json", 0)
     descend()
     text = cli("run", 1)

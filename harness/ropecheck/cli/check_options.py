@@ -24,6 +24,9 @@ select_option = click.option(
 tables_option = click.option(
     "--tables", is_flag=True, default=None, help="The port takes cos and sin tables, not positions."
 )
+no_config_option = click.option(
+    "--no-config", is_flag=True, help="Ignore ropecheck.toml and pyproject.toml."
+)
 
 _PORT = (
     click.option(
@@ -51,7 +54,7 @@ _PORT = (
         default=None,
         help="Use no worker, so that a debugger works. A crash or a hang then ends the run.",
     ),
-    click.option("--no-config", is_flag=True, help="Ignore ropecheck.toml and pyproject.toml."),
+    no_config_option,
 )
 _JUDGING = (
     click.option(

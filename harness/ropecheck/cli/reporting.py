@@ -1,24 +1,21 @@
-"""The report flags of `run`, `sweep` and `report`, and what they do."""
+"""The report flags of `run`, `sweep` and `report`. What a flag needs is imported if it is given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from ropecheck.cli.model_options import Command
-from ropecheck.contract import Contract
 from ropecheck.errors import InputError
 from ropecheck.files import write_atomically
-from ropecheck.gate.baseline import Terms, require_baseline, with_baseline
-from ropecheck.gate.changes import NO_GROWTH, Growth
-from ropecheck.gate.outputs import require_writable
-from ropecheck.gate.runfile import read_run, write_run
-from ropecheck.render.changes import print_comparison, print_trend
 from ropecheck.render.terminal import print_run, print_verdict
 from ropecheck.render.text import console, printable
 from ropecheck.results import Run, Trend
-from ropecheck.settings_file import find_settings_file
+from ropecheck.settings_file import SettingsFile, find_settings_file
+
+if TYPE_CHECKING:
+    from ropecheck.gate.gate import Gate
 
 _FORMATS = {
     "json": "Write the run file.",
@@ -77,52 +74,61 @@ def publish(make_run: Callable[[], Run], options: dict[str, Any]) -> NoReturn:
     """Check the report flags, make the run, show and write it, and exit with its status."""
     command = click.get_current_context().command.name or "run"
     file = find_settings_file(ignore=options["no_config"])
-    inputs = {file.path: "the settings file"} if file.path else {}
-    named = None if options["no_baseline"] else file.baseline
-    if named is not None:
-        inputs[named] = f"the baseline in {file.path}; to record a new one, add --no-baseline"
+    require_safe_outputs(options, file)
     # The file's baseline is one of `run`: a sweep has none of its cases.
-    path = options["baseline"] or (named if command == "run" else None)
-    if path is None and options["allow_growth"] is not None:
+    gate = open_gate(options, file, use_named=command == "run")
+    if gate is not None:
+        gate.admit(command, file.settings(**options["check"]))
+    elif options["allow_growth"] is not None:
         raise InputError("--allow-growth needs a baseline")
-    options = options | {"baseline": path}
-    growth = allowed_growth(options, file.growth)
-    baseline = prepare(options, inputs)
-    if baseline is not None:
-        from ropecheck.run.references import reference_name
-
-        settings = file.settings(**options["check"])
-        contract = Contract.parse(settings.contract)
-        # A port may also ask for tables itself, which shows only once it is loaded.
-        terms = Terms(command, contract, reference_name(settings), settings.tables or None)
-        require_baseline(baseline, str(path), terms, options["allow_mismatch"])
-    run = gated(make_run(), baseline, growth, options)
-    deliver(run, options, source=file.path)
+    run = make_run()
+    deliver(run if gate is None else gate.judge(run), options, source=file.path)
 
 
-def allowed_growth(options: Mapping[str, Any], default: Growth | None = None) -> Growth:
-    text = options["allow_growth"]
-    return (default or NO_GROWTH) if text is None else Growth.parse(text)
-
-
-def prepare(options: Mapping[str, Any], inputs: Mapping[Path, str]) -> Run | None:
-    """Check the output paths, which must spare `inputs` and the baseline, and read that."""
-    path = options["baseline"]
-    if path is not None and options["no_baseline"]:
-        raise InputError("give either --baseline or --no-baseline")
+def require_safe_outputs(
+    options: Mapping[str, Any], file: SettingsFile, runs: Sequence[str] = ()
+) -> None:
+    """Each output can be written, and spares the baselines, the settings file and `runs`."""
     outputs = {f"--{name}": options[name] for name in _FORMATS if options[name] is not None}
     saved = click.get_current_context().params.get("save")  # a sweep's case file, or its directory
     if saved is not None and not saved.is_dir():
         outputs["--save"] = saved
-    require_writable(outputs, ({path: "the baseline"} if path else {}) | dict(inputs))
-    return None if path is None else read_run(path)
+    if not outputs:
+        return
+    from ropecheck.gate.outputs import require_writable
+
+    named = None if options["no_baseline"] else file.baseline
+    inputs = {
+        options["baseline"]: "the baseline",
+        named: f"the baseline in {file.path}; to record a new one, add --no-baseline",
+        file.path: "the settings file",
+        **{Path(path): f"the run file {path}" for path in runs},
+    }
+    require_writable(outputs, {path: role for path, role in inputs.items() if path is not None})
 
 
-def gated(run: Run, baseline: Run | None, growth: Growth, options: Mapping[str, Any]) -> Run:
-    if baseline is None:
-        return run
-    label, mismatch = str(options["baseline"]), options["allow_mismatch"]
-    return with_baseline(run, baseline, label, growth=growth, allow_mismatch=mismatch)
+def allowed_growth(options: Mapping[str, Any], file: SettingsFile) -> str | None:
+    given: str | None = options["allow_growth"]
+    return file.growth if given is None else given
+
+
+def open_gate(options: Mapping[str, Any], file: SettingsFile, *, use_named: bool) -> "Gate | None":
+    """`use_named` lets the settings file's baseline stand in for `--baseline`."""
+    path = options["baseline"]
+    if options["no_baseline"]:
+        if path is not None:
+            raise InputError("give either --baseline or --no-baseline")
+        return None
+    if path is None and use_named and (path := file.baseline) and not path.exists():
+        raise InputError(
+            f"{file.path}: the baseline {path} does not exist; record it by adding "
+            f"--no-baseline --json {path}"
+        )
+    if path is None:
+        return None
+    from ropecheck.gate.gate import Gate
+
+    return Gate.read(path, allowed_growth(options, file), allow_mismatch=options["allow_mismatch"])
 
 
 def deliver(
@@ -134,15 +140,20 @@ def deliver(
     if source is not None:
         out.print(f"Settings from {printable(str(source))}", style="dim", soft_wrap=True)
     print_run(out, run, verbose=verbose)
-    if trend is not None:
-        print_trend(out, run, trend, verbose=verbose)
-    print_comparison(out, run, verbose=verbose)
+    if trend is not None or run.comparison is not None:
+        from ropecheck.render.changes import print_comparison, print_trend
+
+        if trend is not None:
+            print_trend(out, run, trend, verbose=verbose)
+        print_comparison(out, run, verbose=verbose)
     print_verdict(out, run)
     raise SystemExit(run.exit_status)
 
 
 def _write_reports(run: Run, trend: Trend | None, options: Mapping[str, Any]) -> None:
     if options["json"]:
+        from ropecheck.gate.runfile import write_run
+
         write_run(run, options["json"])
     if options["junit"]:
         from ropecheck.render.junit import render_junit

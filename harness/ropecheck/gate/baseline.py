@@ -58,8 +58,8 @@ def require_comparable(earlier: Run, label: str, terms: Terms, allow_mismatch: b
         return []
     if not allow_mismatch:
         raise InputError(
-            f"{label}: made with {differences}; record it again, or compare anyway with "
-            "--allow-mismatch"
+            f"{label}: made with {differences}; record it again, leave it out, "
+            "or compare anyway with --allow-mismatch"
         )
     notes = [f"{label} was made with {differences}: a change may come from that, not the port."]
     if earlier.contract.metric != terms.contract.metric:

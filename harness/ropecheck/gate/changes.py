@@ -21,8 +21,10 @@ class Growth(NamedTuple):
     share: float = 0
 
     @classmethod
-    def parse(cls, text: str) -> "Growth":
-        """Read `N` or `N%`."""
+    def parse(cls, text: str | None) -> "Growth":
+        """Read `N` or `N%`. None allows no growth."""
+        if text is None:
+            return cls()
         try:
             number = float(text.strip().removesuffix("%"))
         except ValueError:

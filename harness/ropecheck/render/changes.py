@@ -85,7 +85,7 @@ def print_comparison(console: Console, run: Run, *, verbose: bool = False) -> No
     if any(change.kind == "missing" for change in comparison.changes):
         notes.append(
             "A case that the baseline has and this run lacks fails the gate, even if -k left it "
-            "out. To check a few cases, run without the baseline."
+            "out. To check only some cases, or other ones, add --no-baseline."
         )
     for note in notes:
         lines += [Text(), *paragraph(note, width)]

@@ -139,7 +139,8 @@ def _code(text: str, limit: int = 120) -> str:
 def _prose(text: str, limit: int = 200) -> str:
     """A sentence that may hold users' text: each word that is not plain becomes code."""
     words = _clipped(printable(text), limit).split()
-    return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word, limit) for word in words)
+    line = " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word, limit) for word in words)
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", line)  # or it would start a numbered list
 
 
 def _fenced(text: str) -> str:

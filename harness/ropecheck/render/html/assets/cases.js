@@ -76,7 +76,7 @@ async function toggleCase(row) {
 
 /** Open the case that the address names, even if the filters hide it. */
 async function followLink() {
-  const row = caseRows.find((each) => `#${encodeURI(each.id)}` === location.hash);
+  const row = caseRows.find((each) => new URL(`#${each.id}`, location).hash === location.hash);
   if (!row) return;
   if (row.hidden) {
     textFilter.value = "";
