@@ -21,7 +21,7 @@ def main(out: Path) -> None:
 
     port = FFI()
     port.cdef(interface)
-    port.set_source("ropecheck._port_abi", None)  # type: ignore[arg-type]
+    port.set_source("ropecheck._port_abi", None)
     port.emit_python_code(str(out / "_port_abi.py"))
 
     native = FFI()

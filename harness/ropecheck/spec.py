@@ -131,7 +131,7 @@ class RopeSpec(
         fields.pop("config", None)
         if self.output_pairing == self.pairing:
             del fields["output_pairing"]
-        for owner, values in ((typed, fields), (typed.scaling, fields.get("scaling"))):
+        for owner, values in ((typed, fields), (typed.scaling, fields.get("scaling", {}))):
             # msgspec omits a default float only if it is the very same object.
             for field in msgspec.structs.fields(owner) if owner else ():
                 if field.name in values and values[field.name] == field.default:

@@ -22,7 +22,9 @@ def _divisors(spec: RopeSpec) -> Array:
 
 
 def _angles(positions: Positions, spec: RopeSpec, plain: Array) -> Array:
-    return signed_positions(positions, spec).astype(plain.dtype) * (plain / _divisors(spec))
+    steps = signed_positions(positions, spec).astype(plain.dtype)
+    angles: Array = steps * (plain / _divisors(spec))
+    return angles
 
 
 def _tables(positions: Positions, spec: RopeSpec) -> Pair:

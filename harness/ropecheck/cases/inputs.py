@@ -70,7 +70,7 @@ def _basis(stream: Stream, shape: Shape, *_: object) -> Array:
     """One channel of each head is 1. Consecutive heads go through all the channels."""
     tokens, heads, head_dim = shape
     channels = np.resize(stream.shuffled(np.arange(head_dim)), (tokens, heads, 1))
-    return (channels == np.arange(head_dim)).astype(np.float32)
+    return np.asarray(channels == np.arange(head_dim), np.float32)
 
 
 def _cancel(stream: Stream, shape: Shape, _: str, spec: RopeSpec, positions: Positions) -> Array:

@@ -88,4 +88,6 @@ def _anchored(recipe: Recipe) -> Recipe:
         raise InputError(f"position {highest} is not below seq_len, {last + 1}")
     if last in recipe.positions:
         return recipe
-    return Recipe(**msgspec.structs.asdict(recipe) | {"positions": (*recipe.positions, last)})
+    fields = msgspec.structs.asdict(recipe)
+    fields["positions"] += (last,)
+    return Recipe(**fields)

@@ -166,7 +166,8 @@ def _llama3_weights(scaling: Llama3, plain: Floats, count: Floats) -> Floats:
     low, high = scaling.low_freq_factor, scaling.high_freq_factor
     if high == low:
         return (turns <= low).astype(np.float64)
-    return np.clip((high - turns) / (high - low), 0, 1)
+    weights: Floats = np.clip((high - turns) / (high - low), 0, 1)
+    return weights
 
 
 def _blend_error(

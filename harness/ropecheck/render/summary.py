@@ -1,9 +1,9 @@
 """The sentences that every kind of report shares. They are plain text: escape them to show them."""
 
 from ropecheck.contract import Contract
-from ropecheck.results import CaseResult, Element, Number, Run
+from ropecheck.results import CaseResult, Element, Number, Run, Status
 
-_STATUS_WORDS = {
+_STATUS_WORDS: dict[Status, str] = {
     "pass": "passed",
     "fail": "failed",
     "error": "in error",

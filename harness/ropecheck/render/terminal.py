@@ -96,7 +96,7 @@ def _cells(case: CaseResult, scored: bool) -> tuple[str, ...]:
     return (
         shown(case.max_ulp, measured),
         *[shown(case.score, measured)] * scored,
-        *(shown(distance and distance.budget, distance) for distance in distances),
+        *(shown(distance.budget if distance else None, distance) for distance in distances),
     )
 
 
