@@ -70,6 +70,7 @@ def test_the_config_of_a_bare_spec_reads_back(spec, load):
     [
         {"rope_theta": 5e5, "rope_scaling": YARN},
         {"rope_theta": "5e5", "rope_scaling": {"type": "yarn", "factor": 4.0, ORIGINAL: 2048.0}},
+        {"rope_theta": 5e5, "rope_scaling": YARN | {"rope_type": " YaRN"}},
         {"rope_parameters": YARN | {"rope_theta": 5e5}, "rope_scaling": None, "head_dim": None},
         {"rope_theta": 5e5, "rope_scaling": YARN | {"mscale": None}, "rope_parameters": {}},
         {"rope_theta": 5e5, "rope_scaling": YARN, "rope_parameters": YARN},
@@ -169,6 +170,14 @@ def test_an_unknown_architecture_asks_for_the_pairing(load):
     assert (spec.pairing, spec.rotary_dim, spec.theta) == ("interleaved", 32, 1e5)
 
 
+def test_an_unknown_architectures_whole_head_is_a_guess_and_says_so(load):
+    config = {"model_type": "chatglm", "kv_channels": 128, "rope_theta": 1e4, "seq_length": 8192}
+    (warning,) = load(config, pairing="interleaved").warnings
+    assert "--set rotary_dim=N" in warning
+    model = load(config, "rotary_dim=64", pairing="interleaved")
+    assert (only(model).rotary_dim, model.warnings) == (64, ())
+
+
 @pytest.mark.parametrize(
     ("keys", "words", "fields"),
     [
@@ -231,6 +240,7 @@ def test_an_unknown_rope_key_names_the_override_that_drops_it(keys, key, load):
         (LLAMA | {"rope_theta": True}, "rope_theta is true"),
         (LLAMA | {"rope_theta": math.nan}, "theta must be above 1"),
         (LLAMA | {"head_dim": 7}, "must be even"),
+        ({"model_type": "glm4_moe"}, "where head_dim is 42; pass --set head_dim=N"),
         (LLAMA | {"head_dim": 10**12}, "head_dim must be between"),
         (LLAMA | {"num_attention_heads": 0}, "num_attention_heads must be between"),
         ({"model_type": "qwen2_vl_text", "head_dim": 64}, "covers 64 pairs"),

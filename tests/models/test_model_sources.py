@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from ropecheck import InputError
 from ropecheck.cli.spec import presets, spec
 from ropecheck.models import load_model, preset_names
-from ropecheck.models.sources import MAX_CONFIG_BYTES
+from ropecheck.models.json_config import MAX_CONFIG_BYTES
 
 TEXT = json.dumps({"model_type": "llama", "rope_theta": 777, "name": "é"}, ensure_ascii=False)
 
@@ -22,6 +22,30 @@ def test_a_file_or_its_directory_in_any_unicode_encoding(encoding, tmp_path):
     (tmp_path / "config.json").write_text(TEXT, encoding)
     for source in (tmp_path, str(tmp_path / "config.json")):
         assert load_model(source).specs[0].theta == 777
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "```json\n{%s}\n```\n",
+        '// "a remark\r\n{%s // , "rope_theta": 5\r\n}',
+        '{"eos": [1, 2, ], %s, // the end\n}',
+    ],
+)
+def test_comments_fences_and_last_commas_are_passed_over_outside_strings(layout, tmp_path):
+    name = 'a://b, ] ```\\" //'
+    keys = f'"model_type": "llama", "name": {json.dumps(name)}, "rope_theta": 777'
+    (tmp_path / "config.json").write_bytes((layout % keys).encode())
+    (spec,) = load_model(tmp_path).specs
+    assert (spec.theta, spec.to_config()["name"]) == (777, name)
+
+
+def test_a_scaling_pasted_above_the_configs_own_null_is_warned_of(tmp_path):
+    pasted = '"rope_scaling": {"type": "linear", "factor": 2}, "model_type": "qwen3"'
+    (tmp_path / "config.json").write_text(f'{{{pasted}, "rope_scaling": null}}')
+    model = load_model(tmp_path)
+    assert model.specs[0].scaling is None
+    assert "rope_scaling is given twice: the last, null," in model.warnings[0]
 
 
 def test_a_path_wins_over_a_preset(tmp_path, monkeypatch):
@@ -38,7 +62,8 @@ def test_a_path_wins_over_a_preset(tmp_path, monkeypatch):
         ("models/confg.json", "models/confg.json: no such file or directory"),
         ("./empty/missing", "no such file"),
         ("empty", "has no config.json"),
-        ("cut.json", "not valid JSON"),
+        ("cut.json", "not valid JSON (line 1, column 16): Unterminated string"),
+        ("blank.json", "the file is empty"),
         ("deep.json", "nested too deeply"),
         ("huge.json", "past the limit"),
         ("pointer.gguf", "Git LFS"),
@@ -51,6 +76,7 @@ def test_a_bad_source_names_the_cause(source, words, tmp_path, monkeypatch):
     (tmp_path / "empty").mkdir()
     for name in ("cut.json", "pointer.gguf", "model.safetensors", "huge.json"):
         (tmp_path / name).write_text(TEXT[:20])
+    (tmp_path / "blank.json").write_text("\n")
     (tmp_path / "deep.json").write_text("[" * 100_000)
     os.truncate(tmp_path / "huge.json", MAX_CONFIG_BYTES + 1)
     with pytest.raises(InputError) as caught:

@@ -56,7 +56,8 @@ def read_kind(keys: LayerKeys) -> Found:
     names = _TYPE_NAMES | config.architecture.type_names
 
     def meaning(found: Found) -> str:
-        return names.get(found.to(str), found.to(str))
+        name = found.to(str).strip().lower()
+        return names.get(name, name)
 
     stated = [found for name in ("rope_type", "type") if (found := keys.scaling_key(name))]
     if not stated and (factor := keys.scaling_key("factor")):

@@ -1,14 +1,13 @@
 """Finding a model's config: a file, a directory, a preset or a Hugging Face id."""
 
-import json
 import re
 from pathlib import Path
 
 from ropecheck.errors import InputError
 from ropecheck.files import require_file
 from ropecheck.models.config import Document
+from ropecheck.models.json_config import read_json
 
-MAX_CONFIG_BYTES = 16 << 20
 _PRESETS = Path(__file__).parent / "presets"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 _NOT_CONFIGS = (".safetensors", ".bin", ".pt", ".pth", ".onnx")
@@ -70,14 +69,7 @@ def _read_file(name: str, path: Path) -> Document:
         raise InputError("does not start as a GGUF file does; is it a Git LFS pointer?")
     if path.suffix.lower() in _NOT_CONFIGS:
         raise InputError("holds weights, not a config; give the model's config.json")
-    require_file(path, MAX_CONFIG_BYTES)
-    try:
-        root = json.loads(path.read_bytes())
-    except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: {error}") from None
-    if not isinstance(root, dict):
-        raise InputError("not a model's config: it must be a JSON object")
-    return Document(name, root)
+    return read_json(name, path)
 
 
 def _download(name: str) -> Path:
