@@ -8,6 +8,8 @@ import dataclasses
 import inspect
 import json
 from collections import Counter
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,6 +180,37 @@ def test_every_architecture_is_understood_or_refused(make, config_classes, tmp_p
     assert counts["warned"] <= (make is legacy)
     # Many newer architectures have no flat form, in transformers or here.
     assert counts["same"] >= (0.75 if make is legacy else 0.9) * len(results)
+
+
+@pytest.mark.parametrize(
+    "misreading", ["rope_theta=10001", "pairing=interleaved", "direction=-1", "rotary_dim=64"]
+)
+def test_a_misreading_is_judged_wrong(misreading, tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "load_model", partial(load_model, overrides=[misreading]))
+    assert judge({"model_type": "llama"}, tmp_path / "c.json")[0] == "wrong"
+
+
+def test_no_other_config_beside_a_rotation_is_misread(config_classes, tmp_path):
+    """Wrappers, vision and audio towers, and text models that rotate with no rotary module."""
+    import transformers
+    from huggingface_hub.errors import StrictDataclassError
+
+    results = {}
+    for model_type, config_class in transformers.CONFIG_MAPPING.items():
+        sources = Path(inspect.getfile(config_class)).parent.glob("modeling_*.py")
+        if model_type in config_classes or not any(b"rotary" in p.read_bytes() for p in sources):
+            continue
+        try:
+            settings = full(config_class)
+        except (ValueError, ImportError, AttributeError, StrictDataclassError):
+            continue  # It has no defaults, or needs another library.
+        results[model_type] = judge(settings, tmp_path / "c.json")
+    counts = Counter(status for status, _ in results.values())
+    print(f"\nothers: {len(results)} configs, {dict(counts)}")
+    assert counts["same"] > 30
+    unchecked = {name for name, (status, _) in results.items() if status not in ("same", "refused")}
+    # transformers cannot run the rotary module of either with its default config.
+    assert unchecked <= {"cohere_compass", "liquid_codec"}, [results[name] for name in unchecked]
 
 
 def test_default_context_lengths_and_head_counts(config_classes):
