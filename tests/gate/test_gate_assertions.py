@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from rope_ports import port
-from ropecheck import InputError, RopeSpec
-from ropecheck.testing import assert_port_holds, assert_rope_close
+from ropecheck import InputError, RopeSpec, assert_port_holds, assert_rope_close
 
 SPEC = RopeSpec(head_dim=8, rotary_dim=8)
 POSITIONS = np.array([0, 1, 70])

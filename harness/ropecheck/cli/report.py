@@ -41,8 +41,9 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
         run = merge_shards(runs)
     elif len(runs) > 1:
         run, trend = trend_of(runs, growth=growth, allow_mismatch=options["allow_mismatch"])
-    # Merged shards face the gate that the whole run would have. A whole run has had its verdict.
-    gate = open_gate(options, file, use_named=merging and run.command == "run")
+    # Shards that faced no gate face the one that the whole run would have.
+    ungated = merging and run.comparison is None and run.command == "run"
+    gate = open_gate(options, file, use_named=ungated)
     if gate is None and trend is None and options["allow_growth"] is not None:
         raise InputError("--allow-growth needs a baseline, or several runs")
     deliver(run if gate is None else gate.judge(run), options, trend)

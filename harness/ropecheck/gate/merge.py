@@ -97,6 +97,8 @@ def _differences(part: _Part, first: _Part) -> list[str]:
     }
     found = Terms.of(part.run).differences(Terms.of(first.run))
     found += [f"{key} {its}, not {due}" for key, (its, due) in pairs.items() if its != due]
+    if (part.run.comparison is None) != (first.run.comparison is None):
+        found.append("only one of the two was compared with a baseline")
     return found or ["it was cut from other cases"] * (part.all_ids() != first.all_ids())
 
 
@@ -144,11 +146,8 @@ def _with_their_comparisons(merged: Run, parts: Sequence[_Part]) -> Run:
         for key, group in listed.items():
             missing[key] = max(missing.get(key, []), group, key=len)
     notes = [note for comparison in comparisons for note in comparison.notes]
-    notes += [
-        f"{part.label} was not compared with a baseline."
-        for part in parts
-        if not part.run.comparison
-    ]
+    place = {(case.id, case.name): index for index, case in enumerate(merged.cases)}
+    changes.sort(key=lambda change: place.get((change.id, change.name), len(place)))
     return with_comparison(
         merged,
         ", ".join(dict.fromkeys(comparison.baseline for comparison in comparisons)),
