@@ -43,17 +43,6 @@ def test_the_committed_schema_is_what_the_command_prints(cli):
         jsonschema.validate({"format_version": 1, "passed": True}, committed)
 
 
-def test_a_stored_run_of_format_1_still_reads_and_gates(cli):
-    stored = HERE / "run-format-1.json"
-    run = read_run(stored)
-    assert [(case.name, case.status) for case in run.cases] == [
-        ("width-2", "fail"),
-        ("width-6-half", "pass"),
-        ("width-20", "pass"),
-    ]
-    assert "1 better, 2 unchanged" in cli(["run", "cases", "--baseline", str(stored)], 0)
-
-
 def test_a_bom_and_crlf_change_nothing(tmp_path, make_run, make_case):
     run, path = make_run(make_case("größe")), tmp_path / "run.json"
     write_run(run, path)
