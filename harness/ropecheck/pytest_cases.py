@@ -76,13 +76,18 @@ class _Checks:
         result, model = self._result(session, source), self.selection.model
         run = session.conclude([result], model.warnings if model else ())
         item.checked = result.status != "skip"
-        item.notes = [*run.notes, _NEXT_STEP] if result.failed else closing_lines(run)
+        item.notes = [
+            f"Port {run.port} against reference {run.reference}, under {run.contract}.",
+            *([*run.notes, _NEXT_STEP] if result.failed else closing_lines(run)),
+        ]
         problems = [case_text(result, self._contract)] if result.failed else []
         if self.gate is not None:
-            gated = self.gate.judge(run)
+            comparison = self.gate.judge(run).comparison
+            assert comparison is not None
+            item.notes += comparison.notes
             problems += [
                 printable(f"{change.name} is {sentence(change, self._contract.unit)}")
-                for change in (gated.comparison.changes if gated.comparison else ())
+                for change in comparison.changes
                 if KINDS[change.kind].fails and change.kind != "missing"
             ]
         if problems:

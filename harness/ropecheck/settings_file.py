@@ -77,7 +77,7 @@ class SettingsFile(NamedTuple):
             home = str(self.path.parent.resolve())
             if self.path.parent.parts and home not in sys.path:
                 sys.path.insert(0, home)
-        return Settings(**(values | given), source=self.path and str(self.path))
+        return Settings(**(values | given), source=None if self.path is None else str(self.path))
 
 
 def _key(override: str) -> str:

@@ -35,6 +35,7 @@ ERROR = {"status": "error"}
         (XFAIL, XFAIL | {"score": None}, "worse"),
         (XFAIL | {"verdict": "rounding"}, XFAIL | {"score": 5}, "worse"),
         (XFAIL | {"score": None}, XFAIL | {"score": None, "histogram": ()}, "worse"),
+        (XFAIL | {"score": None}, XFAIL | {"score": None, "over": 8}, "worse"),
         ({}, SKIP, "worse"),
         (FAIL, SKIP, "worse"),
         ({"score": 2}, {"score": 1, "unchecked": 2}, "worse"),
@@ -122,6 +123,14 @@ def test_other_terms_are_refused_or_noted(make_run, make_case, terms):
     run = with_baseline(new, old, "old.json", allow_mismatch=True)
     assert kinds(run) == [("worse", "a")]
     assert "old.json was made with" in run.comparison.notes[0]
+
+
+def test_another_port_is_compared_and_named(make_run, make_case):
+    old, new = make_run(make_case(), port="kernel.py"), make_run(make_case())
+    run = with_baseline(new, old, "old.json")
+    assert run.passed
+    assert run.comparison.notes == ("old.json was made with the port kernel.py, not numpy.",)
+    assert with_baseline(old, old).comparison.notes == ()
 
 
 def test_scores_in_different_metrics_are_not_compared(make_run, make_case):

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -79,6 +81,16 @@ def test_report_spares_its_inputs(cli, baseline):
     assert "overwrite the run file base.json" in cli("report base.json --html base.json", 2)
 
 
+def test_a_log_that_standard_output_is_added_to_is_not_replaced(baseline):
+    Path("log").write_text("old")
+    command = [sys.executable, "-m", "ropecheck", "report", baseline, "--markdown", "/dev/stdout"]
+    with Path("log").open("a") as log:
+        refused = subprocess.run(command, stdout=log, stderr=subprocess.PIPE, text=True)
+    assert (refused.returncode, Path("log").read_text()) == (2, "old")
+    assert "standard output" in refused.stderr
+    assert subprocess.run(command, capture_output=True, check=True).stdout.startswith(b"## ")
+
+
 def test_an_interrupted_run_writes_nothing(cli, project):
     Path("stop.py").write_text("def port(*_):\n    raise KeyboardInterrupt\n")
     Path("run.json").write_text("old")
@@ -94,6 +106,15 @@ def test_shards_pass_the_gate_alone_and_report_needs_them_all(cli, baseline):
     assert "shard 2/2 is missing" in cli("report 1.json", 2)
     assert "3 better" in cli("report 2.json 1.json --json whole.json", 0)
     assert (len(read_run("whole.json").cases), read_run("whole.json").shard) == (3, None)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_merged_shards_face_the_baseline_of_the_settings_file(cli, baseline, count):
+    Path("ropecheck.toml").write_text("port = 'ports.py:off_by_2'\nbaseline = 'base.json'\n")
+    files = [f"{index}.json" for index in range(1, count + 1)]
+    for index, file in enumerate(files, 1):
+        cli(f"run cases --shard {index}/{count} --no-baseline --json {file}", 0)
+    assert "3 worse" in cli(["report", *files], 1)
 
 
 def test_several_runs_give_a_trend_and_the_last_one_s_status(cli, baseline):

@@ -65,6 +65,7 @@ def test_a_foreign_shard_is_named(shards):
         "reference libm": changed(two, reference="libm"),
         "shard count 3": shards("a", "b", "")[1],
         "other cases": shards("a", "c")[1],
+        "only one of the two": (two[0], with_baseline(two[1], merge_shards([one, two]))),
         "a whole run": changed(two, shard=None),
         "different ways": shards("b", "a")[1],
     }

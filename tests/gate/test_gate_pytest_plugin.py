@@ -47,7 +47,9 @@ def test_each_case_is_a_test_that_can_be_selected(session):
     assert "ropecheck::width-20 PASSED" in text
     assert "worst:      q, token" in text
     assert "rerun:      ropecheck run cases/width-2.safetensors" in text
-    assert "1 passed, 2 deselected" in session("--ropecheck -m ropecheck -k half", 0)
+    text = session("--ropecheck -m ropecheck -k half", 0)
+    assert "1 passed, 2 deselected" in text
+    assert "Port numpy against reference rounded, under ulp:4." in text
 
 
 def test_a_known_failure_is_xfail_and_is_reported_once_it_is_mended(session):
@@ -81,6 +83,7 @@ def test_a_baseline_fails_worse_and_missing_cases(session, cli):
     text = session(f"{flags} --ropecheck-allow-growth 1", 1)
     assert "1 failed, 2 passed" in text
     assert "missing here: width-2" in text
+    assert "base.json was made with the port numpy" in text
 
 
 def test_bad_input_is_one_line_and_no_pass(session):

@@ -36,7 +36,8 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
     require_safe_outputs(options, file, paths)
     runs = [(path, read_run(path)) for path in paths]
     run, trend = runs[-1][1], None
-    merging = any(each.shard and each.shard.count > 1 for _, each in runs)
+    # Shard 1/1 is a matrix of one job if it comes alone, and a whole run in a trend.
+    merging = any(each.shard and (each.shard.count > 1 or len(runs) == 1) for _, each in runs)
     if merging:
         run = merge_shards(runs)
     elif len(runs) > 1:

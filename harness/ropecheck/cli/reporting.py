@@ -102,6 +102,7 @@ def require_safe_outputs(
         options["baseline"]: "the baseline",
         named: f"the baseline in {file.path}; to record a new one, add --no-baseline",
         file.path: "the settings file",
+        Path("/dev/stdout"): "the file that standard output goes to; use a pipe, or another file",
         **{Path(path): f"the run file {path}" for path in runs},
     }
     require_writable(outputs, {path: role for path, role in inputs.items() if path is not None})

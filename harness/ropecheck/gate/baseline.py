@@ -85,6 +85,8 @@ def with_baseline(
 ) -> Run:
     """`run` with its comparison, in place of any that it had. A regression clears `passed`."""
     notes = require_baseline(baseline, label, Terms.of(run), allow_mismatch)
+    if run.port != baseline.port:
+        notes.append(f"{label} was made with the port {baseline.port}, not {run.port}.")
     metric = run.contract.metric if run.contract.metric == baseline.contract.metric else None
     if growth != NO_GROWTH and metric is not None:
         unit = "" if growth.share else f" {run.contract.unit}"

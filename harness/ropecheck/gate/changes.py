@@ -129,8 +129,12 @@ def _loss(
         return f"unchecked elements rose from {before.unchecked:,} to {after.unchecked:,}"
     old, new = standing(before, metric).score, standing(after, metric).score
     # A pass is better than a failure whatever the scores: it may have failed on something else.
-    if old is None or (_is_broken(before) and not _is_broken(after)):
+    if _is_broken(before) and not _is_broken(after):
         return None
+    if old is None:
+        # Behind one NaN, the score would hide any other damage.
+        spread = new is None and after.over > before.over
+        return f"failing elements rose from {before.over:,} to {after.over:,}" if spread else None
     if new is None:
         return "the error no longer has a bound"
     noise = _BUDGET_NOISE * max(old, 1) if metric == "budget" else 0
