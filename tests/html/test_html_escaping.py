@@ -51,7 +51,7 @@ def test_a_link_works_whatever_the_id(page):
 @pytest.mark.parametrize("kind", ["statuses", "largest"])
 def test_chart_labels_and_hover_text_are_text(page, kind):
     chart = page.locator(f"[data-chart={kind}][data-drawn]")
-    assert chart.locator(".xtick").first.text_content() == "…" + MARKUP[-17:]
+    assert chart.locator(".xtick text").first.text_content() == "…" + MARKUP[-17:]
     chart.locator(".cartesianlayer .point").first.hover(force=True)
     assert MARKUP in chart.locator(".hovertext").text_content()
     chart.locator("summary").click()
