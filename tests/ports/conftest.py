@@ -73,6 +73,17 @@ def check(suite):
 
 
 @pytest.fixture
+def check_model(monkeypatch):
+    """Check a port on all of a model's cases, with the longest call cut down to save time."""
+    monkeypatch.setattr("ropecheck.cases.for_model.LARGE_CALL", 513)
+
+    def check_model(port, model, **settings):
+        return ropecheck.check(port, model=model, **{"diagnose": False} | settings)
+
+    return check_model
+
+
+@pytest.fixture
 def port_file(tmp_path):
     """Save Python source as a port, in which `right` is the shipped numpy port."""
 
