@@ -45,6 +45,14 @@ class _Keys(msgspec.Struct, kw_only=True, rename="kebab", omit_defaults=True):
     allow_growth: str | float | None = None
 
 
+# A key may be spelled as its flag, or as its field of `Settings`.
+_SPELLINGS = {
+    spelling: field.encode_name
+    for field in msgspec.structs.fields(_Keys)
+    for spelling in (field.name, field.encode_name)
+}
+
+
 class SettingsFile(NamedTuple):
     """What a file says, with paths that work from the working directory.
 
@@ -88,7 +96,10 @@ def find_settings_file(*, ignore: bool = False) -> SettingsFile:
     """The nearest file with settings, from the working directory up to its repository's root."""
     for folder in () if ignore else _upwards():
         own, shared = folder / "ropecheck.toml", folder / "pyproject.toml"
-        table = _tool_table(read_toml(shared)) if shared.is_file() else None
+        project = read_toml(shared) if shared.is_file() else {}
+        if "ropecheck" in project:
+            raise InputError(f"{shared}: [ropecheck] must be [tool.ropecheck] in this file")
+        table = _tool_table(project)
         if own.exists() or own.is_symlink():
             if table is not None:
                 raise InputError(f"{own}: {shared} has [tool.ropecheck] too; keep one of the two")
@@ -149,26 +160,31 @@ def _understood(path: Path, table: object) -> SettingsFile:
 
 
 def _with_known_keys(table: object) -> dict[str, Any]:
-    """A key may be spelled as its flag, or as its field of `Settings`."""
     if not isinstance(table, dict):
         raise InputError("tool.ropecheck must be a table")
-    spellings = {
-        spelling: field.encode_name
-        for field in msgspec.structs.fields(_Keys)
-        for spelling in (field.name, field.encode_name)
-    }
+    if not table:
+        # The defaults would check the shipped port, and pass.
+        raise InputError("ropecheck's settings are empty; name your port, or remove them")
     renamed = {}
     for key, value in table.items():
-        if key not in spellings:
+        if key not in _SPELLINGS:
             import difflib
 
-            known = dict.fromkeys(spellings.values())
+            known = dict.fromkeys(_SPELLINGS.values())
             close = difflib.get_close_matches(key.lower(), known, n=1)
             hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
             raise InputError(f"unknown key {key!r}; {hint}")
-        if spellings[key] in renamed:
-            raise InputError(f"{spellings[key]} is given twice, once as {key}")
-        renamed[spellings[key]] = value
+        if _SPELLINGS[key] in renamed:
+            raise InputError(f"{_SPELLINGS[key]} is given twice, once as {key}")
+        renamed[_SPELLINGS[key]] = value
+    # TOML puts a line added at the end of the file into its last table.
+    listed = renamed.get("known-failures")
+    for key in listed if isinstance(listed, dict) else ():
+        if key in _SPELLINGS:
+            raise InputError(
+                f"{key} is a setting, but stands among the known failures: move it above that "
+                "table, or list a case of this name by its id"
+            )
     return renamed
 
 

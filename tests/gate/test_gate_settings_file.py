@@ -133,12 +133,20 @@ def test_known_failures_are_a_table_or_a_list(project, text):
         ("allow-growth = -1", "allowed growth"),
         ("known-failures = { a = ' ' }", "needs a reason"),
         ("known-failures = [{ case = 'a' }]", "missing required field `reason`"),
+        ("[known-failures]\na = 'why'\nport = 'a.py'", "port is a setting.*move it above"),
+        ("# nothing", "settings are empty"),
         ("port = ", "line 1|end of document"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(project, text, cause):
     with pytest.raises(InputError, match=rf"^ropecheck\.toml: .*({cause})"):
         settings(text)
+
+
+def test_a_table_without_its_prefix_is_not_passed_over(project):
+    Path("pyproject.toml").write_text("[ropecheck]\nport = 'a.py'\n")
+    with pytest.raises(InputError, match=r"pyproject\.toml: .*must be \[tool\.ropecheck\]"):
+        find_settings_file()
 
 
 def test_two_files_in_one_directory_are_refused(project):
