@@ -1,0 +1,1 @@
+"""Naming the fault in a port from its outputs. docs/diagnose.md describes the method."""

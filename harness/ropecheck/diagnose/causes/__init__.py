@@ -1,0 +1,1 @@
+"""The causes that a diagnosis knows, each with its finding and its effect on a behaviour."""

@@ -1,0 +1,80 @@
+"""The ways in which a port can combine a pair with its cosine and sine, right and wrong."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ropecheck.arrays import Array
+from ropecheck.results import Finding
+from ropecheck.spec import RopeSpec
+
+
+class Form(NamedTuple):
+    """`combine(x0, x1, first, second)` gives (y0, y1) from the complex table entry of each.
+
+    `row` is the output that still shows the entry as a rotation would.
+    """
+
+    combine: Callable[[Array, Array, Array, Array], tuple[Array, Array]]
+    row: int = 0
+    finding: Finding | None = None
+
+
+def _rotation(x0: Array, x1: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    return x0 * first.real - x1 * first.imag, x0 * second.imag + x1 * second.real
+
+
+def _overwritten(x0: Array, x1: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    y0 = _rotation(x0, x1, first, second)[0]
+    return y0, _rotation(y0, x1, first, second)[1]
+
+
+def _sign(output: str, wrong: str) -> Finding:
+    return Finding(
+        id="sine-sign",
+        message=f"has the wrong sign on the sine in {output}: it computes {wrong}",
+        fix="Compute y0 = x0·cos − x1·sin and y1 = x0·sin + x1·cos.",
+    )
+
+
+FORMS = {
+    "rotation": Form(_rotation),
+    "overwritten": Form(
+        _overwritten,
+        finding=Finding(
+            id="in-place-overwrite",
+            message="computes y1 from y0, not from x0: in place, x0 is overwritten too soon",
+            fix="Load both members of a pair before storing either.",
+        ),
+    ),
+    "y0-sign": Form(
+        lambda x0, x1, first, second: _rotation(x0, x1, first.conj(), second),
+        row=1,
+        finding=_sign("y0", "x0·cos + x1·sin"),
+    ),
+    "y1-sign": Form(
+        lambda x0, x1, first, second: _rotation(x0, x1, first, second.conj()),
+        finding=_sign("y1", "x1·cos − x0·sin"),
+    ),
+    "crossed": Form(
+        _rotation,
+        finding=Finding(
+            id="table-layout",
+            message="pairs the right channels, but its cos and sin tables are laid out for the "
+            "other pairing, so the members of a pair turn by different angles",
+            fix="For half pairing concatenate the angles with themselves; for interleaved pairing "
+            "repeat each angle twice.",
+        ),
+    ),
+}
+
+
+def entries(form: str, spec: RopeSpec) -> tuple[Array, Array]:
+    """The pair whose table entry each pair's first and second output takes."""
+    pair = np.arange(spec.pairs)
+    if form != "crossed":
+        return pair, pair
+    if spec.pairing == "half":
+        return pair // 2, (pair + spec.pairs) // 2
+    return 2 * pair % spec.pairs, (2 * pair + 1) % spec.pairs

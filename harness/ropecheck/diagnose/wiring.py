@@ -1,0 +1,178 @@
+"""Which channels a port pairs up, and where it puts the results."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ropecheck.arrays import Array
+from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.guess import Cause, Guess, cause, spans
+from ropecheck.diagnose.meter import Meter
+from ropecheck.results import Finding
+from ropecheck.scaling import Linear, LongRope, Proportional
+from ropecheck.spec import Pairing, RopeSpec
+
+_OTHER: dict[Pairing | None, Pairing] = {"half": "interleaved", "interleaved": "half"}
+# Large enough that the sine of a slow pair does not vanish in float16.
+_BASIS = 1024.0
+
+
+def measure_links(meter: Meter) -> Array:
+    """`[input, output]`: whether a basis vector in one channel ever shows in the other."""
+    # Of three tokens in a row, one has a position other than 0 however the port reads them.
+    size = meter.spec.head_dim
+    positions = np.array([1, 61] if meter.reading == "given" else [1, 61, 14])
+    x = np.repeat(np.eye(size) * _BASIS, len(positions), axis=0)
+    y, _ = meter.rows(x, np.tile(positions, size))
+    return np.asarray((np.abs(y) > 0).reshape(size, len(positions), size).any(axis=1))
+
+
+def allowed_links(spec: RopeSpec) -> Array:
+    links, channels = np.eye(spec.head_dim, dtype=bool), np.arange(spec.head_dim)
+    for source in spec.channels():
+        links[channels[source], channels[source]] = False
+    for source, target in product(spec.channels(), spec.channels(output=True)):
+        links[channels[source], channels[target]] = True
+    return links
+
+
+def wirings(start: Guess, links: Array | None) -> list[Guess]:
+    """The wirings that have room for every link, or without links the usual ones; cheapest first."""
+    spec = start.behaviour.spec
+    widths = {spec.head_dim, spec.rotary_dim**2 // spec.head_dim, spec.rotary_dim // 2}
+    offsets = {0, spec.head_dim - spec.rotary_dim}
+    if isinstance(spec.scaling, Proportional):
+        widths.add(2 * spec.scaling.turning_pairs(spec.rotary_dim))
+    if links is not None and (turned := np.flatnonzero(links.sum(axis=1) > 1)).size:
+        low, partner = int(turned[0]), int(np.flatnonzero(links[turned[0]])[-1])
+        widths |= {int(turned[-1]) + 1 - low, 2 * (partner - low)}
+        offsets.add(low)
+    guesses = [start]
+    for causes in (_of_pairing(spec), _of_width(spec, widths), _of_offset(spec, offsets)):
+        options = list(causes)
+        guesses += [more for guess in guesses for more in guess.each(options)]
+    if links is not None:
+        guesses = [g for g in guesses if not (links & ~allowed_links(g.behaviour.spec)).any()]
+    distinct = {g.behaviour: g for g in sorted(guesses, key=lambda guess: -guess.cost)}
+    return sorted(distinct.values(), key=lambda guess: guess.cost)
+
+
+def _members(pairing: Pairing | None, spec: RopeSpec) -> str:
+    return "2i and 2i + 1" if pairing == "interleaved" else f"i and i + {spec.pairs}"
+
+
+def _of_pairing(spec: RopeSpec) -> Iterator[Cause]:
+    other, stored = _OTHER[spec.pairing], _OTHER[spec.output_pairing]
+    swapped = (
+        f"uses {other} pairing (channels {_members(other, spec)}); the model has {spec.pairing} "
+        f"pairing ({_members(spec.pairing, spec)})"
+    )
+    fix = f"Pair the channels as the model does. If the weights are permuted to suit: --pairing {other}"
+
+    def swap(behaviour: Behaviour) -> Behaviour:
+        pairing = _OTHER[behaviour.spec.pairing]
+        return behaviour.on(pairing=pairing, output_pairing=pairing)
+
+    def swap_input(behaviour: Behaviour) -> Behaviour:
+        now = behaviour.spec
+        return behaviour.on(pairing=_OTHER[now.pairing], output_pairing=now.pairing)
+
+    yield cause("pairing", swapped, fix, swap)
+    yield cause("pairing", f"{swapped}, and stores its results as {spec.pairing}", fix, swap_input, 1.1)
+    yield Cause(
+        Finding(
+            id="output-order",
+            message=f"rotates the right pairs, but stores the results at {_members(stored, spec)}. "
+            "q and k are reordered alike, so q·k is unchanged",
+            fix=f"If that is meant, declare it: --set output_pairing={stored} for a model, or "
+            "output_pairing in a suite.",
+            convention=True,
+        ),
+        lambda behaviour: behaviour.on(output_pairing=_OTHER[behaviour.spec.output_pairing]),
+    )
+
+
+def resized(behaviour: Behaviour, width: int, **changes: Any) -> Behaviour:
+    """At another width, with the lists that have an entry for each pair cut or filled to suit."""
+    spec = behaviour.spec
+
+    def fitted(values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (values + values[-1:] * width)[: width // 2]
+
+    scaling = spec.scaling
+    if isinstance(scaling, LongRope):
+        short, long = fitted(scaling.short_factor), fitted(scaling.long_factor)
+        scaling = msgspec.structs.replace(scaling, short_factor=short, long_factor=long)
+    fields = {
+        "rotary_offset": min(spec.rotary_offset, spec.head_dim - width),
+        "axes": spec.axes and fitted(spec.axes),
+        "scaling": scaling,
+    }
+    return behaviour.on(rotary_dim=width, **fields | changes)
+
+
+def _of_width(spec: RopeSpec, widths: set[int]) -> Iterator[Cause]:
+    scaling, due = spec.scaling, spec.rotary_dim
+    for width in sorted({width - width % 2 for width in widths} - {due}):
+        what = f"rotates {width} of the {spec.head_dim} channels; the model rotates {due}"
+        if isinstance(scaling, Proportional) and width == 2 * scaling.turning_pairs(due):
+            yield cause(
+                "proportional-as-partial",
+                f"runs proportional RoPE as a plain rotation of the first {width} channels",
+                f"Pair the channels and divide the exponent as for all {due}, and give the pairs "
+                f"from {width // 2} on frequency zero.",
+                _as_partial,
+            )
+        elif width == spec.head_dim:
+            yield cause(
+                "partial-lost",
+                f"{what}: the partial rotary factor is lost",
+                f"Rotate only rotary_dim = {due} channels, and pass the others through.",
+                lambda behaviour: resized(behaviour, behaviour.spec.head_dim),
+            )
+        elif width == due**2 // spec.head_dim // 2 * 2:
+            yield cause(
+                "partial-twice",
+                f"{what}: the partial rotary factor is applied twice",
+                f"rotary_dim = {due} already includes the factor.",
+                lambda b: resized(b, b.spec.rotary_dim**2 // b.spec.head_dim // 2 * 2),
+            )
+        else:
+            change = partial(resized, width=width)
+            yield cause("rotary-dim", what, f"Use rotary_dim = {due}.", change, 1.2)
+
+
+def _as_partial(behaviour: Behaviour) -> Behaviour:
+    scaling = behaviour.spec.scaling
+    if not isinstance(scaling, Proportional):
+        return behaviour
+    width = 2 * scaling.turning_pairs(behaviour.spec.rotary_dim)
+    return resized(behaviour, width, scaling=None if scaling.factor == 1 else Linear(scaling.factor))
+
+
+def _of_offset(spec: RopeSpec, offsets: set[int]) -> Iterator[Cause]:
+    def moved(offset: int) -> Cause:
+        return cause(
+            "block-offset",
+            f"rotates the block that starts at channel {offset}; the model's starts at channel "
+            f"{spec.rotary_offset}",
+            f"Rotate channels {spec.rotary_offset} to {spec.rotary_offset + spec.rotary_dim - 1}.",
+            lambda behaviour: behaviour.on(rotary_offset=offset),
+        )
+
+    return map(moved, sorted(offsets - {spec.rotary_offset}))
+
+
+def describe_links(spec: RopeSpec, links: Array) -> str:
+    """For links that no wiring has room for."""
+    allowed = allowed_links(spec)
+    strays = np.flatnonzero((links & ~allowed).any(axis=1)).tolist()
+    got, due = (spans("channel", np.flatnonzero(side[strays[0]]).tolist()) for side in (links, allowed))
+    return (
+        f"the input in {spans('channel', strays)} reaches outputs that it should not: channel "
+        f"{strays[0]} shows in {got}, and belongs in {due}"
+    )
