@@ -90,6 +90,8 @@ def test_a_hub_id_fetches_the_config_alone(tmp_path, monkeypatch):
 
     def download(repository, name, revision):
         asked.append((repository, name, revision))
+        if repository == "maker/closed":
+            raise FileNotFoundError("Check your connection") from OSError("403 Forbidden")
         if repository != "maker/model":
             raise OSError("404 Client Error.\n\nRepository Not Found")
         return str(tmp_path / name)
@@ -101,6 +103,8 @@ def test_a_hub_id_fetches_the_config_alone(tmp_path, monkeypatch):
     assert asked == [("maker/model", "config.json", "v2")]
     with pytest.raises(InputError, match=r"no such file.*404 Client Error\. Repository Not Found"):
         load_model("maker/modle")
+    with pytest.raises(InputError, match="403 Forbidden"):
+        load_model("maker/closed")
 
 
 def test_a_hub_id_without_the_extra_names_it(monkeypatch):
@@ -143,6 +147,14 @@ def test_json_has_the_table_and_keeps_warnings_off_stdout():
     assert layer["inv_freq"][23] == pytest.approx(3.3338036e-05)
     assert layer["mscale"] == 1
     assert "output_pairing=half" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["模型.json", os.fsdecode(b"caf\xe9.json")])
+def test_json_keeps_a_files_name(name, tmp_path):
+    (tmp_path / name).write_text(TEXT)
+    printed = run(spec, str(tmp_path / name), "--json").stdout
+    assert json.loads(printed)["name"] == str(tmp_path / name)
+    assert (name in printed) == name.isprintable()
 
 
 def test_json_lists_only_rotating_layers():

@@ -42,7 +42,8 @@ def spec(
     summary = summarise(loaded, seq_len)
     if as_json:
         show_warnings(summary.warnings, console(stderr=True))
-        click.echo(json.dumps(msgspec.to_builtins(summary), indent=2))
+        text = json.dumps(msgspec.to_builtins(summary), indent=2, ensure_ascii=False)
+        click.echo(text.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
     else:
         show_model(summary, console())
 

@@ -62,6 +62,6 @@ def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) 
     if extra and extra.to(float) != 1:
         keys.config.warn(
             f"{extra.origin} is ignored, as in transformers; vLLM multiplies it into m. "
-            f"--set attn_factor={shown(extra.value)} takes that reading"
+            f"--set attn_factor={shown(extra.to(float))} takes that reading"
         )
     return scaling

@@ -19,8 +19,8 @@ from ropecheck.spec import Pairing, RopeSpec
 _PAIRINGS: dict[Pairing, str] = {
     "interleaved": """arcee arctic baichuan bailingmoe chameleon chatglm cohere2 command-r deci
         deepseek deepseek2 ernie4_5 ernie4_5-moe glm-dsa glm4 gptj granite granitehybrid granitemoe
-        internlm2 llada llama llama-embed llama4 maincoder minicpm mistral3 neo-bert olmo plm
-        smollm3 xverse""",
+        internlm2 llada llama llama-embed llama4 maincoder minicpm mistral3 mistral4 neo-bert olmo
+        plm smollm3 xverse""",
     "half": """afmoe apertus bailingmoe2 bitnet codeshell cogvlm dbrx dots1 dream eurobert exaone
         exaone-moe exaone4 falcon falcon-h1 gemma gemma-embedding gemma2 gemma3 gemma3n gemma4
         glm4moe gpt-oss gptneox grok grovemoe hunyuan-dense hunyuan-moe jais2 jina-bert-v3 lfm2

@@ -84,8 +84,10 @@ def _download(name: str) -> Path:
     try:
         return Path(hf_hub_download(repository, "config.json", revision=revision or None))
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
-        cause = " ".join(str(error).split())[:300]
+        # The client wraps a refusal in an error that blames the connection.
+        cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
+        text = " ".join(str(cause or error).split())[:300]
         raise InputError(
             "no such file or directory, and Hugging Face gave no config.json for that id "
-            f"({type(error).__name__}: {cause})"
+            f"({type(cause or error).__name__}: {text})"
         ) from None
