@@ -6,6 +6,7 @@ It needs all that the adapters need. It exits 1 if a port does not hold the cont
 advised to use.
 """
 
+import math
 import os
 import sys
 from importlib.metadata import version
@@ -18,8 +19,11 @@ from ropecheck.run.environment import environment
 
 ADAPTERS = ("transformers", "onnxruntime", "ggml")
 CONTRACTS = ("ulp:4", "pair-ulp:4", "budget")
-# What a user of that engine would pass to --set.
-CONVENTIONS = {("transformers", "deepseek-v3"): ("output_pairing=half",)}
+# These get a second row, with what a user of that engine would pass to --set.
+DECLARED = {
+    ("transformers", "deepseek-v3"): "output_pairing=half",
+    ("ggml", "gpt-oss-20b"): "truncate=true",
+}
 
 
 def standing(run: Run) -> str:
@@ -28,13 +32,16 @@ def standing(run: Run) -> str:
     if not scores:
         return "unsupported"
     worst = max(float("inf") if score is None else score for score in scores)
-    figure = f"{worst:,.0f}" if 100 <= worst < 1e6 else f"{worst:.2g}".replace("e+0", "e")
+    if worst < 100:
+        # Rounded up, so that a score just past a limit does not read as the limit.
+        figure = f"{math.ceil(worst * 100) / 100:g}"
+    else:
+        figure = f"{worst:,.0f}" if worst < 1e6 else f"{worst:.2g}".replace("e+0", "e")
     return f"**{figure}**" if run.passed else figure
 
 
-def row(adapter: str, model: str) -> tuple[list[str], bool]:
+def row(adapter: str, model: str, *overrides: str) -> tuple[list[str], bool]:
     """The cells, and whether the advice in them proved right."""
-    overrides = CONVENTIONS.get((adapter, model), ())
     # In this process, so that each engine is imported once.
     settings = Settings(
         port=adapter, model=model, overrides=overrides, in_process=True, diagnose=False
@@ -71,9 +78,11 @@ def main(adapters: tuple[str, ...], models: tuple[str, ...]) -> None:
     all_right = True
     for adapter in adapters:
         for model in models:
-            cells, right = row(adapter, model)
-            print(f"| {' | '.join(cells)} |", flush=True)
-            all_right &= right
+            declared = DECLARED.get((adapter, model))
+            for overrides in [(), (declared,)] if declared else [()]:
+                cells, right = row(adapter, model, *overrides)
+                print(f"| {' | '.join(cells)} |", flush=True)
+                all_right &= right
     machine = environment("", "")
     print(f"\n{', '.join(map(engine_version, adapters))}; {machine.cpu}, {machine.libc}.")
     sys.exit(0 if all_right else 1)
