@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ropecheck.cases.casefile import read_case as read_case
     from ropecheck.cases.casefile import write_case as write_case
     from ropecheck.cases.generate import generate as generate
+    from ropecheck.diagnose.report import Diagnosis as Diagnosis
     from ropecheck.errors import InputError as InputError
     from ropecheck.errors import Unsupported as Unsupported
     from ropecheck.measure.ulp import compare as compare
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ropecheck.results import Run as Run
     from ropecheck.run.checking import check as check
     from ropecheck.run.checking import run_checks as run_checks
+    from ropecheck.run.diagnosing import diagnose_port as diagnose_port
     from ropecheck.run.sweeping import sweep_model as sweep_model
     from ropecheck.runners.traits import port as port
     from ropecheck.settings import KnownFailure as KnownFailure
@@ -33,6 +35,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Case": "cases.case",
     "CaseResult": "results",
+    "Diagnosis": "diagnose.report",
     "InputError": "errors",
     "KnownFailure": "settings",
     "RopeSpec": "spec",
@@ -43,6 +46,7 @@ _HOMES = {
     "assert_rope_close": "testing",
     "check": "run.checking",
     "compare": "measure.ulp",
+    "diagnose_port": "run.diagnosing",
     "generate": "cases.generate",
     "load_model": "models",
     "port": "runners.traits",

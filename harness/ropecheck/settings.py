@@ -69,5 +69,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if not 1 <= self.jobs <= MAX_JOBS:
             raise InputError(f"jobs must be between 1 and {MAX_JOBS}, got {self.jobs}")
 
+    @property
+    def in_this_process(self) -> bool:
+        return self.in_process or not isinstance(self.port, str)
+
     def replace(self, **changes: Any) -> "Settings":
         return Settings(**(msgspec.structs.asdict(self) | changes))

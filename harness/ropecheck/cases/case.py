@@ -120,11 +120,16 @@ class Case:
 
 
 class Source(NamedTuple):
-    """A case that is read or built only when it is needed. `path` is its file or its suite."""
+    """A case that is read or built only when it is needed. `path` is its file or its suite.
+
+    `tokens` and `elements` are 0 where they are not known beforehand.
+    """
 
     name: str
     load: Callable[[], Case]
     path: Path | None = None
+    tokens: int = 0
+    elements: int = 0
 
     @property
     def group(self) -> str:

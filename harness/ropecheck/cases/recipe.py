@@ -53,8 +53,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     seed: int = 0
 
     def __post_init__(self) -> None:
-        tokens = sum(map(len, self._spans()))
-        require_size(tokens, self.q_heads + self.kv_heads, self.spec.head_dim)
+        require_size(self.tokens, self.q_heads + self.kv_heads, self.spec.head_dim)
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(len, self._spans()))
 
     def _spans(self) -> list[Span]:
         return [
@@ -79,4 +82,5 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return Case(self.name, self.spec, q, k, positions)
 
     def source(self, path: Path | None = None) -> Source:
-        return Source(self.name, partial(Recipe.build, self), path)
+        elements = self.tokens * (self.q_heads + self.kv_heads) * self.spec.head_dim
+        return Source(self.name, partial(Recipe.build, self), path, self.tokens, elements)

@@ -56,17 +56,19 @@ _PORT = (
     ),
     no_config_option,
 )
+contract_option = click.option(
+    "--contract",
+    metavar="METRIC[:LIMIT]",
+    help="ulp, pair-ulp or budget, and its limit.  [default: ulp:4]",
+)
+reference_option = click.option(
+    "--reference",
+    metavar="PROFILE",
+    help="Words from `ropecheck profiles`, or your own .c or .so file.  [default: rounded]",
+)
 _JUDGING = (
-    click.option(
-        "--contract",
-        metavar="METRIC[:LIMIT]",
-        help="ulp, pair-ulp or budget, and its limit.  [default: ulp:4]",
-    ),
-    click.option(
-        "--reference",
-        metavar="PROFILE",
-        help="Words from `ropecheck profiles`, or your own .c or .so file.  [default: rounded]",
-    ),
+    contract_option,
+    reference_option,
     click.option("--cc", metavar="COMPILER", help="Rebuild the reference with this compiler."),
     click.option("--cflags", metavar="FLAGS", help="Rebuild the reference with these flags."),
     click.option("--jobs", "-j", type=int, metavar="N", help="Work on N cores.  [default: 1]"),

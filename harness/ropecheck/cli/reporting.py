@@ -89,7 +89,7 @@ def require_safe_outputs(
     options: Mapping[str, Any], file: SettingsFile, runs: Sequence[str] = ()
 ) -> None:
     """Each output can be written, and spares the baselines, the settings file and `runs`."""
-    outputs = {f"--{name}": options[name] for name in _FORMATS if options[name] is not None}
+    outputs = {f"--{name}": options[name] for name in _FORMATS if options.get(name) is not None}
     saved = click.get_current_context().params.get("save")  # a sweep's case file, or its directory
     if saved is not None and not saved.is_dir():
         outputs["--save"] = saved
@@ -97,9 +97,9 @@ def require_safe_outputs(
         return
     from ropecheck.gate.outputs import require_writable
 
-    named = None if options["no_baseline"] else file.baseline
+    named = None if options.get("no_baseline") else file.baseline
     inputs = {
-        options["baseline"]: "the baseline",
+        options.get("baseline"): "the baseline",
         named: f"the baseline in {file.path}; to record a new one, add --no-baseline",
         file.path: "the settings file",
         Path("/dev/stdout"): "the file that standard output goes to; use a pipe, or another file",

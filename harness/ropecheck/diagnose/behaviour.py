@@ -168,7 +168,9 @@ def misfits(behaviour: Behaviour, case: Case, got: tuple[Array, Array], tokens: 
             x0, x1 = (x[..., channels] for channels in spec.channels())
             length = np.hypot(x0, x1)
             open_ = ~(length * max(behaviour.m, 1) * slack < FORMATS[case.dtype].largest / 2)
-            due = FORMS[behaviour.form].combine(x0, x1, table[:, None, first], table[:, None, second])
+            due = FORMS[behaviour.form].combine(
+                x0, x1, table[:, None, first], table[:, None, second]
+            )
             outputs = spec.channels(output=True)
             for channels, value, entry in zip(outputs, due, (first, second), strict=True):
                 bound = length * tolerance[:, None, entry] * slack + floor

@@ -19,7 +19,11 @@ _PASS_POSITIONS = "Give each token the position that is passed for it."
 READING_CAUSES = {
     name: cause(id, message, fix, setting(reading=name))
     for name, (id, message, fix) in {
-        "index": ("token-index", "uses the token's index in place of its position", _PASS_POSITIONS),
+        "index": (
+            "token-index",
+            "uses the token's index in place of its position",
+            _PASS_POSITIONS,
+        ),
         "consecutive": (
             "positions-consecutive",
             "counts up from the first token's position, and ignores the others",
@@ -56,7 +60,9 @@ def run_to_run(detail: str) -> Finding:
 
 
 def large_call(detail: str) -> Finding:
-    return Finding(id="large-call", message=f"is wrong only in large calls: {detail}", fix=_SIZE_FIX)
+    return Finding(
+        id="large-call", message=f"is wrong only in large calls: {detail}", fix=_SIZE_FIX
+    )
 
 
 def of_layouts(port: Port, seen: Seen) -> Iterator[Finding]:
@@ -68,7 +74,9 @@ def of_layouts(port: Port, seen: Seen) -> Iterator[Finding]:
         return
     if counts.get("strided"):
         yield VIEW_AS_DENSE
-    batched = [other for other in others if other.layout.startswith("batch") and counts[other.layout]]
+    batched = [
+        other for other in others if other.layout.startswith("batch") and counts[other.layout]
+    ]
     if not batched:
         return
     if not port.traits.recorded:
@@ -110,7 +118,9 @@ def of_tensor(meter: Meter, positions: Array) -> Iterator[Cause]:
 
 
 def unrotated(name: Tensor) -> Cause:
-    return cause(f"{name}-unrotated", f"leaves {name} unrotated", "Rotate q and k.", setting(still=name))
+    return cause(
+        f"{name}-unrotated", f"leaves {name} unrotated", "Rotate q and k.", setting(still=name)
+    )
 
 
 def of_head(meter: Meter, case: Case, positions: Array) -> Iterator[Cause]:

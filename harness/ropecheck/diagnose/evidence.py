@@ -122,3 +122,11 @@ def alike(a: Seen, b: Seen) -> bool:
     if a.failure or b.failure:
         return (a.failure and a.failure.kind) == (b.failure and b.failure.kind)
     return not outputs_apart(a.case, a.outputs[0], b.outputs[0]).any()
+
+
+def some_tokens(case: Case, tokens: Array) -> Case:
+    """These tokens and, where the length matters, the one at the largest position as well."""
+    largest = np.atleast_2d(case.positions).max(axis=0)
+    if case.spec.depends_on_length and largest[tokens].max() < largest.max():
+        tokens = np.append(tokens, largest.argmax())
+    return case.take(tokens)

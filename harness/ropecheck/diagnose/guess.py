@@ -63,7 +63,9 @@ class Guess(NamedTuple):
         for each in causes:
             with suppress(InputError):
                 guess = self.given(each)
-                if guess.behaviour != self.behaviour and not (each.finding and each.finding.id in known):
+                if guess.behaviour != self.behaviour and not (
+                    each.finding and each.finding.id in known
+                ):
                     yield guess
 
     @property

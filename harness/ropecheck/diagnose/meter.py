@@ -44,7 +44,9 @@ class Meter:
             at = np.broadcast_to(at, (spec.axis_count, at.shape[-1]))
         if spec.depends_on_length:
             x = np.concatenate((x, x[:1]))
-            at = np.concatenate((at, np.full((*at.shape[:-1], 1), (spec.seq_len or 0) - 1)), axis=-1)
+            at = np.concatenate(
+                (at, np.full((*at.shape[:-1], 1), (spec.seq_len or 0) - 1)), axis=-1
+            )
         q = x.astype(numpy_dtype(self.dtype))
         return Case("probe", spec, q, q[:, :kv_heads].copy(), np.ascontiguousarray(at))
 

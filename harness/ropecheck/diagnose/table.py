@@ -1,6 +1,6 @@
 """`Table`: the cosine and sine that a port applies to each pair at each of some positions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,12 +31,14 @@ class Table:
     """`values` is complex `[rows, pairs]`, and NaN where the port's result was not finite.
 
     Attributes:
+        given: the position on the first axis that was passed for each row.
         positions: as the port read them, `[rows, pairs]`.
         known: False where the input could not show the entry.
         from_basis: the values are the port's own, so a small sine has all its digits.
         narrow: the type that holds every entry, if one narrower than the data does.
     """
 
+    given: Positions
     positions: Positions
     values: Array
     known: Array
@@ -44,16 +46,13 @@ class Table:
     from_basis: bool
     narrow: str | None = None
 
-    def where(self, rows: Array) -> "Table":
-        parts = (self.positions[rows], self.values[rows], self.known[rows])
-        return Table(*parts, self.dtype, self.from_basis, self.narrow)
-
     @cached_property
     def near(self) -> "Table":
         """The entries that no fault in the positions can touch, an offset aside."""
         close = (self.positions >= 0) & (self.positions <= NEAR) & self.known
-        table = Table(self.positions, self.values, close, self.dtype, self.from_basis, self.narrow)
-        return table.where(close.any(axis=1))
+        rows = close.any(axis=1)
+        given, positions, values = self.given[rows], self.positions[rows], self.values[rows]
+        return replace(self, given=given, positions=positions, values=values, known=close[rows])
 
     def misfits(self, behaviour: Behaviour) -> Array:
         """`[rows, pairs]`."""
@@ -149,11 +148,13 @@ def forms_of(matrices: Floats, spec: RopeSpec, dtype: str) -> list[str]:
     return ["rotation"] if "rotation" in possible else possible
 
 
-def table_of(matrices: Floats, read: Positions, form: str, spec: RopeSpec, dtype: str) -> Table:
+def table_of(
+    matrices: Floats, given: Positions, read: Positions, form: str, spec: RopeSpec, dtype: str
+) -> Table:
     values = _entries_of(matrices, form, spec)
     positions = np.broadcast_to(np.atleast_2d(read)[0][:, None], values.shape)
     known = np.ones(values.shape, bool)
-    return Table(positions, values, known, dtype, True, _narrow_type(values, dtype))
+    return Table(given, positions, values, known, dtype, True, _narrow_type(values, dtype))
 
 
 def _narrow_type(values: Array, dtype: str) -> str | None:
@@ -175,7 +176,9 @@ def table_from_case(behaviour: Behaviour, seen: Seen) -> Table:
     """The table that a case's own values show, for a port that takes no new call."""
     spec, case, tokens = behaviour.spec, seen.case, sample(seen.case)
     tensor = int("q" in (behaviour.still, behaviour.ignored))
-    given, result = (side[tensor][tokens].astype(np.float64) for side in ((case.q, case.k), seen.got))
+    given, result = (
+        side[tensor][tokens].astype(np.float64) for side in ((case.q, case.k), seen.got)
+    )
     x, y = (
         array[..., channels[0]] + 1j * array[..., channels[1]]
         for array, channels in ((given, spec.channels()), (result, spec.channels(output=True)))
@@ -186,4 +189,5 @@ def table_from_case(behaviour: Behaviour, seen: Seen) -> Table:
     values, known = (np.take_along_axis(array, head, 1)[:, 0] for array in (y / x, usable))
     read = READINGS[behaviour.reading](case.positions)[..., tokens]
     positions = np.broadcast_to(oracle.pair_positions(spec, read), values.shape)
-    return Table(positions, values, known, case.dtype, False, behaviour.table_type)
+    first_axis = np.atleast_2d(case.positions)[0, tokens]
+    return Table(first_axis, positions, values, known, case.dtype, False, behaviour.table_type)

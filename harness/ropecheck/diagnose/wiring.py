@@ -82,7 +82,9 @@ def _of_pairing(spec: RopeSpec) -> Iterator[Cause]:
         return behaviour.on(pairing=_OTHER[now.pairing], output_pairing=now.pairing)
 
     yield cause("pairing", swapped, fix, swap)
-    yield cause("pairing", f"{swapped}, and stores its results as {spec.pairing}", fix, swap_input, 1.1)
+    yield cause(
+        "pairing", f"{swapped}, and stores its results as {spec.pairing}", fix, swap_input, 1.1
+    )
     yield Cause(
         Finding(
             id="output-order",
@@ -151,7 +153,9 @@ def _as_partial(behaviour: Behaviour) -> Behaviour:
     if not isinstance(scaling, Proportional):
         return behaviour
     width = 2 * scaling.turning_pairs(behaviour.spec.rotary_dim)
-    return resized(behaviour, width, scaling=None if scaling.factor == 1 else Linear(scaling.factor))
+    return resized(
+        behaviour, width, scaling=None if scaling.factor == 1 else Linear(scaling.factor)
+    )
 
 
 def _of_offset(spec: RopeSpec, offsets: set[int]) -> Iterator[Cause]:
@@ -171,7 +175,9 @@ def describe_links(spec: RopeSpec, links: Array) -> str:
     """For links that no wiring has room for."""
     allowed = allowed_links(spec)
     strays = np.flatnonzero((links & ~allowed).any(axis=1)).tolist()
-    got, due = (spans("channel", np.flatnonzero(side[strays[0]]).tolist()) for side in (links, allowed))
+    got, due = (
+        spans("channel", np.flatnonzero(side[strays[0]]).tolist()) for side in (links, allowed)
+    )
     return (
         f"the input in {spans('channel', strays)} reaches outputs that it should not: channel "
         f"{strays[0]} shows in {got}, and belongs in {due}"

@@ -165,9 +165,8 @@ def _llama3_weights(scaling: Llama3, plain: Floats, count: Floats) -> Floats:
     turns = scaling.original_max_position * plain / math.tau * moved
     low, high = scaling.low_freq_factor, scaling.high_freq_factor
     if high == low:
-        return (turns <= low).astype(np.float64)
-    weights: Floats = np.clip((high - turns) / (high - low), 0, 1)
-    return weights
+        return np.asarray(turns <= low, np.float64)
+    return np.asarray(np.clip((high - turns) / (high - low), 0, 1), np.float64)
 
 
 def _blend_error(

@@ -1,7 +1,7 @@
 """The sentences that every kind of report shares. They are plain text: escape them to show them."""
 
 from ropecheck.contract import Contract
-from ropecheck.results import CaseResult, Element, Number, Run, Status
+from ropecheck.results import CaseResult, Element, Finding, Number, Run, Status
 
 _STATUS_WORDS: dict[Status, str] = {
     "pass": "passed",
@@ -23,6 +23,10 @@ def figure(value: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def sentence(finding: Finding) -> str:
+    return f"The port {finding.message}."
 
 
 def outcome(run: Run) -> str:
@@ -48,6 +52,14 @@ def headline(run: Run) -> str:
     return "; ".join(parts)
 
 
+def top_findings(run: Run) -> list[Finding]:
+    """At most three, one of each id. What is named comes before what is only described."""
+    firsts: dict[str, Finding] = {}
+    for finding in (finding for case in run.cases if case.failed for finding in case.findings):
+        firsts.setdefault(finding.id, finding)
+    return sorted(firsts.values(), key=lambda finding: finding.id == "unexplained")[:3]
+
+
 def closing_lines(run: Run) -> list[str]:
     """What the verdict means and what to do next, one paragraph each."""
     failed = [case for case in run.cases if case.failed]
@@ -66,6 +78,7 @@ def closing_lines(run: Run) -> list[str]:
     if faults:
         also = f" The other {rounding} differ only by rounding." if rounding else ""
         lines.append(f"Rounding cannot explain {faults} of the failures: there is a fault.{also}")
+        lines += [f"{sentence(top)} {top.fix or ''}".rstrip() for top in top_findings(run)]
     elif rounding:
         lines.append(
             "No fault was found: in every failure the port is as close to the exact result as "

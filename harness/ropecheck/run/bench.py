@@ -90,12 +90,12 @@ class Bench:
             started=self._started.isoformat(timespec="seconds"),
             seconds=round(time.perf_counter() - self._clock, 3),
             environment=environment(self.reference.compiler, self.reference.flags),
-            notes=(*notes, *self._notes(results)),
+            notes=(*notes, *self.notes(results)),
             cases=tuple(results),
             **fields,
         )
 
-    def _notes(self, results: Sequence[CaseResult]) -> list[str]:
+    def notes(self, results: Sequence[CaseResult]) -> list[str]:
         notes = []
         if self.runner.traits.tables:
             notes.append(

@@ -23,6 +23,7 @@ from ropecheck.run.rerun import rerun_command
 from ropecheck.run.witnesses import Witnesses
 from ropecheck.runners.protocol import Call, Output, PortFailure
 from ropecheck.settings import Settings
+from ropecheck.spec import RopeSpec
 
 # Past this size, outputs that equal the reference's are not taken to the oracle as well.
 QUICK_ELEMENTS = 1 << 20
@@ -38,9 +39,20 @@ class Answer(NamedTuple):
 
 
 class Judged(NamedTuple):
+    """A result, and what advice and diagnosis need of its call. Each layout has a witness."""
+
     source: Source
     result: CaseResult
+    spec: RopeSpec
+    dtype: str
+    tokens: int
     witnesses: list[Witness]
+    layouts: list[str]
+    failure: PortFailure | None
+
+    @property
+    def blames_reference(self) -> bool:
+        return BLAMES_REFERENCE in (self.result.reason or "")
 
 
 class Session(Bench):
@@ -68,7 +80,13 @@ class Session(Bench):
             result = unmeasured(case.id, source.name, problem)
         rerun = rerun_command(self.settings, source, case.id, names)
         result = msgspec.structs.replace(result, description=case.describe(), rerun=rerun)
-        return Judged(source, with_known_failures(result, self.settings.known_failures), witnesses)
+        result = with_known_failures(result, self.settings.known_failures)
+        outputs = answer.outputs
+        layouts = [] if isinstance(outputs, Exception) else [output.layout for output in outputs]
+        failure = outputs if isinstance(outputs, PortFailure) else None
+        return Judged(
+            source, result, case.spec, case.dtype, case.tokens, witnesses, layouts, failure
+        )
 
     def _measure(self, answer: Answer, witnesses: list[Witness]) -> CaseResult:
         source, case, call, outputs = answer
@@ -76,7 +94,7 @@ class Session(Bench):
         if isinstance(outputs, Exception):
             raise outputs
         expected = installed or self.reference.rotate(case)
-        positions = np.unique(np.atleast_2d(case.positions)[0])
+        positions = np.array(sorted(set(np.atleast_2d(case.positions)[0].tolist())))
         results = []
         for output in outputs:
             trial = Trial(case, (output.q, output.k), expected, call.tables)

@@ -80,7 +80,7 @@ def _sweep_all(
 ) -> list[Swept]:
     settings = session.settings
     # A function in this process may not be safe to call from several threads.
-    shared = settings.in_process or not isinstance(settings.port, str)
+    shared = settings.in_this_process
     runners = [session.runner]
     for _ in range(0 if shared else min(settings.jobs, len(segments)) - 1):
         runners.append(open_runner(settings, poison=False))

@@ -84,7 +84,9 @@ def of_theta(behaviour: Behaviour, table: Table, others: Sequence[RopeSpec]) -> 
         fix = "Choose theta and the scaling by the layer's type."
         here = f"{spec.layer_type} layers have {spec.theta:.10g}"
         if other.theta != spec.theta:
-            yield cause("theta-other-layer", f"{what}; {here}", fix, on_spec(theta=other.theta), 0.95)
+            yield cause(
+                "theta-other-layer", f"{what}; {here}", fix, on_spec(theta=other.theta), 0.95
+            )
             both = on_spec(theta=other.theta, scaling=other.scaling, seq_len=other.seq_len)
             yield cause("theta-other-layer", f"{what}, and their scaling; {here}", fix, both)
     yield cause(
@@ -143,7 +145,9 @@ def _fitted_thetas(behaviour: Behaviour, table: Table) -> list[tuple[float, int]
     spec, fitted = behaviour.spec, []
     for ratio, error in ratios(behaviour, table):
         usable = np.flatnonzero(np.isfinite(ratio) & (ratio > 0))
-        for pair in {int(usable[len(usable) * eighths // 9]) for eighths in (1, 2, 8) if usable.size}:
+        for pair in {
+            int(usable[len(usable) * eighths // 9]) for eighths in (1, 2, 8) if usable.size
+        }:
             if pair > usable[0]:
                 power = spec.pairs / (pair - usable[0])
                 estimate = float(spec.theta * (ratio[usable[0]] / ratio[pair]) ** power)

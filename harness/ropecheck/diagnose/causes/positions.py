@@ -66,7 +66,9 @@ def of_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iterator[
         )
     for negative, what in (("clamped", "as position 0"), ("mirrored", "as positive")):
         change = setting(negative=negative)
-        yield cause("negative-positions", f"takes negative positions {what}", _NEGATIVE_FIX, change, 1.1)
+        yield cause(
+            "negative-positions", f"takes negative positions {what}", _NEGATIVE_FIX, change, 1.1
+        )
     yield cause(
         "argument-reduction",
         "loses about one float32 ULP of each angle, even of an exact one, as when whole turns are "
@@ -97,7 +99,10 @@ def of_axes(spec: RopeSpec) -> Iterator[Cause]:
         f"reads only the first of the {spec.axis_count} position axes",
         "Give each pair the position on its own axis. Text alone cannot show this, as its axes agree.",
     )
-    for interleaved, used, due in ((False, "in sections", "interleaves them"), (True, "in turn", "has sections")):
+    for interleaved, used, due in (
+        (False, "in sections", "interleaves them"),
+        (True, "in turn", "has sections"),
+    ):
         yield with_axes(
             section_axes(sizes, interleaved=interleaved),
             "mrope-layout",

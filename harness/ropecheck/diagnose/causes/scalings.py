@@ -107,7 +107,9 @@ def _of_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
         f"takes YaRN's factor as the ratio of the two lengths, {extended} / {original}; the config "
         f"states {yarn.factor:g}",
         "Use the stated factor, and the ratio only where none is stated.",
-        on_scaling(Yarn, lambda now, at: {"factor": _extended(now, at) / now.original_max_position}),
+        on_scaling(
+            Yarn, lambda now, at: {"factor": _extended(now, at) / now.original_max_position}
+        ),
         0.95,
         longer if extended == original else None,
     )

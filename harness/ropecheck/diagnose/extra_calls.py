@@ -1,0 +1,31 @@
+"""Calls that a model's own cases do not include, for faults that those cannot show."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ropecheck.cases.case import Case
+from ropecheck.cases.recipe import Recipe
+from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.wiring import resized
+from ropecheck.errors import InputError
+
+
+def _case(name: str, behaviour: Behaviour, dtype: str, *positions: int) -> Case:
+    spec = behaviour.spec
+    last = ((spec.seq_len if spec.depends_on_length else spec.max_position) or 4096) - 1
+    recipe = {"name": name, "spec": spec, "positions": (*positions, last), "dtype": dtype}
+    return Recipe(**recipe).build()  # type: ignore[arg-type]
+
+
+def decoys(like: Case) -> Iterator[Case]:
+    """With another theta, and with another width: a cache whose key omits either mixes them up."""
+    spec = like.spec
+    plain = Behaviour(spec=spec).on(config=None)
+    with suppress(InputError):
+        yield _case("other-theta", plain.on(theta=3 * spec.theta), like.dtype, 0, 1)
+        wider = resized(plain.on(head_dim=spec.head_dim + 32), spec.rotary_dim + 32)
+        yield _case("other-width", wider, like.dtype, 0, 1)
+
+
+def negative(like: Case) -> Case:
+    return _case("negative-positions", Behaviour(spec=like.spec), like.dtype, 1, -1, 2, -257)

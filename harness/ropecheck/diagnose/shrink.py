@@ -1,0 +1,152 @@
+"""The smallest case that still shows a fault.
+
+A case is simpler with fewer tokens, then fewer heads, then a lower position, then fewer values that
+are not zero. A step is taken only if the port fails on the result in the same way, and every cause
+that was needed to explain the first case is still needed. seq_len never changes.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ropecheck.cases.case import Case
+from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.evidence import Port, Seen, faulty_tokens, sample, some_tokens, unpredicted
+from ropecheck.diagnose.guess import Guess
+from ropecheck.diagnose.investigation import Investigation
+from ropecheck.diagnose.wiring import resized
+from ropecheck.errors import InputError, Unsupported
+from ropecheck.runners.protocol import PortFailure
+
+Shows = Callable[[Case], bool]
+# A larger case is too heavy to commit, so its head is narrowed as well.
+_HEAVY_BYTES = 1 << 20
+# A fault that comes and goes must come this often on end, or the saved case would be flaky.
+_STEADY = 12
+
+
+def shrink(port: Port, found: Investigation) -> Case:
+    case = replace(found.seen.case, stored=None)
+    if port.traits.recorded or (found.seen.failure and found.seen.failure.kind == "timeout"):
+        return case
+    with np.errstate(all="ignore"):
+        shows = _same_fault(port, found)
+        for step in (_narrower, _fewer_tokens, _fewer_heads, _lower_position, _fewer_values):
+            case = step(case, shows)
+    return case
+
+
+def _same_fault(port: Port, found: Investigation) -> Shows:
+    before = found.culprit and found.culprit.load()
+    flaky = any(finding.id == "run-to-run" for finding in found.findings)
+
+    def symptom(seen: Seen) -> object:
+        if seen.failure:
+            return seen.failure.kind
+        wrong = (o.layout for o in seen.outputs if faulty_tokens(seen.case, o, port.profile).size)
+        layout = next(wrong, None)
+        return bool(layout) if flaky else (layout, _needed(found.guess, seen))
+
+    wanted = symptom(found.seen)
+
+    def once(case: Case) -> bool:
+        with suppress(Unsupported, PortFailure):
+            if before:
+                port.restart()
+                port.observe(before)
+            return symptom(port.observe(case)) == wanted
+        return False
+
+    return lambda case: all(once(case) for _ in range(_STEADY if flaky else 1))
+
+
+def _needed(guess: Guess | None, seen: Seen) -> list[bool]:
+    """Whether the outputs are unpredicted by all the causes, and by all but each one."""
+    causes = guess.causes if guess else ()
+    subsets = [[each for each in causes if each is not left] for left in (None, *causes) if causes]
+    try:
+        behaviours = [Guess.of(seen.case.spec, subset).behaviour for subset in subsets]
+    except InputError:
+        return []
+    return [bool(unpredicted(behaviour, seen).size) for behaviour in behaviours]
+
+
+def _least(low: int, high: int, holds: Callable[[int], bool]) -> int:
+    """Bisect for the least value from `low` on that holds, given that `high` does."""
+    if holds(low):
+        return low
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
+
+
+def _first(case: Case, candidates: Iterator[Case], shows: Shows) -> Case:
+    return next(filter(shows, candidates), case)
+
+
+def _narrower(case: Case, shows: Shows) -> Case:
+    def narrowed(width: int) -> Case:
+        behaviour = resized(Behaviour(spec=case.spec), width, rotary_offset=0)
+        axes = case.spec.axes and (case.spec.axis_count - 1,) * (width // 2)
+        spec = behaviour.on(head_dim=width, config=None, axes=axes).spec
+        q, k = (np.ascontiguousarray(x[..., :width]) for x in (case.q, case.k))
+        return replace(case, spec=spec, q=q, k=k)
+
+    if case.q.nbytes <= _HEAVY_BYTES or shows(some_tokens(case, sample(case))):
+        return case
+    return _first(case, (narrowed(w) for w in (2, 8, 32) if w < case.spec.rotary_dim), shows)
+
+
+def _fewer_tokens(case: Case, shows: Shows) -> Case:
+    tokens = sample(case)
+    by_position = tokens[
+        np.argsort(np.abs(case.positions[..., tokens]).reshape(-1, len(tokens))[0])
+    ]
+    picks = by_position[np.linspace(0, len(tokens) - 1, min(len(tokens), 16)).astype(int)]
+    single = _first(case, (some_tokens(case, np.array([token])) for token in picks), shows)
+    if single is not case:
+        return single
+    stop = _least(1, case.tokens, lambda stop: shows(some_tokens(case, np.arange(stop))))
+    size = _least(1, stop, lambda size: shows(some_tokens(case, np.arange(stop - size, stop))))
+    return some_tokens(case, np.arange(stop - size, stop))
+
+
+def _fewer_heads(case: Case, shows: Shows) -> Case:
+    def with_heads(count: int) -> Case:
+        q_heads = min(count, case.q.shape[1])
+        # The key heads go on dividing the query heads, as kernels expect.
+        kv_heads = max(n for n in range(1, case.k.shape[1] + 1) if q_heads % n == 0)
+        return replace(case, q=case.q[:, :q_heads].copy(), k=case.k[:, :kv_heads].copy())
+
+    most = case.q.shape[1]
+    least = _least(1, most, lambda count: shows(with_heads(count)))
+    return case if least == most else with_heads(least)
+
+
+def _lower_position(case: Case, shows: Shows) -> Case:
+    position = int(case.positions.flat[0])
+    if case.spec.axes or case.tokens > 1 + case.spec.depends_on_length or position == 0:
+        return case
+    if case.spec.depends_on_length and case.tokens == 1:
+        return case
+
+    def at(size: int) -> Case:
+        moved = np.array([size if position > 0 else -size, *case.positions[1:]], np.int64)
+        return replace(case, positions=moved)
+
+    return at(_least(0, abs(position), lambda size: shows(at(size))))
+
+
+def _fewer_values(case: Case, shows: Shows) -> Case:
+    def only(start: int, stop: int) -> Case:
+        q, k = np.zeros_like(case.q), np.zeros_like(case.k)
+        q[..., start:stop], k[..., start:stop] = case.q[..., start:stop], case.k[..., start:stop]
+        return replace(case, q=q, k=k)
+
+    stop = _least(1, case.spec.head_dim, lambda stop: shows(only(0, stop)))
+    sparse = only(stop - _least(1, stop, lambda size: shows(only(stop - size, stop))), stop)
+    q, k = ((x != 0).astype(x.dtype) for x in (sparse.q, sparse.k))
+    return _first(sparse, iter([replace(sparse, q=q, k=k)]), shows)
