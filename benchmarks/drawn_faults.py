@@ -81,7 +81,6 @@ def model(draw: Random, *faults: str) -> tuple[Config, str]:
     factor = draw.choice((4, 8, 16, 32, 40))
     pairs = int(head * share) // 2
     config: Config = {
-        "model_type": "llama",
         "head_dim": head,
         "hidden_size": 8 * head,
         "num_attention_heads": 8,

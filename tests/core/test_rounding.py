@@ -3,12 +3,12 @@
 import shlex
 from pathlib import Path
 
+import drawn
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import drawn
 import rope_ports
 import ropecheck
 from rope_ports import variants

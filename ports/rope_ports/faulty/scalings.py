@@ -30,6 +30,11 @@ def _misread(
     stages.spec.append(misread)
 
 
+def _text_config(spec: RopeSpec) -> Any:
+    config = spec.to_config()
+    return config.get("text_config", config)
+
+
 def theta_default(stages: Stages) -> None:
     stages.spec.append(lambda spec: spec.replace(theta=10000.0))
 
@@ -42,8 +47,7 @@ def theta_of_other_layer(stages: Stages) -> None:
     """Every layer gets the config's main theta, the sliding ones too."""
 
     def misread(spec: RopeSpec) -> RopeSpec:
-        config = spec.to_config()
-        return spec.replace(theta=config.get("text_config", config).get("rope_theta", spec.theta))
+        return spec.replace(theta=_text_config(spec).get("rope_theta", spec.theta))
 
     stages.spec.append(misread)
 
@@ -131,7 +135,7 @@ def betas_swapped(stages: Stages) -> None:
 
 
 def _extended(yarn: Yarn, spec: RopeSpec) -> int:
-    return spec.max_position or round(yarn.original_max_position * yarn.factor)
+    return int(_text_config(spec).get("max_position_embeddings", yarn.original_max_position))
 
 
 def ramp_from_extended(stages: Stages) -> None:
@@ -156,7 +160,9 @@ def _with_ramp(stages: Stages, ramp: Callable[[np.float32, np.float32, int], Arr
             truncate=yarn.truncate,
         )
         weight, plain = ramp(*ends, spec.pairs), 1 / periods(spec.theta, spec.rotary_dim)
-        return np.asarray(plain / F32(yarn.factor) * weight + plain * (1 - weight))
+        inside = 1 / periods(F32(spec.theta) * F32(yarn.factor), spec.rotary_dim)
+        slow = plain / F32(yarn.factor) if yarn.formula == "published" else inside
+        return np.asarray(slow * weight + plain * (1 - weight))
 
     stages.frequencies.insert(0, bend)
 

@@ -69,14 +69,16 @@ def of_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iterator[
         yield cause(
             "negative-positions", f"takes negative positions {what}", _NEGATIVE_FIX, change, 1.1
         )
-    yield cause(
-        "argument-reduction",
-        "loses about one float32 ULP of each angle, even of an exact one, as when whole turns are "
-        "taken off in float32 before cos and sin",
-        "Use cosf and sinf, not fast-math intrinsics such as __cosf, or reduce the angle in float64.",
-        setting(coarse=True),
-        1.3,
-    )
+
+
+COARSE_REDUCTION = cause(
+    "argument-reduction",
+    "loses about one float32 ULP of each angle, even of an exact one, as when whole turns are "
+    "taken off in float32 before cos and sin",
+    "Use cosf and sinf, not fast-math intrinsics such as __cosf, or reduce the angle in float64.",
+    setting(coarse=True),
+    1.3,
+)
 
 
 def narrow_tables(name: str, dtype: str) -> Cause:

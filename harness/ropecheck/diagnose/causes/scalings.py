@@ -30,14 +30,20 @@ def of_kind(spec: RopeSpec) -> Iterator[Cause]:
 
 
 def _extended(scaling: Yarn | Llama3, spec: RopeSpec) -> int:
-    return spec.max_position or round(scaling.original_max_position * scaling.factor)
+    """The length that a port finds in the config, which need not be the original times factor."""
+    config = spec.to_config()
+    text = next((config[key] for key in ("text_config", "llm_config") if key in config), config)
+    stated = text.get("max_position_embeddings") if isinstance(text, dict) else None
+    derived = spec.max_position or round(scaling.original_max_position * scaling.factor)
+    return stated if isinstance(stated, int) else derived
 
 
 def _ends(spec: RopeSpec, yarn: Yarn) -> tuple[float, float]:
     low, high = map(float, ramp_ends(spec, yarn))
     if yarn.truncate:
         low, high = math.floor(low), math.ceil(high)
-    return min(max(low, 0), spec.rotary_dim - 1), min(max(high, 0), spec.rotary_dim - 1)
+    low, high = (min(max(end, 0), spec.rotary_dim - 1) for end in (low, high))
+    return low, high + 0.001 * (low == high)
 
 
 def _with_ends(move: Callable[[float, float, int], tuple[float, float]]) -> Change:
