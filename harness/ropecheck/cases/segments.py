@@ -15,8 +15,8 @@ from ropecheck.models.model import Model
 from ropecheck.spec import RopeSpec
 
 MAX_SEGMENTS = 32
-# Of q and k together in one call: few enough to stay in the cache through every copy.
-CALL_ELEMENTS = 1 << 18
+# Of q and k together in one call: enough that the cost of making a call does not count.
+CALL_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Checking one segment of a sweep."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,12 +30,17 @@ class Swept(NamedTuple):
     failure: PortFailure | None = None
 
 
-def _trial(bench: Bench, runner: Runner, series: Series, positions: range) -> Trial:
+def _ask(bench: Bench, runner: Runner, series: Series, positions: range) -> Callable[[], Trial]:
+    """Call the port now. The reference is called when the trial is asked for."""
     case = series.case(positions.start, positions.stop)
     call = bench.call_for(case, runner)
     output = runner.call(call)[0]
-    trial = Trial(case, (output.q, output.k), bench.reference.rotate(case), call.tables)
-    return trial if case.tokens == len(positions) else trial.take(slice(len(positions)))
+
+    def trial() -> Trial:
+        whole = Trial(case, (output.q, output.k), bench.reference.rotate(case), call.tables)
+        return whole if case.tokens == len(positions) else whole.take(slice(len(positions)))
+
+    return trial
 
 
 def _sample(trial: Trial) -> Trial:
@@ -48,22 +54,34 @@ def sweep_segment(
     """`advance` is told of each number of positions that is done with."""
     tally = Tally(segment.series.spec, segment.positions, bench.contract, bench.profile)
     samples: list[Trial] = []
-    culprit, problem = None, None
-    for positions in segment.calls():
-        try:
-            trial = _trial(bench, runner, segment.series, positions)
-        except (Unsupported, PortFailure, ReferenceFailure) as raised:
-            advance(segment.positions.stop - positions.start)
-            problem = raised
-            break
-        failures = tally.over + tally.damaged
+    culprit, problem, reached = None, None, segment.positions.start
+
+    def judge(answer: Callable[[], Trial], positions: range) -> None:
+        nonlocal culprit, reached
+        trial, failures = answer(), tally.over + tally.damaged
         tally.add(trial, positions.start, quick=True)
         failed = tally.over + tally.damaged > failures
         if failed and culprit is None:
             culprit = bench.fault_in(trial, tally)
         if (failed and not samples) or positions.stop == segment.positions.stop:
             samples.append(_sample(trial))
+        reached = positions.stop
         advance(len(positions))
+
+    # One call is judged while the port works on the next.
+    with ThreadPoolExecutor(1) as judges:
+        judging = judges.submit(lambda: None)
+        try:
+            for positions in segment.calls():
+                try:
+                    answer = _ask(bench, runner, segment.series, positions)
+                finally:
+                    judging.result()
+                judging = judges.submit(judge, answer, positions)
+            judging.result()
+        except (Unsupported, PortFailure, ReferenceFailure) as raised:
+            advance(segment.positions.stop - reached)
+            problem = raised
     # A port cannot take back a failure by declining what comes after it.
     if problem is None or (isinstance(problem, Unsupported) and not tally.holds):
         verdict: Verdict = "match" if tally.holds else "fault" if culprit else "rounding"
@@ -86,11 +104,11 @@ def pinpoint(bench: Bench, swept: Swept) -> Swept:
     if swept.failure is None or swept.failure.kind == "timeout" or start is None:
         return swept
     good, bad = start, min(start + series.call_tokens, swept.segment.positions.stop)
-    with suppress(Unsupported, ReferenceFailure):
+    with suppress(Unsupported):
         while bad - good > 1:
             middle = (good + bad) // 2
             try:
-                _trial(bench, bench.runner, series, range(start, middle))
+                _ask(bench, bench.runner, series, range(start, middle))
                 good = middle
             except PortFailure:
                 bad = middle

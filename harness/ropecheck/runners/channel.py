@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+_KEPT_BYTES = 16 << 20
+
 
 class Channel:
     """Owns the two pipe ends, but not the file."""
@@ -19,6 +21,9 @@ class Channel:
         self._incoming = os.fdopen(incoming, "rb")
         self._outgoing = os.fdopen(outgoing, "wb", buffering=0)
         self._file = file
+        # Once glibc has freed a block of this size, it keeps smaller ones for reuse. Otherwise it
+        # would hand each call's arrays back to the kernel, and fault their pages in anew.
+        np.empty(_KEPT_BYTES, np.uint8)
 
     def send(self, message: object) -> None:
         buffers: list[pickle.PickleBuffer] = []

@@ -26,7 +26,9 @@ class Kernel(NamedTuple):
 
 
 class LocalRunner:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, *, lend: bool = False) -> None:
+        """With `lend` an output may be the port's own array, and is good until the next call."""
+        self._lend = lend
         self._invoke = kernel.invoke
         self.traits = kernel.traits
 
@@ -69,6 +71,9 @@ class LocalRunner:
             q, k, positions, tables, strided=layout == "strided", outputs=self.traits.outputs
         )
         out_q, out_k = _collect(frame, self._invoke(frame, call.spec), q, k)
+        further = call.repeats or (call.thorough and (self.traits.strided or self.traits.batch))
+        if further or not self._lend:  # the port may reuse its arrays in the next call
+            out_q, out_k = out_q.copy(), out_k.copy()
         read_only = (positions, *(tables or ())), (frame.positions, *(frame.tables or ()))
         for name, given, now in zip(("positions", "cos", "sin"), *read_only, strict=False):
             if not same_bits(given, now):
@@ -90,5 +95,4 @@ def _collect(frame: Frame, results: list[Result], q: Array, k: Array) -> list[Ar
         if not result.in_place and not same_bits(given, now):
             message = f"the port gave its result in a new array, but also changed its input {name}"
             raise PortFailure("input-changed", message)
-    # Copies, because the port may reuse its arrays in the next call.
-    return [np.array(result.array, order="C") for result in results]
+    return [np.asarray(result.array, order="C") for result in results]

@@ -28,7 +28,7 @@ def load_kernel(target: Target, overrides: dict[str, Any]) -> Kernel:
 def serve(channel: Channel) -> None:
     target, overrides, sys.path[:] = channel.receive()
     try:
-        runner = LocalRunner(load_kernel(target, overrides))
+        runner = LocalRunner(load_kernel(target, overrides), lend=True)
     except InputError as error:
         channel.send(InputError(str(error)))
         return
