@@ -1,17 +1,25 @@
 """Messages between ropecheck and a worker, which take turns.
 
 A pipe moves 64 KB at a time, too slowly for a sweep. So a message goes through a file that both
-have open, and the pipe only carries the sizes of its parts.
+have mapped, and the pipe only carries the sizes of its parts.
 """
 
+import mmap
 import os
 import pickle
 import select
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 _KEPT_BYTES = 16 << 20
+_ALIGNMENT = 64
+
+
+def _starts(sizes: list[int]) -> list[int]:
+    """Where each part begins, and where the last one ends."""
+    return list(accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0))
 
 
 class Channel:
@@ -21,6 +29,7 @@ class Channel:
         self._incoming = os.fdopen(incoming, "rb")
         self._outgoing = os.fdopen(outgoing, "wb", buffering=0)
         self._file = file
+        self._mapped = memoryview(b"")
         # Once glibc has freed a block of this size, it keeps smaller ones for reuse. Otherwise it
         # would hand each call's arrays back to the kernel, and fault their pages in anew.
         np.empty(_KEPT_BYTES, np.uint8)
@@ -29,27 +38,36 @@ class Channel:
         buffers: list[pickle.PickleBuffer] = []
         pickled = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
         parts = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
-        offset = 0
-        for part in parts:
+        sizes = [len(part) for part in parts]
+        for start, part in zip(_starts(sizes), parts, strict=False):
+            if start + len(part) <= len(self._mapped):
+                self._mapped[start : start + len(part)] = part
+                continue
+            # The file grows by writes, which report a full disk. A store would raise a signal.
             while part:
-                written = os.pwrite(self._file, part, offset)
-                part, offset = part[written:], offset + written
-        self._outgoing.write(" ".join(str(len(part)) for part in parts).encode() + b"\n")
+                written = os.pwrite(self._file, part, start)
+                part, start = part[written:], start + written
+        self._outgoing.write(" ".join(map(str, sizes)).encode() + b"\n")
 
-    def receive(self, timeout: float | None = None) -> Any:
-        """Raises `TimeoutError`, or `EOFError` when the other side has gone."""
+    def receive(self, timeout: float | None = None, *, borrow: bool = False) -> Any:
+        """Raises `TimeoutError`, or `EOFError` when the other side has gone.
+
+        With `borrow` the message's arrays are not copied, and last only until the next `send`.
+        """
         ready = select.poll()
         ready.register(self._incoming, select.POLLIN)
         if not ready.poll(None if timeout is None else timeout * 1000):
             raise TimeoutError
-        sizes = self._incoming.readline().split()
+        sizes = [int(size) for size in self._incoming.readline().split()]
         if not sizes:
             raise EOFError
-        parts = [np.empty(int(size), np.uint8).data for size in sizes]
-        if os.preadv(self._file, parts, 0) != sum(map(len, parts)):
-            raise EOFError
-        return pickle.loads(parts[0], buffers=parts[1:])
+        if os.fstat(self._file).st_size != len(self._mapped):
+            self._mapped = memoryview(mmap.mmap(self._file, 0))
+        spans = zip(_starts(sizes), sizes, strict=False)
+        pickled, *parts = (self._mapped[start : start + size] for start, size in spans)
+        return pickle.loads(pickled, buffers=parts if borrow else [np.array(p).data for p in parts])
 
     def close(self) -> None:
         self._incoming.close()
         self._outgoing.close()
+        self._mapped = memoryview(b"")

@@ -34,7 +34,7 @@ def serve(channel: Channel) -> None:
         return
     channel.send(runner.traits)
     while True:
-        call = channel.receive()
+        call = channel.receive(borrow=True)
         # New exceptions, because a port's own subclass may not be importable on the other side.
         try:
             channel.send(runner.call(call))
