@@ -60,6 +60,8 @@ def bits(array: Array) -> Array:
 
 
 def same_bits(a: Array, b: Array) -> bool:
+    if a.shape == b.shape and a.nbytes % 8 == 0 and a.flags.c_contiguous and b.flags.c_contiguous:
+        return np.array_equal(a.reshape(-1).view(np.uint64), b.reshape(-1).view(np.uint64))
     return np.array_equal(bits(a), bits(b))
 
 

@@ -1,6 +1,9 @@
 """The command line. It parses, and calls the Python API."""
 
+import atexit
+import gc
 import io
+import os
 import signal
 import sys
 from importlib import import_module
@@ -61,7 +64,20 @@ def commands() -> None:
     """
 
 
+def _import_numpy() -> None:
+    """Without its BLAS threads, which ropecheck never uses and which spin while a worker starts."""
+    name = "OPENBLAS_NUM_THREADS"
+    if name not in os.environ:
+        os.environ[name] = "1"
+        import_module("numpy")
+        del os.environ[name]  # ports get the user's environment
+
+
 def main() -> None:
+    _import_numpy()
+    # The collector would otherwise walk every module's objects while they load, and again at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A cancelled CI job then stops its workers and removes its drafts, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):

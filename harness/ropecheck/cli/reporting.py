@@ -98,7 +98,7 @@ def require_safe_outputs(
     from ropecheck.gate.outputs import require_writable
 
     named = None if options.get("no_baseline") else file.baseline
-    inputs = {
+    inputs: dict[Path | None, str] = {
         options.get("baseline"): "the baseline",
         named: f"the baseline in {file.path}; to record a new one, add --no-baseline",
         file.path: "the settings file",

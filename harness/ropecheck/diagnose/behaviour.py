@@ -106,7 +106,7 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
         return (rounding.length + rounding.value + 4 * EPS + narrow) * self.times
 
     def table(self, positions: Positions, dtype: str) -> tuple[Array, Floats]:
-        """m·e^(i·angle) and its tolerance, `[tokens, pairs]`, at positions as the port reads them."""
+        """m·e^(i·angle) and its tolerance, `[tokens, pairs]`, at positions as they are read."""
         frequency, drift = self.rates()
         at = (positions + self.shift).astype(np.float64)
         if self.position_type is not None:

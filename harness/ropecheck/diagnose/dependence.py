@@ -129,7 +129,7 @@ def of_head(meter: Meter, case: Case, positions: Array) -> Iterator[Cause]:
     x = np.repeat(meter.values(len(positions), 1), max(q_heads, kv_heads), axis=1)
     seen = meter.ask(x, positions, kv_heads)
     for name, result in zip("qk", seen.got, strict=True):
-        differs = apart(seen.case, result, result[:, :1]).any(axis=0)
+        differs = np.asarray(apart(seen.case, result, result[:, :1]).any(axis=0))
         heads = np.flatnonzero(differs.any(axis=1))
         if not heads.size:
             continue

@@ -64,7 +64,7 @@ def _plain(behaviour: Behaviour) -> Behaviour:
 def _telling_rows(behaviour: Behaviour, table: Table) -> list[int]:
     """The two lowest positions, the first at which the port goes astray, and the farthest."""
     order = np.argsort(np.abs(table.given), kind="stable").tolist()
-    astray = table.misfits(_plain(behaviour)).any(axis=1)
+    astray = np.asarray(table.misfits(_plain(behaviour)).any(axis=1))
     return list(dict.fromkeys([*order[:2], *[row for row in order if astray[row]][:1], order[-1]]))
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import cast
 
+from ropecheck.arrays import DType
 from ropecheck.cases.case import Case
 from ropecheck.cases.recipe import Recipe
 from ropecheck.diagnose.behaviour import Behaviour
@@ -13,8 +15,8 @@ from ropecheck.errors import InputError
 def _case(name: str, behaviour: Behaviour, dtype: str, *positions: int) -> Case:
     spec = behaviour.spec
     last = ((spec.seq_len if spec.depends_on_length else spec.max_position) or 4096) - 1
-    recipe = {"name": name, "spec": spec, "positions": (*positions, last), "dtype": dtype}
-    return Recipe(**recipe).build()  # type: ignore[arg-type]
+    recipe = Recipe(name=name, spec=spec, positions=(*positions, last), dtype=cast(DType, dtype))
+    return recipe.build()
 
 
 def decoys(like: Case) -> Iterator[Case]:

@@ -18,9 +18,9 @@ LARGE_TOKENS = 4096
 
 
 class Suspect(NamedTuple):
-    """A case with a fault. `index` is its place among the port's calls."""
+    """A case with a fault. `turn` is its place among the port's calls."""
 
-    index: int
+    turn: int
     spec: RopeSpec
     dtype: str
     tokens: int
@@ -51,7 +51,7 @@ class Inquiry:
             seen = suspect.look()
             if not self.explains(seen):
                 known = {finding.id for finding in self.findings()}
-                found = self.done[suspect.index] = self.investigate(seen, suspect.index)
+                found = self.done[suspect.turn] = self.investigate(seen, suspect.turn)
                 # What no behaviour predicts would be found anew in every case.
                 idle += (1 if found.guess else 2) * known.issuperset(f.id for f in found.findings)
 

@@ -33,7 +33,7 @@ _OBSERVED = ("head-dependent", "token-dependent", "width-padded", "large-call")
 
 
 class Investigation(NamedTuple):
-    """`guess` is set if it predicts the case's outputs. `culprit` is a call that must come first."""
+    """`guess` is set if it predicts the outputs. `culprit` is a call that must come first."""
 
     seen: Seen
     findings: Sequence[Finding]

@@ -33,7 +33,7 @@ class Meter:
     call_tokens: int = CALL_TOKENS
 
     def values(self, *shape: int) -> Floats:
-        """`[*shape, head_dim]`, of size 1/2 to 1 and exact in every type, so that all count alike."""
+        """`[*shape, head_dim]`, exact in every type, and of size 1/2 to 1 so that all count."""
         drawn = Stream("probe").integers(-64, 64, (*shape, self.spec.head_dim))
         return np.asarray((drawn + np.where(drawn < 0, -64, 64)) / 128)
 
@@ -58,7 +58,7 @@ class Meter:
         return seen.got["qk".index(self.tensor)]
 
     def rows(self, x: Array, positions: Array) -> tuple[Floats, Positions]:
-        """Rotate `[rows, head_dim]`, a token each. Also gives the positions as the port read them."""
+        """Rotate `[rows, head_dim]`, a token each. Also gives the positions as they were read."""
         results, read = [], []
         size = max(1, self.call_tokens - self.spec.depends_on_length)
         for start in range(0, len(x), size):

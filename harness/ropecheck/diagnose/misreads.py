@@ -25,8 +25,8 @@ def lanes(spec: RopeSpec) -> int:
 def padding(spec: RopeSpec, where: str) -> Finding:
     return Finding(
         id="width-padded",
-        message=f"writes past the {spec.rotary_dim} rotated channels, {where}, as if the width were "
-        f"padded to {lanes(spec)}",
+        message=f"writes past the {spec.rotary_dim} rotated channels, {where}, as if the width "
+        f"were padded to {lanes(spec)}",
         fix="Mask the loads and stores of the lanes past rotary_dim.",
     )
 

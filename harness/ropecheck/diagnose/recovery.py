@@ -103,8 +103,8 @@ def _not_a_rotation(meter: Meter, spec: RopeSpec) -> str:
     skew = np.nan_to_num(np.abs(a - d) + np.abs(b + c), nan=np.inf)
     pair = int(skew.argmax())
     return (
-        f"what it applies is not a rotation: at position 1, pair {pair} gives y0 = {a[pair]:.6g}·x0 "
-        f"{b[pair]:+.6g}·x1 and y1 = {c[pair]:.6g}·x0 {d[pair]:+.6g}·x1"
+        f"what it applies is not a rotation: at position 1, pair {pair} gives "
+        f"y0 = {a[pair]:.6g}·x0 {b[pair]:+.6g}·x1 and y1 = {c[pair]:.6g}·x0 {d[pair]:+.6g}·x1"
     )
 
 

@@ -29,7 +29,8 @@ def of_residue(meter: Meter | None, behaviour: Behaviour, seen: Seen, tokens: Ar
     if spec.rotary_dim <= channels[0] and channels[-1] < lanes(spec):
         return padding(spec, "into channels that are not rotated")
     position = np.atleast_2d(case.positions)[0, tokens[0]]
-    where = f"{spans('channel', (channels + spec.rotary_offset).tolist())}, first at position {position}"
+    where = spans("channel", (channels + spec.rotary_offset).tolist())
+    where += f", first at position {position}"
     if meter is None or behaviour.reading != "given":
         return unexplained(f"the wrong outputs are in {where}")
     few = some_tokens(case, tokens[:_FEW])

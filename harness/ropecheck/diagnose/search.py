@@ -40,7 +40,7 @@ class Search:
     confirmed: Callable[[Guess, RopeSpec], bool]
 
     def explanations(self, depth: int) -> Iterator[Guess]:
-        """Those with `depth` causes that show at small positions, and any that show only far out."""
+        """Those with `depth` causes that show at small positions, and any that show far out."""
         level = [self._with_measured_magnitude()]
         parents = level
         for _ in range(depth):

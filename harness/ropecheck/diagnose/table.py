@@ -128,7 +128,7 @@ def _entries_of(matrices: Floats, form: str, spec: RopeSpec) -> Array:
     rows = (matrices[0, 0] - 1j * matrices[0, 1], matrices[1, 1] + 1j * matrices[1, 0])
     if form != "crossed":
         return np.asarray(rows[FORMS[form].row])
-    values = np.empty_like(rows[0])
+    values: Array = np.empty_like(rows[0])
     for row, entry in zip(rows, entries(form, spec), strict=True):
         values[:, entry] = row
     return values
@@ -142,7 +142,7 @@ def forms_of(matrices: Floats, spec: RopeSpec, dtype: str) -> list[str]:
     for name, form in FORMS.items():
         values = _entries_of(matrices, name, spec)
         first, second = (values[:, entry] for entry in entries(name, spec))
-        due = [form.combine(*np.eye(2)[member], first, second) for member in (0, 1)]
+        due = [form.combine(x0, x1, first, second) for x0, x1 in np.eye(2)]
         if agrees(matrices, np.array(due).swapaxes(0, 1), tolerance).all():
             possible.append(name)
     return ["rotation"] if "rotation" in possible else possible

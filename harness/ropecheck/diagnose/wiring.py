@@ -41,7 +41,7 @@ def allowed_links(spec: RopeSpec) -> Array:
 
 
 def wirings(start: Guess, links: Array | None) -> list[Guess]:
-    """The wirings that have room for every link, or without links the usual ones; cheapest first."""
+    """Those with room for every link, or without links the usual ones; the cheapest first."""
     spec = start.behaviour.spec
     widths = {spec.head_dim, spec.rotary_dim**2 // spec.head_dim, spec.rotary_dim // 2}
     offsets = {0, spec.head_dim - spec.rotary_dim}
@@ -71,7 +71,7 @@ def _of_pairing(spec: RopeSpec) -> Iterator[Cause]:
         f"uses {other} pairing (channels {_members(other, spec)}); the model has {spec.pairing} "
         f"pairing ({_members(spec.pairing, spec)})"
     )
-    fix = f"Pair the channels as the model does. If the weights are permuted to suit: --pairing {other}"
+    fix = f"Pair them as the model does. If the weights are permuted to suit: --pairing {other}"
 
     def swap(behaviour: Behaviour) -> Behaviour:
         pairing = _OTHER[behaviour.spec.pairing]

@@ -156,7 +156,8 @@ def _yarn_weights(spec: RopeSpec, yarn: Yarn) -> Floats:
     # Equal ends are one computation, so they move together.
     corners = zip(*ends, strict=True) if ends[0] == ends[1] else product(*ends)
     pair = np.arange(spec.pairs)
-    return np.clip([(pair - low) / (high - low or 0.001) for low, high in corners], 0, 1)
+    ramps: Floats = np.array([(pair - low) / (high - low or 0.001) for low, high in corners])
+    return ramps.clip(0, 1)
 
 
 def _llama3_weights(scaling: Llama3, plain: Floats, count: Floats) -> Floats:

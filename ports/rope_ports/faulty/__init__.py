@@ -81,7 +81,7 @@ FAULTS = {fault.inject.__name__: fault for fault in _FAULTS}
 
 
 def build(**faults: dict[str, Any]) -> Port:
-    """A port with these faults and parameters: `build(table_wrapped={"rows": 512}, backwards={})`."""
+    """A port with these faults, such as `build(table_wrapped={"rows": 512}, backwards={})`."""
     stages = Stages()
     for name, parameters in faults.items():
         FAULTS[name].inject(stages, **parameters)

@@ -13,7 +13,7 @@ from ropecheck.arrays import Array
 from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Yarn
 from ropecheck.spec import RopeSpec
 
-Kind = TypeVar("Kind")
+Kind = TypeVar("Kind", bound=msgspec.Struct)
 
 
 def _misread(

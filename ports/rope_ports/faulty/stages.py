@@ -23,7 +23,7 @@ def _same(value: Any, *_: Any) -> Any:
 
 @dataclass
 class Stages:
-    """Each stage gets what a correct port has at that point, and returns what this one goes on with.
+    """Each stage gets what a correct port has at that point, and returns what this one uses.
 
     `around` wraps the whole port, and `traits` are the options of `ropecheck.port`.
     """

@@ -134,7 +134,7 @@ def _of_exponent(spec: RopeSpec) -> Iterator[Cause]:
 
 
 def ratios(behaviour: Behaviour, table: Table) -> Iterator[tuple[Floats, Floats]]:
-    """Measured over supposed frequencies with their relative error: from near rows, and from all."""
+    """Measured over supposed frequencies, and the relative error: from near rows, then all."""
     due, drift = behaviour.rates()
     for values, error in (table.near.rates, table.rates):
         yield np.abs(values / due), np.abs(error / values) + np.abs(drift / due) / 2
@@ -162,8 +162,8 @@ def of_scaling(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
         yield cause(
             "scaling-dropped",
             f"ignores the {scaling.kind} scaling, and uses the plain frequencies",
-            "Apply the scaling. A config has it under rope_scaling or rope_parameters, and its kind "
-            "under type or rope_type.",
+            "Apply the scaling. A config has it under rope_scaling or rope_parameters, and its "
+            "kind under type or rope_type.",
             on_spec(scaling=None),
             0.98,
         )

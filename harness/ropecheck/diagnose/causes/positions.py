@@ -99,7 +99,7 @@ def of_axes(spec: RopeSpec) -> Iterator[Cause]:
         (0,) * spec.pairs,
         "mrope-first-axis",
         f"reads only the first of the {spec.axis_count} position axes",
-        "Give each pair the position on its own axis. Text alone cannot show this, as its axes agree.",
+        "Give each pair the position on its own axis. Text cannot show this: its axes agree.",
     )
     for interleaved, used, due in (
         (False, "in sections", "interleaves them"),

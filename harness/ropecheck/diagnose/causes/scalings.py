@@ -66,8 +66,8 @@ def _of_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
     published = yarn.formula == "published"
     yield cause(
         "yarn-formula",
-        f"puts YaRN's factor {'inside' if published else 'outside'} the power: its slow frequencies "
-        f"are {inside if published else outside}",
+        f"puts YaRN's factor {'inside' if published else 'outside'} the power: its slow "
+        f"frequencies are {inside if published else outside}",
         f"Use {outside if published else inside}.",
         on_scaling(Yarn, lambda *_: {"formula": "scaled-base" if published else "published"}),
     )
@@ -163,7 +163,7 @@ def _of_dynamic(spec: RopeSpec, scaling: DynamicNTK) -> Iterator[Cause]:
     for length in {spec.max_position or trained, round(trained * scaling.factor)}:
         yield cause(
             "dynamic-length",
-            f"stretches theta for the whole context of {length}; the call's length is {spec.seq_len}",
+            f"stretches theta for the whole context of {length}; the call's is {spec.seq_len}",
             f"Take the length as the largest position plus 1. {_CONFIGURED}",
             on_spec(seq_len=length),
             1.15,
@@ -193,8 +193,8 @@ def _of_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
         step = -1 if long else 1
         yield cause(
             "longrope-switch",
-            f"switches to LongRoPE's long factors a token {'late' if long else 'early'}: it has the "
-            f"wrong table at length {length}",
+            f"switches to LongRoPE's long factors a token {'late' if long else 'early'}: it has "
+            f"the wrong table at length {length}",
             fix,
             lambda behaviour: behaviour.on(seq_len=(behaviour.spec.seq_len or 2) + step),
             1.05,

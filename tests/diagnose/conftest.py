@@ -1,0 +1,23 @@
+import pytest
+
+from ropecheck import diagnose_port
+from ropecheck.cases import for_model
+
+
+@pytest.fixture(autouse=True)
+def shorter_large_call(request, monkeypatch):
+    """Only the tests of the largest call need its full size."""
+    if "very_large" not in request.node.name:
+        monkeypatch.setattr(for_model, "LARGE_CALL", 4097)
+
+
+@pytest.fixture
+def found():
+    """The message of each finding, by its id."""
+
+    def diagnose(port, model="llama-3.1-8b", **settings):
+        diagnosis = diagnose_port(port, model=model, **settings)
+        assert (diagnosis.verdict == "fault") == bool(diagnosis.findings)
+        return {finding.id: finding.message for finding in diagnosis.findings}
+
+    return diagnose
