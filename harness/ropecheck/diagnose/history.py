@@ -11,8 +11,10 @@ from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import run_to_run
 from ropecheck.diagnose.evidence import SAMPLE_ELEMENTS, Earlier, Port, Seen, alike, unpredicted
 from ropecheck.diagnose.guess import Cause, Change, Guess
+from ropecheck.diagnose.meter import Meter
 from ropecheck.errors import Unsupported
 from ropecheck.results import Finding
+from ropecheck.scaling import MAX_LENGTH, DynamicNTK
 from ropecheck.spec import RopeSpec
 
 _REPLAYS = 3
@@ -32,6 +34,8 @@ class Recall(NamedTuple):
 def recall(port: Port, seen: Seen, earlier: Sequence[Earlier]) -> Recall:
     restarted = port.restart()
     fresh = port.observe(seen.case)
+    if not restarted and (longer := _sticks(port, fresh, earlier)):
+        return Recall(fresh, False, _stale(seen.case.spec, longer), longer)
     if alike(seen, fresh):
         return Recall(fresh, restarted)
     for count in range(2, _REPEATS if seen.case.q.size <= SAMPLE_ELEMENTS else 3):
@@ -52,6 +56,19 @@ def recall(port: Port, seen: Seen, earlier: Sequence[Earlier]) -> Recall:
         fix="Look for state that outlasts a call, or for a race.",
     )
     return Recall(fresh, restarted, finding)
+
+
+def _sticks(port: Port, seen: Seen, earlier: Sequence[Earlier]) -> Earlier | None:
+    """A call longer than any so far, if it changes the result of this one."""
+    case = seen.case
+    if not isinstance(case.spec.scaling, DynamicNTK) or not alike(seen, port.observe(case)):
+        return None
+    longest = max([case.spec.seq_len or 0, *(call.spec.seq_len or 0 for call in earlier)])
+    spec = case.spec.replace(seq_len=min(4 * max(longest, case.spec.max_position or 0), MAX_LENGTH))
+    meter = Meter(port, spec, case.dtype, 1)
+    longer = meter.case(meter.values(1, 1), np.array([1]))
+    port.observe(longer)
+    return None if alike(seen, port.observe(case)) else Earlier("a probe", spec, lambda: longer)
 
 
 def _differences(spec: RopeSpec, other: RopeSpec) -> list[str]:
@@ -108,9 +125,8 @@ def stale_causes(spec: RopeSpec, earlier: Sequence[Earlier]) -> list[Cause]:
     """For a port that cannot be restarted, whose state can only be recognised in its results."""
     causes = []
     for call in _firsts(earlier):
-        if len(keys := _differences(spec, call.spec)) == 1 or {*keys} == {"theta", "pairing"}:
-            cost = 0.97 if keys == ["seq_len"] else 1.08
-            causes += [Cause(_stale(spec, call), change, cost) for change in _borrowing(call.spec)]
+        if _differences(spec, call.spec) in (["theta"], ["rotary_dim"], ["theta", "pairing"]):
+            causes += [Cause(_stale(spec, call), change, 1.08) for change in _borrowing(call.spec)]
     return causes[:24]
 
 

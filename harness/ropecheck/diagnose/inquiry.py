@@ -44,7 +44,8 @@ class Inquiry:
     def pursue(self, suspects: Iterable[Suspect]) -> None:
         idle = 0
         for suspect in sorted(suspects, key=lambda suspect: suspect.rank):
-            if idle >= 2 or len(self.done) == MAX_INVESTIGATIONS:
+            spoiled = any(each.spoiled for each in self.done.values())
+            if spoiled or idle >= 2 or len(self.done) == MAX_INVESTIGATIONS:
                 return
             if suspect.tokens > LARGE_TOKENS and not self.is_predictive:
                 return

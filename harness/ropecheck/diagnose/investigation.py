@@ -21,7 +21,7 @@ from ropecheck.diagnose.meter import Meter, meter_for
 from ropecheck.diagnose.misreads import block_as_dense, padded_width
 from ropecheck.diagnose.recovery import Context, Recovered, by_probes, from_case
 from ropecheck.diagnose.report import Measurement
-from ropecheck.diagnose.residue import of_passed_channels, of_residue, unexplained
+from ropecheck.diagnose.residue import of_kept_scores, of_passed_channels, of_residue, unexplained
 from ropecheck.diagnose.table import ladder, measure_matrices, table_of
 from ropecheck.errors import Unsupported
 from ropecheck.results import Finding
@@ -33,13 +33,17 @@ _OBSERVED = ("head-dependent", "token-dependent", "width-padded", "large-call")
 
 
 class Investigation(NamedTuple):
-    """`guess` is set if it predicts the outputs. `culprit` is a call that must come first."""
+    """`guess` is set if it predicts the outputs. `culprit` is a call that must come first.
+
+    `spoiled` says that the port is left in a state in which no further probe can be trusted.
+    """
 
     seen: Seen
     findings: Sequence[Finding]
     guess: Guess | None = None
     measurement: Measurement | None = None
     culprit: Earlier | None = None
+    spoiled: bool = False
 
 
 def investigate(
@@ -76,8 +80,8 @@ def _with_probes(
         return _of_result(port, seen, [missing], Context(others))
     fresh, restarted, stateful, culprit = recall(port, seen, earlier)
     found = [stateful] if stateful else []
-    if stateful and stateful.id == "run-to-run":
-        return Investigation(seen, found)
+    if stateful and (stateful.id == "run-to-run" or not restarted):
+        return Investigation(seen, found, culprit=culprit, spoiled=not restarted)
     if fresh.failure:
         return Investigation(
             seen, [*found, of_failure(port, fresh, fresh.failure)], culprit=culprit
@@ -114,7 +118,9 @@ def _of_result(port: Port, seen: Seen, found: list[Finding], context: Context) -
         recovered = Recovered(Guess.of(case.spec), table, rest)
     predicted = not (found or garbage or left.size or guess.behaviour.ignored)
     found += _worded(recovered)
-    if left.size and not garbage:
+    if left.size and not garbage and meter and (kept := of_kept_scores(meter, rest)):
+        found = [kept]
+    elif left.size and not garbage:
         found.append(unexplained(rest) if rest else of_residue(meter, guess.behaviour, seen, left))
     if not found:
         described = rest or "the error is just past the budget, and too small to measure"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck.arrays import Array
-from ropecheck.diagnose.behaviour import NARROW, Behaviour
+from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.causes.positions import narrow_tables, of_axes, with_axes
 from ropecheck.diagnose.dependence import READING_CAUSES, unrotated
 from ropecheck.diagnose.describe import remainder
@@ -182,11 +182,6 @@ def from_case(port: Port, seen: Seen, context: Context) -> Recovered:
         *READING_CAUSES.values(),
         *of_axes(case.spec),
         *(_form(name) for name in FORMS if name != "rotation"),
-        *(
-            narrow_tables(name, case.dtype)
-            for name in list(NARROW)[1::-1]
-            if case.dtype == "float32"
-        ),
     ]
     wired = wirings(start, None)
     for guess in (*wired, *start.each(options)):
@@ -195,8 +190,9 @@ def from_case(port: Port, seen: Seen, context: Context) -> Recovered:
     searches = []
     for guess in wired:
         table = table_from_case(guess.behaviour, seen)
+        guess = guess.given(narrow_tables(table.narrow, case.dtype)) if table.narrow else guess
         lengths = np.abs(table.values[table.known & np.isfinite(table.values)])
-        if guess is wired[0] or np.allclose(lengths, table.magnitude or 0, 8 * table.noise, 0):
+        if not searches or np.allclose(lengths, table.magnitude or 0, 8 * table.noise, 0):
             searches.append(
                 Search(
                     *(case.spec, guess, table, *context, port.traits.tables),

@@ -1,7 +1,10 @@
 """What a case shows that the probes, which are small and tame, do not."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from ropecheck import oracle
 from ropecheck.arrays import Array, bits
 from ropecheck.diagnose.behaviour import Behaviour, misfits
 from ropecheck.diagnose.dependence import large_call
@@ -9,6 +12,7 @@ from ropecheck.diagnose.evidence import Seen, some_tokens, unpredicted
 from ropecheck.diagnose.guess import spans
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.misreads import lanes, padding
+from ropecheck.diagnose.table import ladder
 from ropecheck.measure.trial import unrotated_channels
 from ropecheck.results import Finding
 
@@ -80,3 +84,27 @@ def of_passed_channels(seen: Seen) -> Finding | None:
                     fix="Copy those channels; do not convert them, or multiply them by 1 and 0.",
                 )
     return None
+
+
+def of_kept_scores(meter: Meter, description: str | None) -> Finding | None:
+    """Outputs that are far from right, but give every product of a query and a key its due."""
+    positions = ladder(meter.highest, np.arange(2))
+    q, k = np.split(meter.values(len(positions), 2), 2, axis=1)
+    case = replace(meter.case(q, positions), k=meter.case(k, positions).k)
+    output = meter.port.call(case, False)[0]
+    got = [x[:, 0].astype(np.float64) for x in (output.q, output.k)]
+    due = [oracle.exact_rotation(case.spec, x, case.positions)[:, 0] for x in (case.q, case.k)]
+    honest = Behaviour(spec=case.spec, iterated=True)
+    lost = honest.table(oracle.pair_positions(case.spec, case.positions), case.dtype)[1]
+    # No pair is longer than √2, and each loses at most its tolerance on either side.
+    tolerance = 2 * max(honest.m, 1) * (lost.sum(axis=1)[:, None] + lost.sum(axis=1))
+    kept = np.abs(got[0] @ got[1].T - due[0] @ due[1].T) <= tolerance
+    if not (kept.all() and np.abs(got[0] - due[0])[0].max() > 0.5):
+        return None
+    return Finding(
+        id="scores-kept",
+        message="gives other outputs than the model's, but leaves q·k unchanged"
+        + (f": {description}" if description else ""),
+        fix="No flag declares this convention: undo it in the function that wraps the kernel.",
+        convention=True,
+    )

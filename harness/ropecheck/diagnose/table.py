@@ -157,16 +157,17 @@ def table_of(
     return Table(given, positions, values, known, dtype, True, _narrow_type(values, dtype))
 
 
-def _narrow_type(values: Array, dtype: str) -> str | None:
+def _narrow_type(values: Array, dtype: str, blur: float = 0) -> str | None:
+    """`blur` is what each value may be off by from the entry that the port holds."""
     parts = np.concatenate((values.real, values.imag), axis=None)
-    parts = parts[np.isfinite(parts)]
+    parts = parts[np.isfinite(parts) & (np.abs(parts) >= 1e5 * blur)]
     if len(set(np.abs(parts).tolist())) < 8:  # too few to tell from chance
         return None
     largest = np.abs(parts).max()
     for name, form in NARROW.items():
         # The magnitude may be applied after the table is read.
         for scaled in (parts, parts / largest):
-            held = np.abs(rounded(scaled, name) - scaled) <= 4 * EPS * np.abs(scaled)
+            held = np.abs(rounded(scaled, name) - scaled) <= 4 * EPS * np.abs(scaled) + blur
             if form.precision < FORMATS[dtype].precision and held.all():
                 return name
     return None
@@ -190,4 +191,5 @@ def table_from_case(behaviour: Behaviour, seen: Seen) -> Table:
     read = READINGS[behaviour.reading](case.positions)[..., tokens]
     positions = np.broadcast_to(oracle.pair_positions(spec, read), values.shape)
     first_axis = np.atleast_2d(case.positions)[0, tokens]
-    return Table(first_axis, positions, values, known, case.dtype, False, behaviour.table_type)
+    narrow = _narrow_type(values[known], case.dtype, 8 * form.roundoff)
+    return Table(first_axis, positions, values, known, case.dtype, False, narrow)

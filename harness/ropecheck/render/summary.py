@@ -55,7 +55,9 @@ def headline(run: Run) -> str:
 def top_findings(run: Run) -> list[Finding]:
     """At most three, one of each id. What is named comes before what is only described."""
     firsts: dict[str, Finding] = {}
-    for finding in (finding for case in run.cases if case.failed for finding in case.findings):
+    # A larger case shows more of a fault.
+    failed = sorted((case for case in run.cases if case.failed), key=lambda case: -case.elements)
+    for finding in (finding for case in failed for finding in case.findings):
         firsts.setdefault(finding.id, finding)
     return sorted(firsts.values(), key=lambda finding: finding.id == "unexplained")[:3]
 
