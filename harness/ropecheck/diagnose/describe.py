@@ -100,7 +100,7 @@ def _of_rates(due: Behaviour, table: Table) -> Iterator[str]:
     still = off & (np.abs(rates) <= error)
     ratio = np.abs(rates / expected)
     groups = {
-        "not at all": still,
+        "": still,
         "although the model leaves them still": off & (expected == 0),
         "backwards": (rates * expected < 0) & (np.abs(rates) > 2 * error),
         "too fast": off & (ratio > 1) & (expected != 0),
@@ -116,7 +116,8 @@ def _of_rates(due: Behaviour, table: Table) -> Iterator[str]:
             amount = f"{most:,.0f} times" if most >= 10 else amount
             how = f"{'up to ' * bool(times.min() - 1 < 0.99 * (most - 1))}{amount} {how}"
         pairs = np.flatnonzero(mask).tolist()
-        yield f"{spans('pair', pairs)} turn{'s' * (len(pairs) == 1)} {how}"
+        verb = ("turn", "turns") if how else ("do not turn", "does not turn")
+        yield f"{spans('pair', pairs)} {verb[len(pairs) == 1]} {how}".rstrip()
 
 
 def remainder(behaviour: Behaviour, table: Table) -> str:

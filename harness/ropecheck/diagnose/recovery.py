@@ -187,7 +187,7 @@ def from_case(port: Port, seen: Seen, context: Context) -> Recovered:
     for guess in (*wired, *start.each(options)):
         if guess.findings and not unpredicted(guess.behaviour, seen).size:
             return Recovered(guess, table_from_case(guess.behaviour, seen))
-    searches = []
+    searches: list[Search] = []
     for guess in wired:
         table = table_from_case(guess.behaviour, seen)
         guess = guess.given(narrow_tables(table.narrow, case.dtype)) if table.narrow else guess

@@ -191,5 +191,5 @@ def table_from_case(behaviour: Behaviour, seen: Seen) -> Table:
     read = READINGS[behaviour.reading](case.positions)[..., tokens]
     positions = np.broadcast_to(oracle.pair_positions(spec, read), values.shape)
     first_axis = np.atleast_2d(case.positions)[0, tokens]
-    narrow = _narrow_type(values[known], case.dtype, 8 * form.roundoff)
+    narrow = _narrow_type(np.where(known, values, np.nan), case.dtype, 8 * form.roundoff)
     return Table(first_axis, positions, values, known, case.dtype, False, narrow)
