@@ -23,7 +23,9 @@ PAIRS = 120
 CORRECT = ("plain_float32", "neg_pow", "exp_log", "iterated", "float64", "narrow", "flushing")
 
 
-def _drawn(draw: Random, faults: tuple[str, ...], port: str | None = None, **more: str) -> Diagnosis:
+def _drawn(
+    draw: Random, faults: tuple[str, ...], port: str | None = None, **more: str
+) -> Diagnosis:
     config, pairing = drawn_faults.model(draw, *faults)
     chosen = {fault: drawn_faults.parameters(draw, fault) for fault in faults}
     with tempfile.TemporaryDirectory() as folder:

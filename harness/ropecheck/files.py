@@ -1,6 +1,7 @@
 """Reading users' files and writing ours, with errors that name the file."""
 
 import os
+import re
 import stat
 import tomllib
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from typing import Any
 from ropecheck.errors import InputError
 
 MAX_TOML_BYTES = 1 << 20
+# What is left of a Markdown code block when its text is pasted whole.
+_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 
 
 @contextmanager
@@ -40,7 +43,7 @@ def require_file(path: Path, limit: int) -> None:
 def read_toml(path: Path) -> dict[str, Any]:
     with naming(path):
         require_file(path, MAX_TOML_BYTES)
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(_FENCE.sub("", path.read_text(encoding="utf-8-sig")))
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:

@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import ropecheck
+from ropecheck.cases.suite import read_suite
 from ropecheck.files import write_atomically
 from ropecheck.installed import BUNDLED_CASES
 from ropecheck.tensorfile import read_tensors, write_tensors
@@ -140,3 +141,14 @@ def test_an_interrupted_write_leaves_the_old_file_alone(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         write_atomically(path, "new")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_suite_as_it_is_typed_or_pasted_gives_the_same_cases(tmp_path):
+    clean = '[[case]]\nname = "a"\nhead_dim = 16\npairing = "interleaved"\npositions = [1]\n'
+    typed = clean.replace("16", '"16"').replace("interleaved", "Interleaved")
+    ids = set()
+    for text in (clean, f"\ufeff```toml\n{typed}```\n".replace("\n", "\r\n")):
+        (tmp_path / "suite.toml").write_bytes(text.encode())
+        (recipe,) = read_suite(tmp_path / "suite.toml")
+        ids.add(recipe.build().id)
+    assert len(ids) == 1

@@ -3,20 +3,31 @@
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
+from ropecheck.arrays import DType
+from ropecheck.cases.inputs import InputKind
 from ropecheck.cases.recipe import Recipe, Span
 from ropecheck.errors import InputError
 from ropecheck.files import naming, read_toml
-from ropecheck.spec import RopeSpec
+from ropecheck.scaling import Formula, Scaling
+from ropecheck.spec import Pairing, RopeSpec
 
 MAX_CASES = 10_000
 _SPEC_KEYS = set(RopeSpec.__struct_fields__) - {"config"}
 _RECIPE_KEYS = set(Recipe.__struct_fields__) - {"spec"}
 # A list for one of these gives a case for each value, which is added to the name.
 _VARIED = ("pairing", "dtype", "inputs")
+_WORDS = {
+    "pairing": get_args(Pairing),
+    "output_pairing": get_args(Pairing),
+    "dtype": get_args(DType),
+    "inputs": get_args(InputKind),
+    "formula": get_args(Formula),
+    "type": tuple(kind.__struct_config__.tag for kind in get_args(Scaling)),
+}
 
 
 class _Suite(msgspec.Struct, forbid_unknown_fields=True):
@@ -36,7 +47,7 @@ def read_suite(path: Path) -> list[Recipe]:
         for number, table in enumerate(suite.case, 1):
             with naming(f"case {table.get('name', number)!r}"):
                 _require_known(table)
-                for keys in _variants(suite.defaults | table):
+                for keys in _variants(_with_words(suite.defaults | table)):
                     recipe = _recipe(keys)
                     # Some file systems would give two names that differ in case one file.
                     if recipes.setdefault(recipe.name.casefold(), recipe) is not recipe:
@@ -50,6 +61,23 @@ def _require_known(table: dict[str, Any]) -> None:
     known = _SPEC_KEYS | _RECIPE_KEYS
     for key in table.keys() - known:
         raise InputError(f"unknown key {key!r}; the keys are {', '.join(sorted(known))}")
+
+
+def _with_words(table: dict[str, Any]) -> dict[str, Any]:
+    """The values that are one of a few words, however they were capitalised."""
+
+    def word(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _with_words(value)
+        if key not in _WORDS:
+            return value
+        if isinstance(value, list):
+            return [word(key, item) for item in value]
+        if (typed := str(value).strip().lower()) not in _WORDS[key]:
+            raise InputError(f"{key} must be one of {', '.join(_WORDS[key])}, got {value!r}")
+        return typed
+
+    return {key: word(key, value) for key, value in table.items()}
 
 
 def _variants(keys: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -67,16 +95,17 @@ def _variants(keys: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _recipe(keys: dict[str, Any]) -> Recipe:
     name = keys["name"]
-    if not 0 < len(name.encode()) <= 200 or name[0] == "." or not name.isprintable():
+    visible = name.replace("\u200c", "").replace("\u200d", "")  # joiners belong to words and emoji
+    if not 0 < len(name.encode()) <= 200 or name[0] == "." or not visible.isprintable():
         raise InputError("a name has 1 to 200 bytes, no control character and no leading dot")
     if set(name) & set("/\\"):
         raise InputError("a name becomes a file's name, so it can have no slash")
     fields = {key: value for key, value in keys.items() if key in _SPEC_KEYS}
     if "head_dim" in fields:
         fields.setdefault("rotary_dim", fields["head_dim"])
-    spec = msgspec.convert(fields, RopeSpec)
+    spec = msgspec.convert(fields, RopeSpec, strict=False)
     rest = {key: value for key, value in keys.items() if key in _RECIPE_KEYS}
-    recipe = msgspec.convert(rest | {"spec": spec}, Recipe)
+    recipe = msgspec.convert(rest | {"spec": spec}, Recipe, strict=False)
     return _anchored(recipe) if spec.depends_on_length else recipe
 
 
