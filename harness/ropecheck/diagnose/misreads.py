@@ -61,7 +61,8 @@ def block_as_dense(seen: Seen) -> Finding | None:
 
     for rows in (1, case.tokens):
         read = Case(case.name, spec, misread(case.q, rows), misread(case.k, rows), case.positions)
-        if same_bits(read.q, case.q):
+        telling = np.isfinite(read.q[..., block]) & (read.q[..., block] != 0)
+        if same_bits(read.q, case.q) or not telling.all():
             continue
         in_place = [given.copy() for given in (case.q, case.k)]
         for result, got in zip(in_place, seen.got, strict=True):

@@ -49,8 +49,9 @@ def of_residue(meter: Meter | None, behaviour: Behaviour, seen: Seen, tokens: Ar
             return large_call(detail)
         message = f"gives results that depend on the other tokens of the call: {detail}"
         return Finding(id="token-dependent", message=message)
-    tame = meter.ask(meter.values(few.tokens, few.q.shape[1]), few.positions, few.k.shape[1])
-    if unpredicted(behaviour, tame).size:
+    q, k = (meter.values(*x.shape[:2]).astype(x.dtype) for x in (few.q, few.k))
+    tame = meter.port.observe(replace(few, q=q, k=k), thorough=False)
+    if tame.failure or unpredicted(behaviour, tame).size:
         return unexplained(f"it is right on basis vectors, but not on other input, in {where}")
     token, head, channel = np.argwhere(wrong)[0]
     value = np.concatenate((case.q[tokens[token]], case.k[tokens[token]]))[head, channel]

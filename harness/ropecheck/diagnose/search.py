@@ -89,7 +89,9 @@ class Search:
             yield from frequency.of_precision(behaviour, self.table)
             yield from scalings.of_kind(behaviour.spec)
             yield from positions.of_offset(self.table)
-            yield positions.COARSE_REDUCTION
+            # It only widens the tolerance, so the fastest pair must call for it.
+            if self.table.misfits(behaviour)[:, 0].any():
+                yield positions.COARSE_REDUCTION
 
     def _plausible(self, behaviour: Behaviour) -> bool:
         """The rates are a quick sieve before the entries themselves."""

@@ -21,6 +21,10 @@ STATUS_STYLES = {
     "xfail": "yellow",
 }
 _BAR_WIDTH = 30
+_LEGEND = (
+    "The last two columns are the port's and the reference's distance from the exact result, as "
+    "shares of the error budget."
+)
 
 
 def print_lines(console: Console, lines: Sequence[Text]) -> None:
@@ -44,6 +48,8 @@ def print_run(console: Console, run: Run, *, verbose: bool = False) -> None:
     shard = f", shard {run.shard.index}/{run.shard.count}" if run.shard else ""
     title = f"Port {run.port} against reference {run.reference}{model}{shard}"
     lines = [*paragraph(title, width), Text(), *_table(run, width)]
+    if any(case.port_distance for case in run.cases):
+        lines += [Text(), *(Text(line.plain, "dim") for line in paragraph(_LEGEND, width))]
     lines += _failures(run, width, len(run.cases) if verbose else MAX_DETAILED)
     lines += _skips(run, width)
     lines += _histogram(run.histogram, console.encoding.startswith("utf"))
