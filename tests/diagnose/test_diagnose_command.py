@@ -55,7 +55,7 @@ def test_a_failing_run_prints_the_top_finding_and_keeps_it(cli):
     output = cli("run --model qwen3-8b --port rope_ports.faulty:theta_default --json r.json", 1)
     assert "The port uses theta 10000; the model has 1000000." in output
     cases = json.loads(Path("r.json").read_text())["cases"]
-    assert [finding["id"] for case in cases for finding in case["findings"]] == ["theta-default"]
+    assert {case["findings"][0]["id"] for case in cases} == {"theta-default"}
 
 
 @pytest.mark.parametrize(

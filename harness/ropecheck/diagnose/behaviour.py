@@ -34,7 +34,9 @@ READINGS: dict[str, Callable[[Positions], Positions]] = {
     "index": lambda at: np.arange(at.shape[-1]) + 0 * at,
     "consecutive": lambda at: np.arange(at.shape[-1]) + at[..., :1],
     "first": lambda at: at[..., :1] + 0 * at,
-    "int32": lambda at: at.astype("<i8", order="C").view("<i4")[..., : at.shape[-1]].astype(np.int64),
+    "int32": lambda at: (
+        at.astype("<i8", order="C").view("<i4")[..., : at.shape[-1]].astype(np.int64)
+    ),
 }
 
 

@@ -35,11 +35,15 @@ class Suspect(NamedTuple):
 
 
 class Inquiry:
-    """`done` has the investigations, by the index of their case, in the order they were made."""
+    """`done` has the investigations, by the index of their case, in the order they were made.
+
+    `shared` has the findings that hold, word for word, for a further case of the same spec.
+    """
 
     def __init__(self, port: Port, calls: Sequence[Earlier], layers: Sequence[RopeSpec]) -> None:
         self.port, self._calls, self._layers = port, calls, layers
         self.done: dict[int, Investigation] = {}
+        self.shared: dict[int, Sequence[Finding]] = {}
 
     def pursue(self, suspects: Iterable[Suspect]) -> None:
         idle = 0
@@ -50,7 +54,9 @@ class Inquiry:
             if suspect.tokens > LARGE_TOKENS and not self.is_predictive:
                 return
             seen = suspect.look()
-            if not self.explains(seen):
+            if (like := self.explanation(seen)) and like.seen.case.spec == suspect.spec:
+                self.shared[suspect.turn] = like.findings
+            elif not like:
                 known = {finding.id for finding in self.findings()}
                 found = self.done[suspect.turn] = self.investigate(seen, suspect.turn)
                 # What no behaviour predicts would be found anew in every case.
@@ -70,20 +76,18 @@ class Inquiry:
         """Whether every fault so far is one whose outputs can be told from those of a new one."""
         return all(each.guess for each in self.done.values())
 
-    def explains(self, seen: Seen) -> bool:
-        """Whether the causes that were found in another case reproduce this one."""
+    def explanation(self, seen: Seen) -> Investigation | None:
+        """An investigation of another case whose causes reproduce this one."""
         if len(seen.outputs) != 1 or not self.done:
-            return False
-        guesses = [each.guess for each in self.done.values() if each.guess]
+            return None
         with np.errstate(all="ignore"):
             wrong = faulty_tokens(seen.case, seen.outputs[0], self.port.profile)
-            for causes in (guess.causes for guess in guesses):
+            for each in self.done.values():
                 with suppress(InputError):
-                    if not unpredicted(
-                        Guess.of(seen.case.spec, causes).behaviour, seen, wrong
-                    ).size:
-                        return True
-        return False
+                    replayed = each.guess and Guess.of(seen.case.spec, each.guess.causes)
+                    if replayed and not unpredicted(replayed.behaviour, seen, wrong).size:
+                        return each
+        return None
 
     def findings(self) -> list[Finding]:
         """One of each id. What is named comes before what is only described."""

@@ -62,7 +62,7 @@ def top_findings(run: Run) -> list[Finding]:
     return sorted(firsts.values(), key=lambda finding: finding.id == "unexplained")[:3]
 
 
-def closing_lines(run: Run) -> list[str]:
+def closing_lines(run: Run, *, findings: bool = True) -> list[str]:
     """What the verdict means and what to do next, one paragraph each."""
     failed = [case for case in run.cases if case.failed]
     faults = sum(case.verdict == "fault" for case in failed)
@@ -80,7 +80,8 @@ def closing_lines(run: Run) -> list[str]:
     if faults:
         also = f" The other {rounding} differ only by rounding." if rounding else ""
         lines.append(f"Rounding cannot explain {faults} of the failures: there is a fault.{also}")
-        lines += [f"{sentence(top)} {top.fix or ''}".rstrip() for top in top_findings(run)]
+        tops = top_findings(run) if findings else []
+        lines += [f"{sentence(top)} {top.fix or ''}".rstrip() for top in tops]
     elif rounding:
         lines.append(
             "No fault was found: in every failure the port is as close to the exact result as "

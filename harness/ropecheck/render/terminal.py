@@ -50,7 +50,7 @@ def print_run(console: Console, run: Run, *, verbose: bool = False) -> None:
     lines = [*paragraph(title, width), Text(), *_table(run, width)]
     if any(case.port_distance for case in run.cases):
         lines += [Text(), *(Text(line.plain, "dim") for line in paragraph(_LEGEND, width))]
-    lines += _failures(run, width, len(run.cases) if verbose else MAX_DETAILED)
+    lines += _failures(run, width, verbose)
     lines += _skips(run, width)
     lines += _histogram(run.histogram, console.encoding.startswith("utf"))
     print_lines(console, lines)
@@ -106,13 +106,17 @@ def _cells(case: CaseResult, scored: bool) -> tuple[str, ...]:
     )
 
 
-def _failures(run: Run, width: int, limit: int) -> Iterator[Text]:
+def _failures(run: Run, width: int, verbose: bool) -> Iterator[Text]:
     failed = [case for case in run.cases if case.failed]
-    # What is diagnosed comes first, then faults. One example of rounding is enough.
+    # What is diagnosed comes first, then faults. One example of a finding or of rounding will do.
     failed.sort(key=lambda case: (not case.findings, case.verdict == "rounding"))
-    if limit < len(run.cases):
-        limit = min(limit, sum(case.verdict != "rounding" for case in failed) or 1)
-    for case in failed[:limit]:
+    shown = failed
+    if not verbose:
+        firsts = {case.findings or case.id: case for case in reversed(failed)}
+        examples = [case for case in failed if firsts[case.findings or case.id] is case]
+        shown = [case for case in examples if case.verdict != "rounding"][:MAX_DETAILED]
+        shown = failed if len(run.cases) <= MAX_DETAILED else shown or failed[:1]
+    for case in shown:
         yield Text()
         label = f"{case.status.upper()} "
         yield from paragraph(f"{case.name}  {breach(case, run.contract)}", width, label, "bold red")
@@ -122,9 +126,9 @@ def _failures(run: Run, width: int, limit: int) -> Iterator[Text]:
                 yield Text.assemble((label, "dim"), printable(value))
             else:
                 yield from paragraph(value, width, label, "dim")
-    if len(failed) > limit:
+    if len(failed) > len(shown):
         yield Text()
-        yield Text(f"{len(failed) - limit} more failed; --verbose shows them all.")
+        yield Text(f"{len(failed) - len(shown)} more failed; --verbose shows them all.")
 
 
 def _skips(run: Run, width: int) -> Iterator[Text]:

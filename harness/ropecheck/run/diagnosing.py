@@ -112,7 +112,7 @@ class _Examination:
 
     def _is_new_fault(self, seen: Seen) -> bool:
         inquiry = self.inquiry
-        if not inquiry.is_predictive or inquiry.explains(seen):
+        if not inquiry.is_predictive or inquiry.explanation(seen):
             return False
         return is_faulty(seen, self._port.profile)
 

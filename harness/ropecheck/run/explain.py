@@ -47,7 +47,8 @@ def explain(session: Session, judged: Sequence[Judged]) -> dict[int, tuple[Findi
     inquiry = Inquiry(port_of(session), calls_of(judged), [each.spec for each in judged])
     inquiry.pursue(suspects_of(judged))
     # A case's reason already says how its call failed.
+    found = inquiry.shared | {index: each.findings for index, each in inquiry.done.items()}
     return {
-        index: tuple(finding for finding in each.findings if finding.id != "failed")
-        for index, each in inquiry.done.items()
+        index: tuple(finding for finding in findings if finding.id != "failed")
+        for index, findings in found.items()
     }
