@@ -74,15 +74,20 @@ def differing_tokens(a: tuple[Array, Array], b: tuple[Array, Array]) -> Array:
     return np.flatnonzero(q | k)
 
 
+def runs_of(case: Case) -> list[slice]:
+    """The tokens in runs that stay in the cache."""
+    size = max(1, 2 * SAMPLE_ELEMENTS // (case.q[0].size + case.k[0].size))
+    return [slice(start, start + size) for start in range(0, case.tokens, size)]
+
+
 def faulty_tokens(case: Case, output: Output, profile: Profile) -> Array:
-    """A run of tokens that holds the first fault, or none if rounding explains the output."""
-    trial = Trial.of(case, (output.q, output.k), profile)
-    differing = differing_tokens(trial.got, trial.expected)
-    size = max(1, SAMPLE_ELEMENTS // (case.q[0].size + case.k[0].size))
-    for start in range(0, len(differing), size):
-        if not is_rounding(trial.take(differing[start : start + size]), profile):
-            return differing[start : start + size]
-    return differing[:0]
+    """The tokens that differ in the first run with a fault, or none if there is no fault."""
+    for tokens in runs_of(case):
+        trial = Trial.of(case.take(tokens), (output.q[tokens], output.k[tokens]), profile)
+        differing = differing_tokens(trial.got, trial.expected)
+        if differing.size and not is_rounding(trial, profile):
+            return np.asarray(tokens.start + differing)
+    return np.arange(0)
 
 
 def is_faulty(seen: Seen, profile: Profile) -> bool:

@@ -118,7 +118,7 @@ def _of_result(port: Port, seen: Seen, found: list[Finding], context: Context) -
         recovered = Recovered(Guess.of(case.spec), table, rest)
     predicted = not (found or garbage or left.size or guess.behaviour.ignored)
     found += _worded(recovered)
-    if left.size and not garbage and meter and (kept := of_kept_scores(meter, rest)):
+    if left.size and rest and not garbage and meter and (kept := of_kept_scores(meter, rest)):
         found = [kept]
     elif left.size and not garbage:
         found.append(unexplained(rest) if rest else of_residue(meter, guess.behaviour, seen, left))

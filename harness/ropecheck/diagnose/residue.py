@@ -87,7 +87,7 @@ def of_passed_channels(seen: Seen) -> Finding | None:
     return None
 
 
-def of_kept_scores(meter: Meter, description: str | None) -> Finding | None:
+def of_kept_scores(meter: Meter, description: str) -> Finding | None:
     """Outputs that are far from right, but give every product of a query and a key its due."""
     positions = ladder(meter.highest, np.arange(2))
     q, k = np.split(meter.values(len(positions), 2), 2, axis=1)
@@ -104,8 +104,7 @@ def of_kept_scores(meter: Meter, description: str | None) -> Finding | None:
         return None
     return Finding(
         id="scores-kept",
-        message="gives other outputs than the model's, but leaves q·k unchanged"
-        + (f": {description}" if description else ""),
+        message="gives other outputs than the model's, but leaves q·k unchanged: " + description,
         fix="No flag declares this convention: undo it in the function that wraps the kernel.",
         convention=True,
     )
