@@ -26,8 +26,8 @@ def main(out: Path) -> None:
 
     native = FFI()
     native.cdef(re.sub(r"int ropecheck_port\w*\(.*\);", "", interface))
-    native.cdef(declarations("reference.h") + declarations("fast.h"))
-    native.set_source("ropecheck._native", '#include "fast.h"')
+    native.cdef(declarations("reference.h") + declarations("fast.h") + declarations("exit_guard.h"))
+    native.set_source("ropecheck._native", '#include "exit_guard.h"\n#include "fast.h"')
     native.emit_c_code(str(out / "_native.c"))
 
 

@@ -85,6 +85,13 @@ def test_a_library_can_run_in_this_process(check, library):
     assert check(library(), in_process=True).passed
 
 
+@pytest.mark.parametrize(("fault", "status"), [("EXIT", 1), ("NONE", 0)])
+def test_an_exit_in_this_process_is_no_pass(cli, suite, library, fault, status):
+    result = cli("run", suite, "--port", library(fault), "--in-process")
+    assert result.returncode == status
+    assert ("the port called exit()" in result.stderr) == bool(status)
+
+
 def test_a_library_that_cannot_be_used_is_bad_input(check, build_library, tmp_path):
     def built(text):
         (tmp_path / "port.c").write_text(text)

@@ -16,20 +16,20 @@ def open_runner(settings: Settings, *, poison: bool = True) -> Runner:
     overrides = {trait: value for trait, value in flags.items() if value}
     with naming(f"port {name}"):
         if not isinstance(settings.port, str):
-            from ropecheck.runners.local import LocalRunner
+            from ropecheck.runners.in_process import in_process_runner
             from ropecheck.runners.python_port import python_kernel
 
-            return LocalRunner(python_kernel(settings.port, overrides))
+            return in_process_runner(lambda: python_kernel(settings.port, overrides))
         target = parse_target(settings.port)
         if target.kind != "python" and (settings.framework or settings.device):
             raise InputError("--framework and --device are for Python ports")
         if target.kind in ("command", "directory"):
             return _outside(target, settings)
         if settings.in_process:
-            from ropecheck.runners.local import LocalRunner
+            from ropecheck.runners.in_process import in_process_runner
             from ropecheck.runners.worker import load_kernel
 
-            return LocalRunner(load_kernel(target, overrides))
+            return in_process_runner(lambda: load_kernel(target, overrides))
         from ropecheck.runners.isolated import WorkerRunner
 
         return WorkerRunner(name, target, overrides, settings.timeout, poison)
