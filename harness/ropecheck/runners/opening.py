@@ -11,16 +11,17 @@ from ropecheck.settings import Settings
 
 def open_runner(settings: Settings, *, poison: bool = True) -> Runner:
     """Start the settings' port. `poison` fills a worker's new allocations, which takes time."""
-    name = port_name(settings.port)
+    port = settings.port
+    name = port_name(port)
     flags = {"framework": settings.framework, "device": settings.device, "tables": settings.tables}
     overrides = {trait: value for trait, value in flags.items() if value}
     with naming(f"port {name}"):
-        if not isinstance(settings.port, str):
+        if not isinstance(port, str):
             from ropecheck.runners.in_process import in_process_runner
             from ropecheck.runners.python_port import python_kernel
 
-            return in_process_runner(lambda: python_kernel(settings.port, overrides))
-        target = parse_target(settings.port)
+            return in_process_runner(lambda: python_kernel(port, overrides))
+        target = parse_target(port)
         if target.kind != "python" and (settings.framework or settings.device):
             raise InputError("--framework and --device are for Python ports")
         if target.kind in ("command", "directory"):
