@@ -83,6 +83,14 @@ def test_the_saved_case_is_small_and_shows_the_same_fault(tmp_path, name, model,
     assert check("numpy", tmp_path / "saved").passed
 
 
+def test_the_saved_case_of_a_race_does_not_pass_by_luck(tmp_path):
+    port = "rope_ports.faulty:races"
+    case = read_case(diagnose_port(port, model="qwen3-8b", save=tmp_path).saved[-1])
+    # The port loses each store to q with a chance of 5%.
+    assert 0.95 ** (case.q != 0).sum() < 1e-3
+    assert case.tokens < 64
+
+
 @pytest.mark.parametrize(
     "name",
     [

@@ -13,7 +13,15 @@ import numpy as np
 
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.evidence import Port, Seen, faulty_tokens, sample, some_tokens, unpredicted
+from ropecheck.diagnose.evidence import (
+    Port,
+    Seen,
+    faulty_tokens,
+    outputs_apart,
+    sample,
+    some_tokens,
+    unpredicted,
+)
 from ropecheck.diagnose.guess import Guess
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.wiring import resized
@@ -23,8 +31,9 @@ from ropecheck.runners.protocol import PortFailure
 Shows = Callable[[Case], bool]
 # A larger case is too heavy to commit, so its head is narrowed as well.
 _HEAVY_BYTES = 1 << 20
-# A fault that comes and goes must come this often on end, or the saved case would be flaky.
-_STEADY = 12
+# A fault that comes and goes must come this often on end, and change this many tokens each time.
+# A case that was shrunk until it only just showed the fault would sometimes pass.
+_STEADY, _STEADY_TOKENS = 12, 8
 
 
 def shrink(port: Port, found: Investigation) -> Case:
@@ -45,11 +54,12 @@ def _same_fault(port: Port, found: Investigation) -> Shows:
     def symptom(seen: Seen) -> object:
         if seen.failure:
             return seen.failure.kind
+        if flaky:
+            return _changed_tokens(seen) >= _STEADY_TOKENS
         wrong = (o.layout for o in seen.outputs if faulty_tokens(seen.case, o, port.profile).size)
-        layout = next(wrong, None)
-        return bool(layout) if flaky else (layout, _needed(found.guess, seen))
+        return next(wrong, None), _needed(found.guess, seen)
 
-    wanted = symptom(found.seen)
+    wanted = True if flaky and not found.seen.failure else symptom(found.seen)
 
     def once(case: Case) -> bool:
         with suppress(Unsupported, PortFailure):
@@ -60,6 +70,12 @@ def _same_fault(port: Port, found: Investigation) -> Shows:
         return False
 
     return lambda case: all(once(case) for _ in range(_STEADY if flaky else 1))
+
+
+def _changed_tokens(seen: Seen) -> int:
+    """The most tokens in which a later call of the case differs from the first."""
+    changes = (outputs_apart(seen.case, seen.outputs[0], other) for other in seen.outputs[1:])
+    return max((int(change.any(axis=(1, 2)).sum()) for change in changes), default=0)
 
 
 def _needed(guess: Guess | None, seen: Seen) -> list[bool]:
