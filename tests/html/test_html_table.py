@@ -21,8 +21,9 @@ def cells(rows):
 def test_the_verdict_leads_with_the_finding(visit, mixed):
     page = visit(mixed)
     verdict = page.locator("main > :first-child").inner_text()
-    for sentence in ("FAIL", headline(mixed), *closing_lines(mixed), "uses theta 10010"):
+    for sentence in ("FAIL", headline(mixed), *closing_lines(mixed, findings=False)):
         assert sentence in verdict
+    assert verdict.count("uses theta 10010") == verdict.count("read it from the config") == 1
     assert page.title().startswith("FAIL")
     assert names(page)[:4] == ["wrong-theta", "poisoned", "raises", "excused"]
 
