@@ -6,18 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from ropecheck.arrays import Array, Positions, numpy_dtype
+from ropecheck.arrays import Array, numpy_dtype
+from ropecheck.cases.positions import require_positions
 from ropecheck.errors import InputError
 from ropecheck.profile import Profile
 from ropecheck.spec import RopeSpec
 
 MAX_TOKENS = 2**20
 MAX_ELEMENTS = 2**27
-MAX_POSITION = 2**31 - 1
 
 
 def require_size(tokens: int, heads: int, head_dim: int) -> None:
@@ -26,12 +27,6 @@ def require_size(tokens: int, heads: int, head_dim: int) -> None:
         raise InputError(f"a case has 1 to {MAX_TOKENS:,} tokens, not {tokens:,}")
     if (elements := tokens * heads * head_dim) > MAX_ELEMENTS:
         raise InputError(f"{elements:,} elements in q and k is past the limit of {MAX_ELEMENTS:,}")
-
-
-def require_positions(lowest: int, highest: int) -> None:
-    if max(-lowest, highest) > MAX_POSITION:
-        beyond = highest if highest > MAX_POSITION else lowest
-        raise InputError(f"position {beyond} is past the limit of ±{MAX_POSITION:,}")
 
 
 def digest(*parts: object) -> str:
@@ -46,6 +41,18 @@ def digest(*parts: object) -> str:
     return hashed.hexdigest()[:16]
 
 
+class Marks(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What a case is for. These change no id; `Source` says what each means."""
+
+    representative: bool = False
+    added: bool = False
+    beyond_budget: bool = False
+
+    def marks(self) -> dict[str, Any]:
+        """Those that are set."""
+        return {name: True for name in Marks.__struct_fields__ if getattr(self, name)}
+
+
 class Stored(NamedTuple):
     """The outputs in a case file, and the profile of the reference that gave them."""
 
@@ -56,26 +63,20 @@ class Stored(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """q and k are `[tokens, heads, head_dim]`; positions, int64 `[tokens]` or `[axes, tokens]`."""
+    """q and k are `[tokens, heads, head_dim]`; positions are as `positions.py` says."""
 
     name: str
     spec: RopeSpec
     q: Array
     k: Array
-    positions: Positions
+    positions: Array
     stored: Stored | None = None
 
     def __post_init__(self) -> None:
         numpy_dtype(self.dtype)
         if self.k.dtype != self.q.dtype:
             raise InputError(f"q is {self.q.dtype} but k is {self.k.dtype}")
-        axes = (self.spec.axis_count,) if self.spec.axes else ()
-        positions = self.positions
-        if positions.dtype != np.int64 or not positions.ndim or positions.shape[:-1] != axes:
-            raise InputError(
-                f"positions is {positions.dtype} {list(positions.shape)}; "
-                f"expected int64 [{''.join(f'{count}, ' for count in axes)}tokens]"
-            )
+        require_positions(self.positions, self.spec)
         for name, x in (("q", self.q), ("k", self.k)):
             if x.ndim != 3 or x.shape[::2] != (self.tokens, self.spec.head_dim) or not x.shape[1]:
                 raise InputError(
@@ -83,7 +84,6 @@ class Case:
                     f"expected [{self.tokens}, heads, {self.spec.head_dim}]"
                 )
         require_size(self.tokens, self.q.shape[1] + self.k.shape[1], self.spec.head_dim)
-        require_positions(int(positions.min()), int(positions.max()))
 
     @cached_property
     def id(self) -> str:
@@ -113,16 +113,27 @@ class Case:
             f"{block} from {spec.rotary_offset}" if spec.rotary_offset else block,
             f"theta {spec.theta:.10g}",
         ]
-        parts += [f"{spec.scaling.kind} × {spec.scaling.factor:g}"] if spec.scaling else []
-        parts += [f"seq_len {spec.seq_len}"] if spec.depends_on_length else []
-        parts += [f"{spec.axis_count} axes"] if spec.axes else []
+        if spec.scaling:
+            parts.append(f"{spec.scaling.kind} × {spec.scaling.factor:g}")
+        if spec.depends_on_length:
+            parts.append(f"seq_len {spec.seq_len}")
+        if spec.axes:
+            parts.append(f"{spec.axis_count} axes")
         return ", ".join(parts)
 
 
-class Source(NamedTuple):
-    """A case that is read or built only when it is needed. `path` is its file or its suite.
+@dataclass(frozen=True)
+class Source:
+    """A case that is read or built only when it is needed, and what is known of it beforehand.
 
-    `tokens` and `elements` are 0 where they are not known beforehand.
+    Attributes:
+        path: its file or its suite.
+        tokens, elements: its size, with q and k together; 0 where that is not known.
+        group: cases with the same group stay together and run in order. It is text that `-k`
+            finds in each of their names. A case that stands alone has its own name here.
+        representative: probes and measurements should be modelled on this case.
+        added: version 0.1.0 did not have it, so a stored directory of outputs may lack it.
+        beyond_budget: it is built to have elements that the budget cannot check.
     """
 
     name: str
@@ -130,9 +141,22 @@ class Source(NamedTuple):
     path: Path | None = None
     tokens: int = 0
     elements: int = 0
+    group: str = ""
+    representative: bool = False
+    added: bool = False
+    beyond_budget: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.group:
+            object.__setattr__(self, "group", self.name)
 
     @property
-    def group(self) -> str:
-        """Cases named `x@1`, `x@2` … are one group: they stay together, and run in that order."""
-        stem, at, step = self.name.rpartition("@")
-        return stem + at if at and step.isdecimal() else self.name
+    def ordered(self) -> bool:
+        """Whether it is one step of a group, and may depend on the steps before it."""
+        return self.group != self.name
+
+
+def declared_group(name: str) -> str:
+    """The group that a file's or a suite's name declares: `x@1`, `x@2` … are the steps of `x@`."""
+    stem, at, step = name.rpartition("@")
+    return stem + at if at and step.isdecimal() else name

@@ -1,12 +1,14 @@
 """The case file format. docs/formats.md describes it."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ropecheck import reference
-from ropecheck.cases.case import Case, Stored
+from ropecheck.cases.case import Case, Marks, Source, Stored, declared_group
 from ropecheck.errors import InputError
 from ropecheck.files import naming
 from ropecheck.profile import ROUNDED, Profile
@@ -28,7 +30,9 @@ class _Header(_Versioned):
     id: str | None = None
 
 
-def write_case(case: Case, path: Path, profile: Profile = ROUNDED) -> None:
+def write_case(
+    case: Case, path: str | Path, profile: Profile = ROUNDED, *, marks: Marks | None = None
+) -> None:
     """Store `case` with the outputs that the reference gives under `profile`."""
     expected = reference.rotate(case.q, case.k, case.positions, case.spec, profile)
     for output in expected:
@@ -43,9 +47,23 @@ def write_case(case: Case, path: Path, profile: Profile = ROUNDED) -> None:
         "id": case.id,
         "profile": str(profile),
         "spec": spec,
+        **(marks.marks() if marks else {}),
     }
     tensors = dict(zip(_TENSORS, (case.q, case.k, case.positions, *expected), strict=True))
-    write_tensors(path, tensors, METADATA_KEY, header)
+    write_tensors(Path(path), tensors, METADATA_KEY, header)
+
+
+def file_source(path: Path, name: str) -> Source:
+    """The case in a file. If the file is damaged, that is said when the case is loaded."""
+    unread = Source(name, partial(read_case, path, name), path, group=declared_group(name))
+    try:
+        with naming(path):
+            tensors, metadata = read_tensors(path)
+            marks = msgspec.json.decode(metadata[METADATA_KEY], type=Marks)
+        q, k = tensors["q"], tensors["k"]
+        return replace(unread, tokens=q.shape[0], elements=q.size + k.size, **marks.marks())
+    except (InputError, LookupError):
+        return unread
 
 
 def read_case(path: str | Path, name: str | None = None) -> Case:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ropecheck.arrays import numpy_dtype
 from ropecheck.cases.case import MAX_ELEMENTS
+from ropecheck.cases.positions import context
 from ropecheck.cases.recipe import Recipe, Span
 from ropecheck.errors import InputError
 from ropecheck.models.model import Model
@@ -26,11 +27,6 @@ def rotating_specs(model: Model) -> tuple[RopeSpec, ...]:
 def name_prefix(spec: RopeSpec) -> str:
     """What sets a layer type's case names apart."""
     return re.sub(r"[^\w-]+", "_", spec.layer_type)[:64] + "-" if spec.layer_type else ""
-
-
-def context(spec: RopeSpec) -> int:
-    """The longest context, extension included."""
-    return spec.max_position or spec.seq_len or 4096
 
 
 def model_recipes(model: Model, dtype: str = "float32") -> list[Recipe]:
@@ -75,7 +71,7 @@ def _layer_cases(model: Model, spec: RopeSpec) -> Iterator[tuple[str, dict[str, 
         heads = all_heads if tokens == 8 else {}
         yield f"first-{tokens}", call(length, *consecutive(tokens, length), **heads)
     yield "one-token", call(end, **all_heads)
-    yield "edges", edges(end)
+    yield "edges", edges(end, representative=True)
     yield "edges-cancel", edges(end, inputs="cancel")
     yield "edges-wide", edges(end, inputs="wide")
     yield "unordered", call(end, end - 1, Span(stop=end, random=60), 0, 0)

@@ -27,5 +27,5 @@ def generate(
     paths = []
     for recipe in recipes:
         paths.append(Path(out) / (recipe.name + SUFFIX))
-        write_case(recipe.build(), paths[-1], profile)
+        write_case(recipe.build(), paths[-1], profile, marks=recipe)
     return paths

@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 
 from ropecheck.arrays import DType, Positions
-from ropecheck.cases.case import Case, Source, require_positions, require_size
+from ropecheck.cases.case import Case, Marks, Source, declared_group, require_size
 from ropecheck.cases.inputs import InputKind, Stream, make_input
+from ropecheck.cases.positions import require_reach
 from ropecheck.errors import InputError
 from ropecheck.spec import RopeSpec
 
@@ -29,7 +30,7 @@ class Span(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"stop ({self.stop}) must be above start ({self.start})")
         if self.random and self.step != 1:
             raise InputError("give step or random, not both")
-        require_positions(self.start, self.stop - 1)
+        require_reach(self.start, self.stop - 1)
 
     def __len__(self) -> int:
         return self.random or len(range(self.start, self.stop, self.step))
@@ -40,7 +41,7 @@ class Span(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return np.arange(self.start, self.stop, self.step, dtype=np.int64)
 
 
-class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Recipe(Marks, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The values depend on `seed` and not on the name, so a renamed case keeps its id."""
 
     name: str
@@ -83,4 +84,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def source(self, path: Path | None = None) -> Source:
         elements = self.tokens * (self.q_heads + self.kv_heads) * self.spec.head_dim
-        return Source(self.name, partial(Recipe.build, self), path, self.tokens, elements)
+        return Source(
+            self.name,
+            partial(Recipe.build, self),
+            path,
+            self.tokens,
+            elements,
+            declared_group(self.name),
+            **self.marks(),
+        )

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ropecheck.arrays import Array, numpy_dtype
-from ropecheck.cases.case import MAX_POSITION, Case, digest
-from ropecheck.cases.for_model import context, name_prefix, rotating_specs
+from ropecheck.cases.case import Case, digest
+from ropecheck.cases.for_model import name_prefix, rotating_specs
 from ropecheck.cases.inputs import Stream, make_input
+from ropecheck.cases.positions import MAX_POSITION, context, with_anchor
 from ropecheck.errors import InputError
 from ropecheck.models.model import Model
 from ropecheck.spec import RopeSpec
@@ -48,9 +49,7 @@ class Series:
             count = self.spec.axis_count
             shifts = [axis * len(positions) // count for axis in range(count)]
             positions = np.stack([np.roll(positions, shift) for shift in shifts])
-        if self.spec.depends_on_length:
-            last = np.full((*positions.shape[:-1], 1), (self.spec.seq_len or 0) - 1)
-            positions = np.concatenate((positions, last), axis=-1)
+        positions = with_anchor(positions, self.spec)
         q, k = (values[: positions.shape[-1]] for values in self._values)
         return Case(f"{self.prefix}sweep", self.spec, q, k, positions)
 

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-from ropecheck.cases.case import Source
-from ropecheck.cases.casefile import read_case
+from ropecheck.cases.case import Source, declared_group
+from ropecheck.cases.casefile import file_source
 from ropecheck.errors import InputError
 from ropecheck.files import naming
 from ropecheck.installed import BUNDLED_CASES
@@ -48,7 +48,7 @@ def select_cases(settings: Settings) -> Selection:
 
         found += [recipe.source() for recipe in model_recipes(model, settings.dtype or "float32")]
     elif not settings.cases:
-        found = [source._replace(path=None) for source in _from_paths([BUNDLED_CASES])]
+        found = [replace(source, path=None) for source in _from_paths([BUNDLED_CASES])]
     mine, shard = narrowed(found, settings, lambda source: source.load().id)
     return Selection(mine, [source.name for source in found], model, shard)
 
@@ -116,14 +116,15 @@ def _from_paths(paths: Sequence[Path]) -> list[Source]:
             found.setdefault((file.resolve(), in_suite), (given, source))
     uses = Counter(source.name for _, source in found.values())
     return [
-        source if uses[source.name] == 1 else source._replace(name=_qualified(given, source))
+        source if uses[source.name] == 1 else _qualified(given, source)
         for given, source in found.values()
     ]
 
 
-def _qualified(given: Path, source: Source) -> str:
+def _qualified(given: Path, source: Source) -> Source:
     is_case_file = source.path == given and given.suffix.lower() != ".toml"
-    return str((given.parent if is_case_file else given) / source.name)
+    name = str((given.parent if is_case_file else given) / source.name)
+    return replace(source, name=name, group=declared_group(name))
 
 
 def _from_path(path: Path) -> list[Source]:
@@ -133,16 +134,14 @@ def _from_path(path: Path) -> list[Source]:
         files = sorted(tensor_files(path), key=_natural_order)
         if not files:
             raise InputError(f"{path}: no {SUFFIX} case file in this directory")
-        names = [file.relative_to(path).with_suffix("").as_posix() for file in files]
         return [
-            Source(name, partial(read_case, file, name), file)
-            for name, file in zip(names, files, strict=True)
+            file_source(file, file.relative_to(path).with_suffix("").as_posix()) for file in files
         ]
     if path.suffix.lower() == ".toml":
         from ropecheck.cases.suite import read_suite
 
         return [recipe.source(path) for recipe in read_suite(path)]
-    return [Source(path.stem, partial(read_case, path), path)]
+    return [file_source(path, path.stem)]
 
 
 def _natural_order(path: Path) -> list[int | str]:

@@ -9,6 +9,7 @@ import msgspec
 
 from ropecheck.arrays import DType
 from ropecheck.cases.inputs import InputKind
+from ropecheck.cases.positions import anchor
 from ropecheck.cases.recipe import Recipe, Span
 from ropecheck.errors import InputError
 from ropecheck.files import naming, read_toml
@@ -106,12 +107,14 @@ def _recipe(keys: dict[str, Any]) -> Recipe:
     spec = msgspec.convert(fields, RopeSpec, strict=False)
     rest = {key: value for key, value in keys.items() if key in _RECIPE_KEYS}
     recipe = msgspec.convert(rest | {"spec": spec}, Recipe, strict=False)
-    return _anchored(recipe) if spec.depends_on_length else recipe
+    return _anchored(recipe)
 
 
 def _anchored(recipe: Recipe) -> Recipe:
-    """Make seq_len − 1 the largest position, because engines read the length from there."""
-    last = (recipe.spec.seq_len or 0) - 1
+    """The recipe with its spec's anchor, if it has one, as the largest position."""
+    last = anchor(recipe.spec)
+    if last is None:
+        return recipe
     highest = max(item.stop - 1 if isinstance(item, Span) else item for item in recipe.positions)
     if highest > last:
         raise InputError(f"position {highest} is not below seq_len, {last + 1}")
