@@ -4,7 +4,7 @@ Positions are `[tokens]`, or `[axes, tokens]` for a spec with `axes`. They are i
 where a model's own are fractional.
 
 Dynamic NTK and LongRoPE depend on `seq_len`, which engines take to be a call's largest position
-plus one. So every call for such a spec holds position `seq_len − 1`, the anchor, and none above.
+plus one. So every call for such a spec holds `spec.anchor`, `seq_len − 1`, and none above it.
 """
 
 import numpy as np
@@ -85,19 +85,11 @@ def context(spec: RopeSpec) -> int:
     return spec.max_position or spec.seq_len or DEFAULT_CONTEXT
 
 
-def anchor(spec: RopeSpec) -> int | None:
-    """`seq_len − 1` if the length changes the rotation, and else None."""
-    if spec.depends_on_length and spec.seq_len is not None:
-        return spec.seq_len - 1
-    return None
-
-
 def with_anchor(positions: Array, spec: RopeSpec) -> Array:
     """`positions` and then one more token, at the anchor on every axis, if `spec` has an anchor."""
-    last = anchor(spec)
-    if last is None:
+    if spec.anchor is None:
         return positions
-    token = np.full((*positions.shape[:-1], 1), last, positions.dtype)
+    token = np.full((*positions.shape[:-1], 1), spec.anchor, positions.dtype)
     return np.concatenate((positions, token), axis=-1)
 
 

@@ -9,7 +9,6 @@ import msgspec
 
 from ropecheck.arrays import DType
 from ropecheck.cases.inputs import InputKind
-from ropecheck.cases.positions import anchor
 from ropecheck.cases.recipe import Recipe, Span
 from ropecheck.errors import InputError
 from ropecheck.files import naming, read_toml
@@ -112,7 +111,7 @@ def _recipe(keys: dict[str, Any]) -> Recipe:
 
 def _anchored(recipe: Recipe) -> Recipe:
     """The recipe with its spec's anchor, if it has one, as the largest position."""
-    last = anchor(recipe.spec)
+    last = recipe.spec.anchor
     if last is None:
         return recipe
     highest = max(item.stop - 1 if isinstance(item, Span) else item for item in recipe.positions)
