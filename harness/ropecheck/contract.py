@@ -6,9 +6,9 @@ import msgspec
 
 from ropecheck.errors import InputError
 
-Metric = Literal["ulp", "pair-ulp", "budget"]
-_DEFAULT_LIMITS = {"ulp": 4, "pair-ulp": 4, "budget": 1}
-_UNITS = {"ulp": "ULP", "pair-ulp": "pair ULP", "budget": "× budget"}
+Metric = Literal["ulp", "pair-ulp", "budget", "rounding"]
+_DEFAULT_LIMITS = {"ulp": 4, "pair-ulp": 4, "budget": 1, "rounding": 1}
+_UNITS = {"ulp": "ULP", "pair-ulp": "pair ULP", "budget": "× budget", "rounding": "× budget"}
 MAX_LIMIT = 10**9
 
 
@@ -26,6 +26,8 @@ class Contract(msgspec.Struct, frozen=True):
         metric, colon, stated = (part.strip() for part in text.lower().partition(":"))
         if metric not in _DEFAULT_LIMITS:
             raise InputError(f"contract {text!r}: the metrics are {', '.join(_DEFAULT_LIMITS)}")
+        if metric == "rounding" and colon:
+            raise InputError(f"contract {text!r}: rounding takes no limit")
         try:
             limit = float(stated) if colon else float(_DEFAULT_LIMITS[metric])
             return cls(cast(Metric, metric), int(limit) if limit.is_integer() else limit)
@@ -40,7 +42,7 @@ class Contract(msgspec.Struct, frozen=True):
         return _UNITS[self.metric]
 
     def __str__(self) -> str:
-        return "budget" if self == BUDGET else f"{self.metric}:{self.limit}"
+        return self.metric if self in (BUDGET, ROUNDING) else f"{self.metric}:{self.limit}"
 
 
-ULP, PAIR_ULP, BUDGET = (Contract.parse(metric) for metric in _DEFAULT_LIMITS)
+ULP, PAIR_ULP, BUDGET, ROUNDING = (Contract.parse(metric) for metric in _DEFAULT_LIMITS)

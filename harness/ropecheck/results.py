@@ -8,11 +8,13 @@ from typing import Literal
 
 import msgspec
 
+from ropecheck.calls import FailureKind
 from ropecheck.contract import Contract
 
 FORMAT_VERSION = 1
 Status = Literal["pass", "fail", "error", "skip", "xfail"]
 Verdict = Literal["match", "rounding", "fault"]
+Blame = Literal["port", "reference"]
 
 HISTOGRAM_BINS = (
     *("0", "1", "2", "3", "4", "5–16", "17–256", "257–4096", "4097–65536", "above 65536"),
@@ -103,21 +105,36 @@ class Finding(_Value, frozen=True, kw_only=True):
 
 
 class Distance(_Value, frozen=True, kw_only=True):
-    """How far one side is from the exact oracle, at most, over the elements the budget checks."""
+    """How far one side is from the exact oracle, at most, over the elements the budget checks.
+
+    Attributes:
+        budget: a share of the budget of the run's profile.
+        rounding: a share of all that rounding can explain, with the evidence pooled as well. It is
+            above 1 just where that side has a fault. The table's budget column shows it.
+    """
 
     pair_ulp: float | None
     budget: float | None
+    rounding: float | None = None
 
 
 class CaseResult(_Value, frozen=True, kw_only=True):
     """One case, or one segment of a sweep.
 
     Attributes:
-        verdict: None for a skip, and for an error that is the reference's and not the port's.
+        verdict: None for a skip, and for an error that is the reference's and not the port's. A
+            case can pass its contract and still be a `fault`, which only pooled evidence shows.
+        blame: who has the fault.
+        failure: how the call failed, if it gave nothing to measure.
+        group: what it must run with, in order: `x@` for the cases `x@1`, `x@2` and so on.
+        beyond_budget: it was built to lie beyond the budget, so `--complete` excuses it.
+        first_fault_position: the lowest position that rounding cannot explain, in a sweep.
+        series: what a sweep's segment is part of: its layer type and length, where they differ.
         max_ulp, score: the largest distance, in ULP and in the contract's metric. Where there is
             none, or it has no bound, they are None and `reason` says why.
         reason: what went wrong or was skipped, beyond the figures.
-        over, unchecked: how many of the `elements` break the contract, and escape it.
+        over, unchecked: how many of the `elements` break the contract, and escape it. A skipped
+            case has them all unchecked.
         histogram: the elements in each of `HISTOGRAM_BINS`.
         known_failure: the reason that the settings give. With status `pass` it is out of date.
     """
@@ -143,6 +160,12 @@ class CaseResult(_Value, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     known_failure: str | None = None
     rerun: str = ""
+    blame: Blame | None = None
+    failure: FailureKind | None = None
+    group: str | None = None
+    beyond_budget: bool = False
+    first_fault_position: int | None = None
+    series: str | None = None
 
     @property
     def failed(self) -> bool:
@@ -234,6 +257,11 @@ class Run(_Value, frozen=True, kw_only=True):
         max_ulp: over the measured cases; None if there is none, or one has no bound.
         reference: the profile, or what the reference was built from.
         tables: the port was given its cos and sin tables.
+        port: in an audit, the engine and its target; in `judge`, the file of outputs.
+        complete: a skipped case or an unchecked element fails it.
+        commit, branch: of the git checkout that it was made in.
+        warnings: the model's, about how its config was read.
+        conventions: those that the port declares.
         notes: what a reader must know to trust the verdict, such as that no frequency was tested.
     """
 
@@ -244,13 +272,18 @@ class Run(_Value, frozen=True, kw_only=True):
     reference: str
     port: str
     tables: bool = False
-    command: Literal["run", "sweep"] = "run"
+    command: Literal["run", "sweep", "audit", "judge"] = "run"
     model: str | None = None
     started: str
     seconds: float
     environment: Environment
     shard: Shard | None = None
     advice: Advice | None = None
+    complete: bool = False
+    commit: str | None = None
+    branch: str | None = None
+    warnings: tuple[str, ...] = ()
+    conventions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     comparison: Comparison | None = None
     cases: tuple[CaseResult, ...]

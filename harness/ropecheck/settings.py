@@ -8,7 +8,7 @@ import msgspec
 
 from ropecheck.errors import InputError
 
-Framework = Literal["numpy", "torch", "jax"]
+Framework = Literal["numpy", "torch", "jax", "mlx"]
 MAX_JOBS = 256
 
 
@@ -27,7 +27,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         cases: case files and directories.
         select: keep the cases whose name contains this, or whose id starts with it.
         shard: `I/N`.
-        framework, device, tables: override what the port declares.
+        skip: leave out the cases whose name contains one of these, and count them as unchecked.
+        max_tokens: do the same with the cases that have more tokens.
+        complete: a skipped case or an unchecked element fails the run.
+        framework, device, tables, args, layout, heads, op, norm, query_scale: override what the
+            port declares.
+        header: the C header that declares a library's function.
+        python: the interpreter that runs a Python port.
         timeout: the seconds that one call of the port may take.
         source: the settings file that was read, if any.
     """
@@ -38,9 +44,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     overrides: tuple[str, ...] = ()
     pairing: Literal["half", "interleaved"] | None = None
     layer_type: str | None = None
+    part: str | None = None
     dtype: str | None = None
     select: str | None = None
+    skip: tuple[str, ...] = ()
+    max_tokens: int | None = None
     shard: str | None = None
+    complete: bool = False
     contract: str = "ulp:4"
     reference: str = "rounded"
     cc: str | None = None
@@ -48,6 +58,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     framework: Framework | None = None
     device: str | None = None
     tables: bool = False
+    args: str | None = None
+    layout: Literal["thd", "bthd", "bhtd", "flat"] | None = None
+    heads: Literal["model"] | None = None
+    header: str | None = None
+    op: Literal["forward", "backward", "shift"] | None = None
+    norm: Literal["before", "after"] | None = None
+    query_scale: bool = False
+    python: str | None = None
     in_process: bool = False
     timeout: float = 60.0
     jobs: int = 1
@@ -57,11 +75,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         # Callers of the Python API pass paths, lists and single values as well.
-        for name in ("cases", "overrides"):
+        for name in ("cases", "overrides", "skip"):
             given = getattr(self, name)
             several = [given] if isinstance(given, str | PurePath) else given
             msgspec.structs.force_setattr(self, name, tuple(map(str, several)))
-        for name in ("port", "model", "reference"):
+        for name in ("port", "model", "reference", "header", "python"):
             if isinstance(getattr(self, name), PurePath):
                 msgspec.structs.force_setattr(self, name, str(getattr(self, name)))
         if not 0 < self.timeout <= 1e6:

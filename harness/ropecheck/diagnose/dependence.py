@@ -68,15 +68,13 @@ def large_call(detail: str) -> Finding:
 def of_layouts(port: Port, seen: Seen) -> Iterator[Finding]:
     """What sets the repeated, strided and batched calls apart from the dense one."""
     case, (dense, *others) = seen.case, seen.outputs
-    counts = {other.layout: int(outputs_apart(case, dense, other).sum()) for other in others}
+    counts = {other.way: int(outputs_apart(case, dense, other).sum()) for other in others}
     if counts.get("repeat"):
         yield run_to_run(f"at least {counts['repeat']:,} elements changed when it was repeated")
         return
     if counts.get("strided"):
         yield VIEW_AS_DENSE
-    batched = [
-        other for other in others if other.layout.startswith("batch") and counts[other.layout]
-    ]
+    batched = [other for other in others if other.way.startswith("batch") and counts[other.way]]
     if not batched:
         return
     if not port.traits.recorded:
@@ -91,7 +89,7 @@ def of_layouts(port: Port, seen: Seen) -> Iterator[Finding]:
             return
     yield Finding(
         id="batch-dependent",
-        message=f"gives another result in {batched[0].layout} of two than for that row alone",
+        message=f"gives another result in {batched[0].way} of two than for that row alone",
         fix="Look at the stride from one batch row to the next.",
     )
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck.arrays import Array, bits, same_bits
+from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour, agrees, misfits
 from ropecheck.measure.trial import Trial
 from ropecheck.measure.verdict import is_rounding
 from ropecheck.profile import Profile
-from ropecheck.runners.protocol import Output, PortFailure
+from ropecheck.runners.protocol import Output
 from ropecheck.runners.traits import Traits
 from ropecheck.spec import RopeSpec
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from ropecheck.arrays import bits, unwritten_bits
+from ropecheck.calls import PortFailure
 from ropecheck.diagnose.dependence import VIEW_AS_DENSE, large_call
 from ropecheck.diagnose.evidence import Port, Seen
 from ropecheck.diagnose.guess import spans
@@ -12,7 +13,6 @@ from ropecheck.diagnose.meter import meter_for
 from ropecheck.diagnose.misreads import padded_width
 from ropecheck.errors import Unsupported
 from ropecheck.results import Finding
-from ropecheck.runners.protocol import PortFailure
 
 
 def failed(failure: PortFailure) -> Finding:
@@ -24,15 +24,15 @@ def of_failure(port: Port, case_seen: Seen, failure: PortFailure) -> Finding:
     if failure.kind == "input-changed":
         return Finding(
             id="input-changed",
-            message=str(failure).replace("the port ", "", 1),
+            message=failure.deed,
             fix="Work on a copy, or else work wholly in place and return None.",
         )
-    if str(failure).startswith("in the strided call") and failure.kind == "stray-write":
+    if failure.way == "strided" and failure.kind == "stray-write":
         return VIEW_AS_DENSE
     if failure.kind == "stray-write":
         return padded_width(port, case_seen.case) or Finding(
             id="stray-write",
-            message=str(failure).replace("the port wrote", "writes", 1),
+            message=failure.deed,
             fix="Check the bounds of the loops over tokens, heads and pairs.",
         )
     if not failure.completed and failure.kind != "timeout" and not port.traits.recorded:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from ropecheck.arrays import Array
+from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.diagnose import dependence
 from ropecheck.diagnose.behaviour import Behaviour
@@ -25,7 +26,6 @@ from ropecheck.diagnose.residue import of_kept_scores, of_passed_channels, of_re
 from ropecheck.diagnose.table import ladder, measure_matrices, table_of
 from ropecheck.errors import Unsupported
 from ropecheck.results import Finding
-from ropecheck.runners.protocol import PortFailure
 from ropecheck.spec import RopeSpec
 
 # Findings whose wrong outputs no behaviour predicts.

@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from ropecheck.arrays import Array, same_bits
+from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import of_head
@@ -13,7 +14,7 @@ from ropecheck.diagnose.meter import meter_for
 from ropecheck.diagnose.wiring import resized
 from ropecheck.errors import Unsupported
 from ropecheck.results import Finding
-from ropecheck.runners.protocol import Output, PortFailure
+from ropecheck.runners.protocol import Output
 from ropecheck.spec import RopeSpec
 
 

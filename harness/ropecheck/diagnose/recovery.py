@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck.arrays import Array
+from ropecheck.calls import PortFailure
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.causes.positions import narrow_tables, of_axes, with_axes
 from ropecheck.diagnose.dependence import READING_CAUSES, unrotated
@@ -27,7 +28,6 @@ from ropecheck.diagnose.table import (
 )
 from ropecheck.diagnose.wiring import describe_links, measure_links, wirings
 from ropecheck.errors import InputError, Unsupported
-from ropecheck.runners.protocol import PortFailure
 from ropecheck.spec import RopeSpec
 
 _MAX_WIRINGS = 3

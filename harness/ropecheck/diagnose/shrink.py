@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.evidence import (
@@ -26,7 +27,6 @@ from ropecheck.diagnose.guess import Guess
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.wiring import resized
 from ropecheck.errors import InputError, Unsupported
-from ropecheck.runners.protocol import PortFailure
 
 Shows = Callable[[Case], bool]
 # A larger case is too heavy to commit, so its head is narrowed as well.
@@ -56,7 +56,7 @@ def _same_fault(port: Port, found: Investigation) -> Shows:
             return seen.failure.kind
         if flaky:
             return _changed_tokens(seen) >= _STEADY_TOKENS
-        wrong = (o.layout for o in seen.outputs if faulty_tokens(seen.case, o, port.profile).size)
+        wrong = (o.way for o in seen.outputs if faulty_tokens(seen.case, o, port.profile).size)
         return next(wrong, None), _needed(found.guess, seen)
 
     wanted = True if flaky and not found.seen.failure else symptom(found.seen)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
 
+from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case, Source
 from ropecheck.diagnose import extra_calls
 from ropecheck.diagnose.evidence import Earlier, Port, Seen, is_faulty, runs_of
@@ -17,7 +18,6 @@ from ropecheck.measure.verdict import holds
 from ropecheck.results import Verdict
 from ropecheck.run.explain import calls_of, port_of, shows_fault, suspects_of
 from ropecheck.run.session import Judged, Session
-from ropecheck.runners.protocol import PortFailure
 
 
 class Examination:

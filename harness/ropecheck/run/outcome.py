@@ -5,12 +5,12 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
+from ropecheck.calls import PortFailure
 from ropecheck.errors import Unsupported
 from ropecheck.measure.elements import finite
 from ropecheck.measure.tally import Tally
 from ropecheck.measure.ulp import UNBOUNDED_ULP
 from ropecheck.results import CaseResult, Status, Verdict
-from ropecheck.runners.protocol import PortFailure
 from ropecheck.settings import KnownFailure
 
 MAX_REASON = 600

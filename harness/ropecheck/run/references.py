@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ropecheck._native import ffi, lib
 from ropecheck.arrays import Array
+from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.files import naming
@@ -15,7 +16,7 @@ from ropecheck.profile import ROUNDED, Profile
 from ropecheck.reference import Plan
 from ropecheck.reference.building import build_library, compiler_version
 from ropecheck.runners.opening import open_runner
-from ropecheck.runners.protocol import Call, PortFailure, Runner
+from ropecheck.runners.protocol import Call, Runner
 from ropecheck.settings import Settings
 
 
@@ -93,5 +94,5 @@ class Reference:
         except Unsupported as declined:
             raise Unsupported(f"by the reference: {declined}") from declined
         except PortFailure as failure:
-            raise ReferenceFailure(str(failure).replace("the port", "the reference")) from failure
+            raise ReferenceFailure(failure.told_of("the reference")) from failure
         return output.q, output.k

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from ropecheck.calls import PortFailure
 from ropecheck.cases.segments import Segment, Series
 from ropecheck.errors import Unsupported
 from ropecheck.measure.tally import Tally
@@ -16,7 +17,7 @@ from ropecheck.results import CaseResult, Verdict
 from ropecheck.run.bench import BLAMES_REFERENCE, Bench
 from ropecheck.run.outcome import measured, unmeasured
 from ropecheck.run.references import ReferenceFailure
-from ropecheck.runners.protocol import PortFailure, Runner
+from ropecheck.runners.protocol import Runner
 
 _SAMPLE_TOKENS = 64
 

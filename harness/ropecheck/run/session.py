@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from ropecheck.arrays import Array
+from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case, Source
 from ropecheck.errors import Unsupported
 from ropecheck.measure.advice import Witness
@@ -21,7 +22,7 @@ from ropecheck.run.outcome import measured, unmeasured, with_known_failures
 from ropecheck.run.references import ReferenceFailure
 from ropecheck.run.rerun import rerun_command
 from ropecheck.run.witnesses import Witnesses
-from ropecheck.runners.protocol import Call, Output, PortFailure
+from ropecheck.runners.protocol import Call, Output
 from ropecheck.settings import Settings
 from ropecheck.spec import RopeSpec
 
@@ -82,7 +83,7 @@ class Session(Bench):
         result = msgspec.structs.replace(result, description=case.describe(), rerun=rerun)
         result = with_known_failures(result, self.settings.known_failures)
         outputs = answer.outputs
-        layouts = [] if isinstance(outputs, Exception) else [output.layout for output in outputs]
+        layouts = [] if isinstance(outputs, Exception) else [output.way for output in outputs]
         failure = outputs if isinstance(outputs, PortFailure) else None
         return Judged(
             source, result, case.spec, case.dtype, case.tokens, witnesses, layouts, failure
@@ -103,7 +104,7 @@ class Session(Bench):
             same = tally.max_ulp == 0 and self.reference.is_installed
             witnesses.append(self._witnesses.keep(source.load, trial, recomputable=same))
             verdict: Verdict = "match"
-            remarks = [] if output.layout == "dense" else [f"in the {output.layout} call"]
+            remarks = [] if output.way == "dense" else [f"in the {output.way} call"]
             if not tally.holds:
                 culprit = self.fault_in(trial, tally)
                 verdict = "fault" if culprit else "rounding"

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-from ropecheck.runners.protocol import PortFailure
+from ropecheck.calls import FailureKind, PortFailure
 
 _SHOWN_BYTES = 1 << 16
 
@@ -67,13 +67,14 @@ class Child:
 
     def failure(self, status: int | None, timeout: float) -> PortFailure:
         """How it ended, given the result of `wait`."""
+        kind: FailureKind
         if status is None:
             kind, what = "timeout", f"gave no answer in {timeout:g} s (--timeout)"
         elif status < 0:
             kind, what = "crashed", f"was killed by signal {-status} ({signal.strsignal(-status)})"
         else:
             kind, what = "exited", f"exited with status {status}"
-        return PortFailure(kind, f"the port {what}: {self.last_words()}".removesuffix(": "))
+        return PortFailure(kind, f"{what}: {self.last_words()}".removesuffix(": "))
 
     def stop(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

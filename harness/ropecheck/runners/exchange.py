@@ -4,11 +4,12 @@ from pathlib import Path
 
 import msgspec
 
+from ropecheck.calls import PortFailure, Way
 from ropecheck.cases.case import digest
 from ropecheck.cases.casefile import FORMAT_VERSION, METADATA_KEY
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.files import naming
-from ropecheck.runners.protocol import Call, Output, PortFailure, require_like
+from ropecheck.runners.protocol import Call, Output, require_like
 from ropecheck.tensorfile import SUFFIX, read_tensors, write_tensors
 
 _WITH_TABLES = "-tables"
@@ -53,27 +54,27 @@ def stated_id(metadata: dict[str, str]) -> str | None:
     return metadata.get("id")
 
 
-def read_outputs(call: Call, path: Path, label: str, layout: str = "dense") -> Output:
+def read_outputs(call: Call, path: Path, label: str, way: Way = "dense") -> Output:
     """`label` stands for the file in messages."""
     try:
         with naming(label):
             tensors, metadata = read_tensors(path)
             stated = stated_id(metadata)
     except InputError as error:
-        raise PortFailure("missing", f"no output: {error}") from error
+        raise PortFailure("missing", f"gave no output: {error}") from error
     expected = exchange_id(call)
     if stated is None:
-        raise PortFailure("stale", f"{label} has no id in its metadata; expected {expected}")
+        raise PortFailure("stale", f"has no id in its metadata; expected {expected}", label)
     if stated == expected + _WITH_TABLES:
-        raise PortFailure("stale", f"{label} was made from tables; check it with --tables")
+        raise PortFailure("stale", "was made from tables; check it with --tables", label)
     if stated + _WITH_TABLES == expected:
-        raise PortFailure("stale", f"{label} was not made from tables; check it without --tables")
+        raise PortFailure("stale", "was not made from tables; check it without --tables", label)
     if stated != expected:
-        raise PortFailure("stale", f"{label} is stale: its id is {stated}; expected {expected}")
+        raise PortFailure("stale", f"is stale: its id is {stated}; expected {expected}", label)
     if "unsupported" in metadata:
         raise Unsupported(metadata["unsupported"])
     for name, given in (("out_q", call.q), ("out_k", call.k)):
         if name not in tensors:
-            raise PortFailure("missing", f"{label} has no tensor {name}")
+            raise PortFailure("missing", f"has no tensor {name}", label)
         require_like(name, tensors[name], given)
-    return Output(layout, tensors["out_q"].copy(), tensors["out_k"].copy())
+    return Output(way, tensors["out_q"].copy(), tensors["out_k"].copy())

@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from ropecheck.arrays import UNWRITTEN_BYTE
+from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError
 from ropecheck.files import naming
 from ropecheck.runners.channel import Channel
 from ropecheck.runners.child import Child
-from ropecheck.runners.protocol import Call, Output, PortFailure
+from ropecheck.runners.protocol import Call, Output
 from ropecheck.runners.target import Target
 from ropecheck.runners.traits import Traits
 
@@ -75,7 +76,7 @@ class WorkerRunner:
             self._load()
         except InputError as error:
             self.close()
-            raise PortFailure("raised", f"the port could not be loaded again: {error}") from error
+            raise PortFailure("raised", f"could not be loaded again: {error}") from error
         outputs: list[Output] = self._answer(self._timeout, call)
         return outputs
 

@@ -7,10 +7,10 @@ from typing import Any
 from ropecheck._port_abi import ffi
 from ropecheck.abi import DTYPE_CODES, c_spec
 from ropecheck.arrays import Array
+from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.runners.buffers import Frame
 from ropecheck.runners.local import Kernel, Result
-from ropecheck.runners.protocol import PortFailure
 from ropecheck.runners.traits import Traits
 from ropecheck.spec import RopeSpec
 
@@ -53,7 +53,7 @@ def library_kernel(path: Path) -> Kernel:
         if status == library.ROPECHECK_UNSUPPORTED:
             raise Unsupported(message)
         if status != library.ROPECHECK_OK:
-            raise PortFailure("raised", f"the port returned {status}: {message}".removesuffix(": "))
+            raise PortFailure("raised", f"returned {status}: {message}".removesuffix(": "))
         return [Result(out, in_place=frame.out is None) for out in (out_q, out_k)]
 
     return Kernel(traits, invoke)

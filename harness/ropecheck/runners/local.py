@@ -1,4 +1,4 @@
-"""Calling a port in this process: each layout, and the checks on what it did to its buffers."""
+"""Calling a port in this process: each way, and the checks on what it did to its buffers."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck.arrays import Array, same_bits
+from ropecheck.calls import PortFailure, Way
 from ropecheck.errors import Unsupported
 from ropecheck.runners.buffers import Frame, stage
-from ropecheck.runners.protocol import Call, Output, PortFailure, distinct, require_like
+from ropecheck.runners.protocol import Call, Output, distinct, require_like
 from ropecheck.runners.traits import Traits
 from ropecheck.spec import RopeSpec
 
@@ -43,22 +44,22 @@ class LocalRunner:
 
     def _outputs(self, call: Call) -> Iterator[Output]:
         yield from self._once(call, "dense")
-        further = {
+        further: dict[Way, bool] = {
             "repeat": call.repeats,
             "strided": self.traits.strided,
-            "batch": self.traits.batch,
+            "batch row 0": self.traits.batch,
         }
-        for layout in filter(further.get, further if call.thorough else ()):
+        for way in filter(further.get, further if call.thorough else ()):
             try:
-                yield from self._once(call, layout)
+                yield from self._once(call, way)
             except PortFailure as failure:
-                raise PortFailure(failure.kind, f"in the {layout} call: {failure}") from failure
+                raise failure.during(way) from failure
             except Unsupported as declined:
-                message = f"it took the dense call, then declined the {layout} one: {declined}"
-                raise PortFailure("raised", message) from declined
+                deed = f"took the dense call, then declined the {way} one: {declined}"
+                raise PortFailure("raised", deed) from declined
 
-    def _once(self, call: Call, layout: str) -> Iterator[Output]:
-        shifts = (0, 1) if layout == "batch" else (0,)
+    def _once(self, call: Call, way: Way) -> Iterator[Output]:
+        shifts = (0, 1) if way == "batch row 0" else (0,)
 
         def rows(array: Array, token_axis: int = 0) -> Array:
             if not self.traits.batch:
@@ -68,7 +69,7 @@ class LocalRunner:
         q, k, positions = rows(call.q), rows(call.k), rows(call.positions, call.positions.ndim - 1)
         tables = call.tables and (rows(call.tables[0]), rows(call.tables[1]))
         frame = stage(
-            q, k, positions, tables, strided=layout == "strided", outputs=self.traits.outputs
+            q, k, positions, tables, strided=way == "strided", outputs=self.traits.outputs
         )
         out_q, out_k = _collect(frame, self._invoke(frame, call.spec), q, k)
         further = call.repeats or (call.thorough and (self.traits.strided or self.traits.batch))
@@ -77,15 +78,15 @@ class LocalRunner:
         read_only = (positions, *(tables or ())), (frame.positions, *(frame.tables or ()))
         for name, given, now in zip(("positions", "cos", "sin"), *read_only, strict=False):
             if not same_bits(given, now):
-                raise PortFailure("input-changed", f"the port changed {name}")
+                raise PortFailure("input-changed", f"changed {name}")
         for block in frame.blocks:
             if where := block.stray_write():
-                raise PortFailure("stray-write", f"the port wrote {where}")
+                raise PortFailure("stray-write", f"wrote {where}")
         if not self.traits.batch:
-            yield Output(layout, out_q, out_k)
+            yield Output(way, out_q, out_k)
             return
         for row, shift in enumerate(shifts):
-            name = f"batch row {row}" if layout == "batch" else layout
+            name: Way = "batch row 1" if row else way
             yield Output(name, np.roll(out_q[row], -shift, 0), np.roll(out_k[row], -shift, 0))
 
 
@@ -93,6 +94,6 @@ def _collect(frame: Frame, results: list[Result], q: Array, k: Array) -> list[Ar
     for name, result, given, now in zip("qk", results, (q, k), (frame.q, frame.k), strict=True):
         require_like(name, result.array, given)
         if not result.in_place and not same_bits(given, now):
-            message = f"the port gave its result in a new array, but also changed its input {name}"
+            message = f"gave its result in a new array, but also changed its input {name}"
             raise PortFailure("input-changed", message)
     return [np.asarray(result.array, order="C") for result in results]

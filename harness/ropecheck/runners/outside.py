@@ -6,6 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from ropecheck.calls import PortFailure, Way
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.runners.child import Child
 from ropecheck.runners.exchange import (
@@ -15,7 +16,7 @@ from ropecheck.runners.exchange import (
     stated_id,
     write_inputs,
 )
-from ropecheck.runners.protocol import Call, Output, PortFailure, distinct
+from ropecheck.runners.protocol import Call, Output, distinct
 from ropecheck.runners.traits import Traits
 from ropecheck.tensorfile import SUFFIX, read_tensors, tensor_files
 
@@ -35,10 +36,10 @@ class CommandRunner:
         self.traits = Traits(tables=tables)
 
     def call(self, call: Call) -> list[Output]:
-        layouts = ("dense", "repeat") if call.repeats else ("dense",)
-        return distinct(self._once(call, layout) for layout in layouts)
+        ways: tuple[Way, ...] = ("dense", "repeat") if call.repeats else ("dense",)
+        return distinct(self._once(call, way) for way in ways)
 
-    def _once(self, call: Call, layout: str) -> Output:
+    def _once(self, call: Call, way: Way) -> Output:
         with tempfile.TemporaryDirectory(prefix="ropecheck-") as folder:
             source, result = (Path(folder, name + SUFFIX) for name in ("input", "output"))
             write_inputs(call, source)
@@ -48,13 +49,13 @@ class CommandRunner:
                     for word in self._words
                 ]
             )
-            return read_outputs(call, result, "the output file", layout)
+            return read_outputs(call, result, "the output file", way)
 
     def _run(self, command: list[str]) -> None:
         try:
             child = Child(command)
         except OSError as error:
-            raise PortFailure("exited", f"the port could not be started: {error}") from error
+            raise PortFailure("exited", f"could not be started: {error}") from error
         try:
             status = child.wait(self._timeout)
             if status == UNSUPPORTED_STATUS:

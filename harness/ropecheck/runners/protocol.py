@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from ropecheck.arrays import Array, Positions, same_bits
+from ropecheck.calls import PortFailure, Way
 from ropecheck.runners.traits import Traits
 from ropecheck.spec import RopeSpec
 
@@ -21,7 +22,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
         positions: int64, `[tokens]` or `[axes, tokens]`.
         tables: float32 cos and sin, `[tokens, pairs]`, for a port that takes them.
         name, id: the case's. A port outside this machine is matched to its outputs by them.
-        thorough: also repeat the call, and make it in each layout that the port opts in to.
+        thorough: also repeat the call, and make it in each way that the port opts in to.
     """
 
     spec: RopeSpec
@@ -41,33 +42,12 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
 class Output(NamedTuple):
     """q and k as a port rotated them: contiguous, with the shape and dtype of the call's.
 
-    `layout` is `dense`, `repeat` (the same call again), `strided`, or `batch row 0` or `1`. Row 1
-    holds the call's tokens moved on by one place, and is moved back before it is returned.
+    The tokens of a batch's row are back in the call's order.
     """
 
-    layout: str
+    way: Way
     q: Array
     k: Array
-
-
-class PortFailure(Exception):
-    """The port gave nothing that can be measured.
-
-    `kind` is `raised`, `crashed`, `exited` or `timeout` if the call did not complete, and else
-    `shape`, `dtype`, `stray-write`, `input-changed`, `missing` or `stale`.
-    """
-
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(kind, message)
-        self.kind = kind
-        self.message = message
-
-    def __str__(self) -> str:
-        return self.message
-
-    @property
-    def completed(self) -> bool:
-        return self.kind not in ("raised", "crashed", "exited", "timeout")
 
 
 class Runner(Protocol):
@@ -77,7 +57,7 @@ class Runner(Protocol):
     def traits(self) -> Traits: ...
 
     def call(self, call: Call) -> list[Output]:
-        """The dense output, then any other layout's that differs from it.
+        """The dense output, then any other way's that differs from it.
 
         Raises `Unsupported` or `PortFailure`; the runner stays usable after either.
         """
@@ -99,7 +79,7 @@ def distinct(outputs: Iterable[Output]) -> list[Output]:
 def require_like(name: str, result: Array, given: Array) -> None:
     """Refuse a result of another shape or dtype: a cast or a broadcast could hide a fault."""
     if result.shape != given.shape:
-        message = f"{name} came back with shape {list(result.shape)}; expected {list(given.shape)}"
-        raise PortFailure("shape", message)
+        deed = f"came back with shape {list(result.shape)}; expected {list(given.shape)}"
+        raise PortFailure("shape", deed, name)
     if result.dtype != given.dtype:
-        raise PortFailure("dtype", f"{name} came back as {result.dtype}; expected {given.dtype}")
+        raise PortFailure("dtype", f"came back as {result.dtype}; expected {given.dtype}", name)

@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
+from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.runners.buffers import Frame
 from ropecheck.runners.frameworks import shares_memory, to_numpy, transfer_for
 from ropecheck.runners.local import Kernel, Result
-from ropecheck.runners.protocol import PortFailure
 from ropecheck.runners.traits import declared_traits
 from ropecheck.spec import RopeSpec
 
@@ -97,9 +97,9 @@ def python_kernel(function: Callable[..., Any], overrides: dict[str, Any]) -> Ke
         except (Unsupported, PortFailure):
             raise
         except SystemExit as error:
-            raise PortFailure("exited", f"the port called exit({error.code!r})") from error
+            raise PortFailure("exited", f"called exit({error.code!r})") from error
         except Exception as error:
-            raise PortFailure("raised", f"the port raised {describe(error)}") from error
+            raise PortFailure("raised", f"raised {describe(error)}") from error
 
     return Kernel(traits, invoke)
 
@@ -108,12 +108,12 @@ def _results(returned: Any, given: tuple[Any, Any]) -> list[Result]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         size = f" of {len(returned)}" if isinstance(returned, tuple | list) else ""
         what = type(returned).__name__ + size
-        raise PortFailure("shape", f"the port returned a {what}; expected (q, k) or None")
+        raise PortFailure("shape", f"returned a {what}; expected (q, k) or None")
     results = []
     for name, value, argument in zip("qk", returned, given, strict=True):
         array = to_numpy(value)
         if array is None:
             what = type(value).__name__
-            raise PortFailure("dtype", f"{name} came back as a {what}; expected an array")
+            raise PortFailure("dtype", f"came back as a {what}; expected an array", name)
         results.append(Result(array, shares_memory(value, argument)))
     return results

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.runners.channel import Channel
 from ropecheck.runners.local import Kernel, LocalRunner
-from ropecheck.runners.protocol import PortFailure
 from ropecheck.runners.python_port import load_function, python_kernel
 from ropecheck.runners.target import Target
 
@@ -41,7 +41,7 @@ def serve(channel: Channel) -> None:
         except Unsupported as declined:
             channel.send(Unsupported(str(declined)))
         except PortFailure as failure:
-            channel.send(PortFailure(failure.kind, failure.message))
+            channel.send(failure)
 
 
 if __name__ == "__main__":
