@@ -69,7 +69,11 @@ def test_an_exported_file_has_the_inputs_and_no_expected_output(cli, check, suit
     assert set(tensors) == {"q", "k", "positions"}
     assert set(header) == {"format_version", "id", "spec", "config"}
     assert header["id"] == check(right).cases[2].id
-    assert set(header["spec"]) == set(ropecheck.RopeSpec.__struct_fields__) - {"config"}
+    # A port may refuse keys that it does not know, so a plain rotation has those of version 0.1.
+    assert set(header["spec"]) == {
+        *("head_dim", "rotary_dim", "rotary_offset", "pairing", "output_pairing", "direction"),
+        *("theta", "scaling", "seq_len", "max_position", "axes", "layer_type"),
+    }
     assert header["spec"]["output_pairing"] == "interleaved"
 
 

@@ -295,7 +295,7 @@ def test_a_port_that_does_not_opt_in_gets_no_strided_view(check):
     assert check(port).passed
 
 
-@pytest.mark.parametrize("options", [{"framework": "mlx"}, {"framework": "jax", "strided": True}])
+@pytest.mark.parametrize("options", [{"framework": "cupy"}, {"framework": "jax", "strided": True}])
 def test_an_impossible_declaration_is_refused(options):
     with pytest.raises(ropecheck.InputError, match="jax"):
         ropecheck.port(**options)

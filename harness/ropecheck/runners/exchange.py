@@ -34,14 +34,10 @@ def exchange_path(directory: Path, name: str) -> Path:
 def write_inputs(call: Call, path: Path) -> None:
     tensors = {"q": call.q, "k": call.k, "positions": call.positions}
     tensors.update(zip(("cos", "sin"), call.tables or (), strict=False))
-    spec, scaling = msgspec.structs.asdict(call.spec), call.spec.scaling
-    del spec["config"]
-    # Every field is spelled out: a port should not have to know the defaults.
-    spec["scaling"] = scaling and {"type": scaling.kind, **msgspec.structs.asdict(scaling)}
     header = {
         "format_version": FORMAT_VERSION,
         "id": exchange_id(call),
-        "spec": spec,
+        "spec": call.spec.spelled_out(),
         "config": call.spec.to_config(),
     }
     write_tensors(path, tensors, METADATA_KEY, header)

@@ -10,8 +10,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.runners.buffers import Frame
@@ -75,8 +73,7 @@ def _import_file(path: Path) -> Any:
 
 
 def python_kernel(function: Callable[..., Any], overrides: dict[str, Any]) -> Kernel:
-    traits = declared_traits(function)
-    traits = type(traits)(**msgspec.structs.asdict(traits) | overrides)
+    traits = declared_traits(function).loaded(overrides)
     try:
         transfer_of = transfer_for(traits.framework, traits.device)
     except InputError:

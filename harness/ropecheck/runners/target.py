@@ -12,29 +12,49 @@ SHIPPED = {
     "transformers": "rope_ports.adapters.transformers:port",
     "onnxruntime": "rope_ports.adapters.onnxruntime:port",
     "ggml": "rope_ports.adapters.ggml:port",
+    "llama.cpp": "rope_ports.adapters.llama_cpp:port",
+    "mlx": "rope_ports.adapters.mlx:port",
+    "vllm": "rope_ports.adapters.vllm:port",
+    "sglang": "rope_ports.adapters.sglang:port",
 }
-_FORMS = (
-    "expected module:function, file.py:function, a shared library, cmd:COMMAND, a directory of "
-    f"outputs, or one of {', '.join(SHIPPED)}"
-)
+ENTRY_POINT_GROUP = "ropecheck.adapters"
+_LIBRARY = re.compile(r".*\.(dylib|so(\.\d+)*)", re.DOTALL)
+_FORMS = "module:function, file.py:function, a shared library, cmd:COMMAND, a directory of outputs"
 
 
 class Target(NamedTuple):
-    """`function` is set for the kind `python`, whose `location` is a module or a file."""
+    """`function` is a name in a module or a file, or in a library if it has a header."""
 
     kind: Literal["python", "library", "command", "directory"]
     location: str
     function: str = ""
 
 
+def registered_adapters() -> dict[str, str]:
+    """The adapters that installed packages offer, as `module:function` by name."""
+    from importlib.metadata import entry_points
+
+    found = entry_points(group=ENTRY_POINT_GROUP)
+    return {entry.name: f"{entry.module}:{entry.attr or 'port'}" for entry in found}
+
+
+def adapter_named(text: str) -> str | None:
+    """The `module:function` of a shipped or registered adapter. No package replaces one of ours."""
+    if text in SHIPPED:
+        return SHIPPED[text]
+    # Reading every package's metadata takes time, so it is not done for what cannot be a name.
+    is_name = re.fullmatch(r"[\w.-]+", text) and not text.endswith(".py")
+    return registered_adapters().get(text) if is_name else None
+
+
 def parse_target(text: str) -> Target:
-    text = SHIPPED.get(text, text)
+    text = adapter_named(text) or text
     prefix, colon, rest = text.partition(":")
     if colon and prefix == "cmd":
         return Target("command", rest)
     if colon and prefix == "dir":
         return Target("directory", rest)
-    if text.endswith((".so", ".dylib")) or re.search(r"\.so(\.\d+)+$", text):
+    if _LIBRARY.fullmatch(text):
         return Target("library", text)
     if text.endswith(".py") and (" " not in text or Path(text).is_file()):
         return Target("python", text, "port")
@@ -42,8 +62,8 @@ def parse_target(text: str) -> Target:
         return Target("directory", text)
     location, colon, function = text.rpartition(":")
     if location and function:
-        return Target("python", location, function)
-    raise InputError(_FORMS)
+        return Target("library" if _LIBRARY.fullmatch(location) else "python", location, function)
+    raise InputError(f"expected {_FORMS}, or one of {', '.join(SHIPPED | registered_adapters())}")
 
 
 def port_name(port: str | Callable[..., Any]) -> str:

@@ -1,0 +1,132 @@
+"""`--args`: a function's parameters, as words. docs/kernels.md says what each word passes."""
+
+import ast
+import difflib
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from ropecheck.errors import InputError
+
+INPUTS = ("q", "k", "x")
+# Other names of the inputs, which say that the function is a backward kernel.
+GRADIENTS = {"grad_q": "q", "grad_k": "k", "grad": "x"}
+OUTPUTS = {"out_q": "q", "out_k": "k", "out": "x"}
+INDICES = ("positions", "cu_seqlens", "offsets")
+# A row for each token of the call.
+TOKEN_TABLES = ("cos", "sin", "cos_full", "sin_full", "freqs_cis")
+# A row for each position of the context.
+CACHES = ("cos_sin_cache", "cos_cache", "sin_cache")
+WEIGHTS = ("q_weight", "k_weight")
+INTEGERS = (
+    *("pos", "offset", "tokens", "batch", "max_seqlen"),
+    *("q_heads", "kv_heads", "heads", "head_dim", "rotary_dim"),
+)
+REALS = ("theta", "mscale", "eps")
+SWITCHES = ("is_neox", "interleaved")
+ARRAYS = (*INPUTS, *OUTPUTS, *INDICES, *TOKEN_TABLES, *CACHES, *WEIGHTS, "inv_freq")
+WORDS = (*ARRAYS, *GRADIENTS, *INTEGERS, *REALS, *SWITCHES, "spec", "config")
+
+# Which tokens can share a call: any; one alone; a consecutive run; several runs end to end; a run
+# in each batch row; or a run from position 0.
+Grouping = Literal["any", "token", "run", "packed", "rows", "from-zero"]
+Constant = bool | int | float | None
+
+
+class Argument(NamedTuple):
+    """`word` is None where a constant is passed, and `keyword` where it is passed in order."""
+
+    keyword: str | None
+    word: str | None
+    constant: Constant = None
+
+
+class Signature(NamedTuple):
+    """`takes_gradients` is set if the inputs were named `grad_q` and `grad_k`, or `grad`."""
+
+    arguments: tuple[Argument, ...]
+    words: frozenset[str]
+    takes_gradients: bool
+
+    def has(self, *words: str) -> bool:
+        """Whether it has any of them."""
+        return not self.words.isdisjoint(words)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("x",) if self.has("x") else ("q", "k")
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The words of its output buffers, in the order of `inputs`."""
+        return tuple(word for word in OUTPUTS if word in self.words)
+
+    @property
+    def grouping(self) -> Grouping:
+        if self.has("pos"):
+            return "token"
+        if self.has("offset"):
+            return "run"
+        if self.has("cu_seqlens"):
+            return "packed"
+        if self.has("offsets"):
+            return "rows"
+        return "any" if self.has("positions", *TOKEN_TABLES) else "from-zero"
+
+
+@lru_cache
+def parse_signature(text: str) -> Signature:
+    """Read `word,word,name=word,name=1.0`, and refuse words that cannot go together."""
+    written = [_argument(item.strip()) for item in text.strip().removesuffix(",").split(",")]
+    arguments = tuple(
+        each._replace(word=GRADIENTS[each.word]) if each.word in GRADIENTS else each
+        for each in written
+    )
+    words = frozenset(each.word for each in arguments if each.word)
+    signature = Signature(arguments, words, any(each.word in GRADIENTS for each in written))
+    _check_order(arguments)
+    _check_tensors(signature)
+    _check_positions(signature)
+    return signature
+
+
+def _argument(item: str) -> Argument:
+    name, equals, value = (part.strip() for part in item.rpartition("="))
+    if equals and not name.isidentifier():
+        raise InputError(f"--args: {name!r} is not the name of a parameter")
+    if value in WORDS:
+        return Argument(name or None, value)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if isinstance(constant := ast.literal_eval(value), Constant):
+            return Argument(name or None, None, constant)
+    close = difflib.get_close_matches(value, WORDS, n=1)
+    advice = f"did you mean {close[0]}?" if close else f"the words are {', '.join(WORDS)}"
+    raise InputError(f"--args: {value!r} is not a word or a constant; {advice}")
+
+
+def _check_order(arguments: Iterable[Argument]) -> None:
+    keywords: list[str] = []
+    for argument in arguments:
+        if argument.keyword is None and keywords:
+            raise InputError(f"--args: what follows {keywords[-1]}= needs a name= as well")
+        if argument.keyword in keywords:
+            raise InputError(f"--args: {argument.keyword}= is given twice")
+        if argument.keyword is not None:
+            keywords.append(argument.keyword)
+
+
+def _check_tensors(signature: Signature) -> None:
+    if signature.words.intersection(INPUTS) not in ({"q", "k"}, {"x"}):
+        raise InputError("--args needs both q and k, or else x for one tensor a call")
+    if signature.outputs and tuple(map(OUTPUTS.get, signature.outputs)) != signature.inputs:
+        raise InputError("--args: q and k go with both out_q and out_k, and x goes with out")
+    if signature.has("heads") and not signature.has("x"):
+        raise InputError("--args: heads counts those of x; for q and k say q_heads or kv_heads")
+
+
+def _check_positions(signature: Signature) -> None:
+    for alone in ("pos", "offset"):
+        for other in ("offset", "cu_seqlens", "offsets"):
+            if alone != other and {alone, other} <= signature.words:
+                raise InputError(f"--args: {alone} and {other} cannot go together")
