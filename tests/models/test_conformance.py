@@ -285,7 +285,7 @@ def test_a_whole_model_rotates_each_layer_as_its_type_says(
 
     config = transformers.CONFIG_MAPPING[model_type](**TINY | extra)
     config.save_pretrained(tmp_path)
-    layers = {layer.layer_type: layer.spec for layer in load_model(tmp_path).layers}
+    layers = {layer.layer_type: layer.spec for layer in load_model(tmp_path).layer_types}
     modeling = modeling_module(config)
     name = "apply_rotary_emb" if model_type == "llama4_text" else "apply_rotary_pos_emb"
     apply, calls, started = getattr(modeling, name), {}, []

@@ -46,7 +46,7 @@ def test_a_preset_gives_its_models_figures(name, fields):
 @pytest.mark.parametrize("name", preset_names())
 def test_a_specs_config_reads_back_as_the_same_model(name, load):
     model = load_model(name)
-    assert load(model.specs[0].to_config()).layers == model.layers
+    assert load(model.specs[0].to_config()).layer_types == model.layer_types
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_missing_keys_take_the_architectures_defaults(config, fields, load):
 
 def test_sources_name_the_key_or_the_default(load):
     model = load({"text_config": {"model_type": "glm4", "rope_theta": 5e6}})
-    sources = {source.field: (source.value, source.origin) for source in model.layers[0].sources}
+    sources = {source.field: (source.value, source.origin) for source in model.layer_types[0].sources}
     assert sources["theta"] == ("5000000", "text_config.rope_theta")
     assert sources["head_dim"] == ("128", "default of glm4")
 
@@ -149,7 +149,7 @@ def test_seq_len_is_set_only_where_the_scaling_reads_it():
     ],
 )
 def test_layer_types_and_which_of_them_rotate(config, rotating, load):
-    assert {layer.layer_type: bool(layer.spec) for layer in load(config).layers} == rotating
+    assert {layer.layer_type: bool(layer.spec) for layer in load(config).layer_types} == rotating
 
 
 def test_layer_type_picks_one_or_says_what_there_is(load):
@@ -182,7 +182,6 @@ def test_an_unknown_architectures_whole_head_is_a_guess_and_says_so(load):
     ("keys", "words", "fields"),
     [
         ({"rope_scaling": YARN | {"attn_factor": 0.5}}, "vLLM", {"scaling": Yarn(4, 2048)}),
-        ({"rope_scaling": YARN | {"llama_4_scaling_beta": 0.1}}, "not checked", {}),
         ({"rope_scaling": YARN | {"mscale": 0.7}}, "only one of mscale", {}),
         ({"rope_scaling": {"type": "yarn", "factor": 2}}, "missing", {"scaling": Yarn(2, 2048)}),
         ({"partial_rotary_factor": 0.5}, "--set partial_rotary_factor=0.5", {"rotary_dim": 64}),

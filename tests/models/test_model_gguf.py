@@ -62,7 +62,7 @@ def test_llama_is_interleaved_in_its_gguf_and_its_scaling_is_in_a_tensor(write):
     assert (spec.pairing, published.pairing) == ("interleaved", "half")
     assert spec.scaling == published.scaling
     assert (model.q_heads, model.kv_heads, model.warnings) == (32, 8, ())
-    origins = {source.field: source.origin for source in model.layers[0].sources}
+    origins = {source.field: source.origin for source in model.layer_types[0].sources}
     assert (origins["theta"], origins["scaling"]) == ("llama.rope.freq_base", "tensor rope_freqs")
 
 
@@ -144,7 +144,7 @@ def test_a_gguf_rotates_as_its_checkpoint_does(preset, family, keys, write):
 
 
 def test_llama_4_has_layers_that_do_not_rotate(write):
-    assert [bool(layer.spec) for layer in load_model(write("llama4")).layers] == [True, False]
+    assert [bool(layer.spec) for layer in load_model(write("llama4")).layer_types] == [True, False]
 
 
 def test_a_factor_with_no_type_is_linear(write):

@@ -1,15 +1,17 @@
 """Reading a model's rotations from its config. No framework is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from ropecheck.files import naming
-from ropecheck.models.model import Layer, Model, Source
-from ropecheck.models.reading import read_model
+from ropecheck.models.model import TEXT, DoesNotRotate, Layer, Model, Source
+from ropecheck.models.parts import read_part
+from ropecheck.models.request import Request
 from ropecheck.models.sources import find_document, preset_names
 from ropecheck.spec import Pairing
 
-__all__ = ["Layer", "Model", "Source", "load_model", "preset_names"]
+__all__ = ["TEXT", "DoesNotRotate", "Layer", "Model", "Source", "load_model", "preset_names"]
 
 
 def load_model(
@@ -19,17 +21,33 @@ def load_model(
     pairing: Pairing | None = None,
     layer_type: str | None = None,
     seq_len: int | None = None,
+    part: str | None = None,
 ) -> Model:
-    """Read a config.json, a model directory, a GGUF file, a preset or a Hugging Face id.
+    """Read a config, a model directory, a GGUF file, a preset or a Hugging Face id.
 
     Args:
         overrides: `KEY=VALUE` texts, each a key of the config or a convention.
         pairing: which channels pair up, in place of the architecture's.
         layer_type: keep only this one.
         seq_len: the length that dynamic NTK and LongRoPE see.
+        part: `text`, `indexer`, `vision` and so on. The default is `text`, or the only part.
 
     Raises:
-        InputError: the source cannot be read, or something in it is not understood.
+        InputError: the source cannot be read, or something in it is not understood. It is a
+            `DoesNotRotate` if the model is known to have no rotation.
     """
+    with naming_model(source):
+        request = Request(overrides, pairing, layer_type, seq_len)
+        return read_part(find_document(source), part, request)
+
+
+@contextmanager
+def naming_model(source: str | Path) -> Iterator[None]:
+    """As `naming`, but a `DoesNotRotate` stays one."""
     with naming(source):
-        return read_model(find_document(source), overrides, pairing, layer_type, seq_len)
+        try:
+            yield
+            return
+        except DoesNotRotate as error:
+            reason = str(error)
+    raise DoesNotRotate(f"{source}: {reason}")

@@ -30,6 +30,39 @@ class Switch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     default: str | bool
 
 
+class Pattern(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The layer types of a config that lists none.
+
+    Layers `first`, `first + every` and so on are `marked`, as are those in `also`, where −1 is the
+    last. `key` may give another period, the marked layers' indices, or one flag for each layer.
+    """
+
+    usual: str = "sliding_attention"
+    marked: str = "full_attention"
+    every: int = 0
+    first: int = -1
+    also: tuple[int, ...] = ()
+    key: str | None = None
+    key_holds: Literal["period", "indices", "flags"] = "period"
+    flag: int = 1
+
+
+class Indexer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A sparse attention's indexer. It has the attention's angles, in a head of its own.
+
+    Attributes:
+        prefix: how its keys start, as in index_head_dim and index_n_heads.
+        layer_type: the type whose angles it has, where types differ.
+    """
+
+    pairing: Pairing = "half"
+    rotates_last: bool = False
+    prefix: str = "index"
+    head_dim: int = 128
+    heads: int = 64
+    layer_type: str | None = None
+
+
 class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One model_type's habits.
 
@@ -46,6 +79,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         layers: layer types that differ even when the config's keys are flat.
         flat_scaling: a rope dict need not be nested by layer type.
         layer_types: the types it has when the config lists none.
+        pattern: the order of those types.
         rotating: the only layer type that rotates.
         windowless_rotates: with a null sliding_window every layer rotates after all.
         mask_key: a list with one entry for each layer, zero where it does not rotate.
@@ -71,11 +105,13 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     layers: dict[str, LayerRules] = {}
     flat_scaling: bool = True
     layer_types: tuple[str, ...] = ()
+    pattern: Pattern | None = None
     rotating: str | None = None
     windowless_rotates: bool = False
     mask_key: str | None = None
     mask_holds_theta: bool = False
     switch: Switch | None = None
+    indexer: Indexer | None = None
     refusal: str | None = None
 
 

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -20,18 +22,22 @@ KeyPath = tuple[str, ...]
 
 TABLES = ("rope_scaling", "rope_parameters")
 ROPE_KEY = re.compile(r"(?<![a-z])(m?rope|xdrope|rotary|ntk|yarn|xpos)", re.IGNORECASE)
-_TEXT_MODELS = ("text_config", "llm_config", "language_config", "thinker_config")
+_TEXT_MODELS = ("text_config", "llm_config", "llm_cfg", "language_config", "thinker_config")
 _DECODERS = ("decoder", "decoder_config")
 
 
 class Document(msgspec.Struct, frozen=True):
-    """A config and its source. A GGUF's also has its own architecture, key names and warnings."""
+    """A config and its source. A GGUF's also has its own architecture, key names and warnings.
+
+    `start` leads from `root` to the config of the part that is read.
+    """
 
     name: str
     root: dict[str, Any]
     architecture: Architecture | None = None
     origins: Mapping[KeyPath, str] = {}
     warnings: tuple[str, ...] = ()
+    start: KeyPath = ()
 
 
 class Found(NamedTuple):
@@ -65,14 +71,12 @@ class Config:
         self.overridden = overridden
         self.consulted: set[KeyPath] = {("model_type",), ("architectures",)}
         self.warnings = list(document.warnings)
-        self.base: KeyPath = ()
-        self.levels = [document.root]
+        self.base = document.start
+        self.levels = [reduce(getitem, document.start, document.root)]
         while inner := _inner_model(self.levels[-1]):
             self.base += (inner,)
             self.levels.append(self.levels[-1][inner])
         self.stated = self.levels[-1]
-        if self.base and self.base[-1] in _DECODERS:
-            self.warn(f"only {'.'.join(self.base)} is read; other parts may rotate differently")
         self.architecture = document.architecture or self._identify()
         self.has_default_rope = bool(self.architecture.rope) and not any(
             self.stated.get(name) for name in TABLES

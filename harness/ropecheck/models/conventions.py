@@ -39,6 +39,15 @@ def declare(conventions: Conventions, name: str, value: object) -> Conventions:
     return msgspec.structs.replace(conventions, **{name: value})
 
 
+def with_pairing(conventions: Conventions, pairing: Pairing | None) -> Conventions:
+    """--pairing is short for --set pairing."""
+    if pairing is None:
+        return conventions
+    if conventions.pairing not in (None, pairing):
+        raise InputError(f"--pairing {pairing} contradicts --set pairing={conventions.pairing}")
+    return declare(conventions, "pairing", pairing)
+
+
 def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) -> Scaling | None:
     """The spec's scaling with the declared formula, and m where the engine has it."""
     scaling = spec.scaling
@@ -50,6 +59,7 @@ def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) 
     extra = keys.scaling_key("attn_factor") if isinstance(scaling, Yarn) else None
     if conventions.mscale_in == "softmax":
         keys.note("mscale_in", "softmax", "--set mscale_in")
+        _warn_of_unchecked_magnitude(keys, spec)
         if isinstance(scaling, LongRope):
             scaling = msgspec.structs.replace(scaling, short_mscale=None, long_mscale=None)
         return msgspec.structs.replace(scaling, attention_factor=1.0)
@@ -65,3 +75,14 @@ def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) 
             f"--set attn_factor={shown(extra.to(float))} takes that reading"
         )
     return scaling
+
+
+def _warn_of_unchecked_magnitude(keys: LayerKeys, spec: RopeSpec) -> None:
+    from ropecheck.oracle import magnitude
+
+    m = magnitude(spec)
+    if m != 1 or isinstance(spec.scaling, LongRope):
+        keys.config.warn(
+            f"under mscale_in=softmax the magnitude goes unchecked: nothing here shows that the "
+            f"engine multiplies its softmax scale by m² = {m * m:.6g}"
+        )

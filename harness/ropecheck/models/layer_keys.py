@@ -16,11 +16,19 @@ SPELLINGS = {
     "hidden_size": ("n_embd", "d_model"),
     "num_attention_heads": ("n_head", "n_heads"),
     "num_key_value_heads": ("num_kv_heads", "n_head_kv", "n_kv_heads", "num_attention_groups"),
+    "num_hidden_layers": ("n_layer", "n_layers", "num_layers"),
+    "norm_eps": (
+        "rms_norm_eps",
+        "layer_norm_eps",
+        "layer_norm_epsilon",
+        "layernorm_epsilon",
+        "norm_epsilon",
+    ),
     "max_position_embeddings": ("n_positions", "max_seq_len", "seq_length"),
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class LayerKeys:
     """The keys of one layer type.
 

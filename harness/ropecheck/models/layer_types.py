@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 MAX_LAYERS = 4096
 MAX_LAYER_TYPES = 16
-_WITHOUT_ATTENTION = ("linear_attention", "mamba", "conv", "moe", "mlp")
+WITHOUT_ROTATION = ("linear_attention", "cross_attention", "mamba", "conv", "moe", "mlp")
 
 
 def split_layers(config: Config) -> list[LayerKeys]:
@@ -113,7 +113,7 @@ def _differing(config: Config, flat: tuple[KeyPath, ...], nested: str | None) ->
             for path in (*layer.tables, (layer.top_name("rope_theta"),)):
                 config.accept(*path)
     absent = [name for name in dict.fromkeys(present) if name not in names]
-    if unexplained := [name for name in absent if name not in _WITHOUT_ATTENTION]:
+    if unexplained := [name for name in absent if name not in WITHOUT_ROTATION]:
         raise InputError(
             f"layer_types has {unexplained[0]}, but no rope parameters are given for it"
         )
@@ -138,7 +138,7 @@ def _partly_scaled(config: Config, flat: tuple[KeyPath, ...], scaled: list[int])
 def _alike(config: Config, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
     """The layers of a model with one set of rope parameters, which some layers may not use."""
     architecture = config.architecture
-    names, mask = listed_types(config), _mask(config)
+    names, mask = listed_types(config), rotation_mask(config)
     if mask:
         if len(names) != len(mask) or len(set(zip(names, mask, strict=True))) > len(set(names)):
             names = [_name_for(config, value, mask) for value in mask]
@@ -148,7 +148,7 @@ def _alike(config: Config, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
             rotating = None
         if not names or (architecture.mask_key and rotating not in names):
             names = list(architecture.layer_types)
-        mask = [name == rotating if rotating else name not in _WITHOUT_ATTENTION for name in names]
+        mask = [name == rotating if rotating else name not in WITHOUT_ROTATION for name in names]
     own_theta = architecture.mask_holds_theta and config.get(str(architecture.mask_key))
     rules = LayerRules(keys={"layer_theta": str(architecture.mask_key)} if own_theta else {})
     if len(set(mask)) <= 1 and all(mask):
@@ -160,8 +160,11 @@ def _alike(config: Config, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
     ]
 
 
-def _mask(config: Config) -> list[float]:
-    """For each layer, zero if it does not rotate. Empty where the config does not say."""
+def rotation_mask(config: Config, count: int | None = None) -> list[float]:
+    """For each layer, zero if it does not rotate. Empty where the config does not say.
+
+    Where it gives only an interval and no `count` is given, there is one entry of each kind.
+    """
     architecture = config.architecture
     key = architecture.mask_key if architecture.known else "no_rope_layers"
     if key is None:
@@ -170,11 +173,15 @@ def _mask(config: Config) -> list[float]:
     if (found := config.get(key)) and found.value:
         values = _few(found.to(list[float]))
         return values if architecture.mask_holds_theta else [float(bool(v)) for v in values]
-    if interval:
-        count = config.get("num_hidden_layers")
-        every = interval.to(int)
-        return [1.0] * (every > 1) + [0.0] * (count is None or count.to(int) >= every)
-    return []
+    if interval is None:
+        return []
+    every = max(interval.to(int), 1)
+    if count is not None:
+        return [0.0 if number % every == 0 else 1.0 for number in range(1, count + 1)]
+    stated_count = config.get("num_hidden_layers")
+    if every == 1:
+        return [0.0]
+    return [1.0] if stated_count and stated_count.to(int) < every else [1.0, 0.0]
 
 
 def _name_for(config: Config, value: float, mask: list[float]) -> str:

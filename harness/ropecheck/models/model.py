@@ -1,10 +1,19 @@
-"""`Model`: what was understood of a config."""
+"""`Model`: what was understood of one part of a model."""
 
 from typing import Literal
 
 import msgspec
 
-from ropecheck.spec import RopeSpec
+from ropecheck.errors import InputError
+from ropecheck.models.vision.grid import Grid
+from ropecheck.scaling import Proportional
+from ropecheck.spec import QueryScale, RopeSpec
+
+TEXT = "text"
+
+
+class DoesNotRotate(InputError):
+    """The model is understood, and has no rotation."""
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -24,19 +33,57 @@ class Layer(msgspec.Struct, frozen=True):
 
 
 class Model(msgspec.Struct, frozen=True, kw_only=True):
-    """A model's rotations.
+    """The rotations of one part of a model.
 
-    Every spec has `max_position`: the longest context, extension included. `length` says what
-    dynamic NTK and LongRoPE see: each call's largest position, or the specs' own `seq_len`.
+    Every spec of a text model has `max_position`: the longest context, extension included.
+
+    Attributes:
+        layer_types: one entry for each kind of layer, or the one that was asked for.
+        layers: the spec of every layer by index, or None where it does not rotate. It is empty
+            where the order of the layers is not known.
+        length: what dynamic NTK and LongRoPE see: each call's largest position, or `seq_len`.
+        part, parts: the name of this part, and those of all that the model has.
+        norm_eps: the epsilon of the model's norms.
+        query_scale: the factor on q that grows with the position. No spec here holds it.
+        query_scale_in: the layers that apply it. In Llama 4, those that do not rotate.
+        grid: where the tokens of an image or a video lie.
     """
 
     name: str
-    layers: tuple[Layer, ...]
+    layer_types: tuple[Layer, ...]
+    layers: tuple[RopeSpec | None, ...] = ()
     q_heads: int
     kv_heads: int
     length: Literal["call", "configured"] = "call"
+    part: str = TEXT
+    parts: tuple[str, ...] = (TEXT,)
+    norm_eps: float | None = None
+    query_scale: QueryScale | None = None
+    query_scale_in: Literal["rotating", "unrotated"] = "rotating"
+    grid: Grid | None = None
     warnings: tuple[str, ...] = ()
 
     @property
     def specs(self) -> tuple[RopeSpec, ...]:
-        return tuple(layer.spec for layer in self.layers if layer.spec is not None)
+        return tuple(layer.spec for layer in self.layer_types if layer.spec is not None)
+
+    @property
+    def other_parts(self) -> tuple[str, ...]:
+        return tuple(name for name in self.parts if name != self.part)
+
+    def specs_with_query_scale(self) -> tuple[RopeSpec, ...]:
+        """`specs`, for a port that applies the query scale too.
+
+        A layer that scales q and does not rotate gets a spec in which no pair turns.
+        """
+        if self.query_scale_in == "rotating":
+            return tuple(spec.replace(query_scale=self.query_scale) for spec in self.specs)
+        still = self.specs[0].replace(
+            scaling=Proportional(fraction=0),
+            seq_len=None,
+            query_scale=self.query_scale,
+            layer_index=self.layers.index(None) if None in self.layers else None,
+        )
+        return tuple(
+            layer.spec or still.replace(layer_type=layer.layer_type) for layer in self.layer_types
+        )

@@ -33,7 +33,7 @@ def apply_overrides(
     conventions, done = Conventions(), []
     # Removals go first, since they may be what makes the config readable. `truncate` goes last,
     # since it is written only where there is YaRN.
-    pairs = dict(map(_parse, texts)).items()
+    pairs = dict(map(parse_override, texts)).items()
     for key, value in sorted(pairs, key=lambda kv: (kv[1] is not None, kv[0] == "truncate")):
         if key in CHOICES:
             conventions = declare(conventions, key, value)
@@ -49,7 +49,7 @@ def apply_overrides(
     return conventions, done
 
 
-def _parse(text: str) -> tuple[str, Any]:
+def parse_override(text: str) -> tuple[str, Any]:
     key, _, value = (part.strip() for part in text.partition("="))
     if not key or not value:
         raise InputError(f"--set takes KEY=VALUE, got {text!r}")

@@ -1,17 +1,21 @@
 """From a document and the user's choices to a `Model`."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from ropecheck.errors import InputError
 from ropecheck.models.config import Config, Document, Found, shown
-from ropecheck.models.conventions import Conventions, declare, declared_scaling
+from ropecheck.models.conventions import Conventions, declared_scaling, with_pairing
 from ropecheck.models.geometry import read_axes, read_block, read_heads
+from ropecheck.models.indexer import read_indexer
 from ropecheck.models.layer_keys import LayerKeys
+from ropecheck.models.layer_order import order_layers
 from ropecheck.models.layer_types import listed_types, split_layers
-from ropecheck.models.model import Layer, Model
+from ropecheck.models.model import DoesNotRotate, Layer, Model
 from ropecheck.models.overrides import Override, apply_overrides
+from ropecheck.models.query_scale import read_query_scale
+from ropecheck.models.request import Request
 from ropecheck.models.scalings import read_kind, read_scaling, read_theta, stretch_theta
 from ropecheck.scaling import MAX_LENGTH, DynamicNTK, Linear, LongRope, Scaling, Yarn, require_range
 from ropecheck.spec import Pairing, RopeSpec
@@ -19,58 +23,66 @@ from ropecheck.spec import Pairing, RopeSpec
 _ASSUMED_CONTEXT = 4096
 
 
-@dataclass(frozen=True)
-class _Choices:
-    conventions: Conventions
-    seq_len: int | None
-
-
-def read_model(
-    document: Document,
-    overrides: Sequence[str],
-    pairing: Pairing | None,
-    layer_type: str | None,
-    seq_len: int | None,
-) -> Model:
-    require_range("seq_len", seq_len, 1, MAX_LENGTH)
-    conventions, edits = apply_overrides(document, overrides, layer_type)
-    if pairing is not None:
-        if conventions.pairing not in (None, pairing):
-            raise InputError(f"--pairing {pairing} contradicts --set pairing={conventions.pairing}")
-        conventions = declare(conventions, "pairing", pairing)
+def read_model(document: Document, request: Request, *, indexer: bool = False) -> Model:
+    """The text model at the document's start, or else its indexer."""
+    conventions, edits = apply_overrides(document, request.overrides, request.layer_type)
+    conventions = with_pairing(conventions, request.pairing)
     written = (path for edit in edits if not edit.removed_rope for path in edit.paths)
     config = Config(document, frozenset(written))
     _require_rotation(config, conventions)
 
     views = split_layers(config)
-    choices = _Choices(conventions, seq_len)
-    specs = [_read_spec(keys, choices) if keys.rotates else None for keys in views]
-    if not any(specs):
-        raise InputError("no layer of this model rotates")
-    q_heads, kv_heads = read_heads(next(keys for keys in views if keys.rotates))
-    _check_effects(config, edits, conventions, [spec for spec in specs if spec])
-    config.refuse_unread()
-
-    shared = {
-        "config": json.dumps(document.root),
-        "max_position": max(spec.max_position or 0 for spec in specs if spec),
-    }
-    layers = []
-    for keys, spec in zip(views, specs, strict=True):
-        name = keys.layer_type if len(views) > 1 else None
-        layers.append(
-            Layer(name, spec and spec.replace(layer_type=name, **shared), tuple(keys.sources))
-        )
-    if layer_type is not None:
-        layers = _select(layers, layer_type, [*listed_types(config), views[0].layer_type])
-    return Model(
+    rotating = [keys for keys in views if keys.rotates]
+    if not rotating:
+        raise DoesNotRotate("no layer of this model rotates")
+    specs = {keys: _read_spec(keys, conventions, request.seq_len) for keys in rotating}
+    order = order_layers(config, views)
+    q_heads, kv_heads = read_heads(rotating[0])
+    query_scale = read_query_scale(views)
+    eps = rotating[0].size("norm_eps")
+    model = Model(
         name=document.name,
-        layers=tuple(layers),
+        layer_types=(),
         q_heads=q_heads,
         kv_heads=kv_heads,
         length=conventions.length or "call",
-        warnings=tuple(config.warnings),
+        norm_eps=eps.to(float) if eps else None,
+        query_scale=query_scale.scale,
+        query_scale_in=query_scale.layers,
     )
+    model = _with_layers(model, views, specs, order)
+    if indexer:
+        model = read_indexer(model, config, conventions)
+    _check_effects(config, edits, conventions, list(specs.values()))
+    config.refuse_unread()
+    layer_types = model.layer_types
+    if request.layer_type is not None:
+        also_known = [*listed_types(config), views[0].layer_type]
+        layer_types = _select(layer_types, request.layer_type, also_known)
+    return replace(model, layer_types=layer_types, warnings=tuple(config.warnings))
+
+
+def _with_layers(
+    model: Model,
+    views: list[LayerKeys],
+    specs: dict[LayerKeys, RopeSpec],
+    order: list[LayerKeys | None],
+) -> Model:
+    """Each spec learns the config, the longest context of any, its type and its first layer."""
+    config = json.dumps(views[0].config.document.root)
+    longest = max(spec.max_position or 0 for spec in specs.values())
+    layer_types: dict[LayerKeys | None, Layer] = {}
+    for keys in views:
+        name = keys.layer_type if len(views) > 1 else None
+        spec = specs.get(keys)
+        if spec is not None:
+            first = order.index(keys) if keys in order else None
+            spec = spec.replace(
+                config=config, max_position=longest, layer_type=name, layer_index=first
+            )
+        layer_types[keys] = Layer(name, spec, tuple(keys.sources))
+    layers = tuple(None if keys is None else layer_types[keys].spec for keys in order)
+    return replace(model, layer_types=tuple(layer_types.values()), layers=layers)
 
 
 def _require_rotation(config: Config, conventions: Conventions) -> None:
@@ -81,12 +93,12 @@ def _require_rotation(config: Config, conventions: Conventions) -> None:
         found = config.get(switch.key)
         value = found.to(type(switch.on)) if found else switch.default
         if value != switch.on:
-            raise InputError(f"{switch.key} is {shown(value)}, so this model does not rotate")
-    # A sparse attention's indexer has a rotation of its own, which is not the one checked.
+            raise DoesNotRotate(f"{switch.key} is {shown(value)}, so this model does not rotate")
+    # A sparse attention's indexer is a part of its own.
     config.accept("indexer_rope_interleave")
     for name in ("rotary", "use_rope", "use_rotary_pos_emb"):
         if (found := config.get(name)) and not found.to(bool):
-            raise InputError(f"{name} is false, so this model does not rotate")
+            raise DoesNotRotate(f"{name} is false, so this model does not rotate")
     if not (architecture.pairing or conventions.pairing or any(config.rope_paths())):
         what = f"model_type {architecture.name} is not known to rotate"
         raise InputError(
@@ -101,15 +113,15 @@ def _require_rotation(config: Config, conventions: Conventions) -> None:
         )
 
 
-def _read_spec(keys: LayerKeys, choices: _Choices) -> RopeSpec:
+def _read_spec(keys: LayerKeys, conventions: Conventions, seq_len: int | None) -> RopeSpec:
     kind = read_kind(keys)
     block = read_block(
         keys, proportional=kind.value == "proportional", scaled=kind.value != "default"
     )
-    pairing, output_pairing = _pairings(keys, choices.conventions)
-    direction = choices.conventions.direction or keys.config.architecture.direction
-    if direction == -1 or choices.conventions.direction:
-        origin = "--set direction" if choices.conventions.direction else keys.config.default_origin
+    pairing, output_pairing = _pairings(keys, conventions)
+    direction = conventions.direction or keys.config.architecture.direction
+    if direction == -1 or conventions.direction:
+        origin = "--set direction" if conventions.direction else keys.config.default_origin
         keys.note("direction", direction, origin)
     theta = read_theta(keys)
     if kind.value == "alpha":
@@ -131,11 +143,11 @@ def _read_spec(keys: LayerKeys, choices: _Choices) -> RopeSpec:
         direction=direction,
         theta=theta,
         scaling=scaling,
-        seq_len=_seq_len(keys, scaling, longest, choices),
+        seq_len=_seq_len(keys, scaling, longest, conventions, seq_len),
         max_position=longest,
         axes=read_axes(keys, block.rotary_dim // 2),
     )
-    return spec.replace(scaling=declared_scaling(keys, spec, choices.conventions))
+    return spec.replace(scaling=declared_scaling(keys, spec, conventions))
 
 
 def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairing]:
@@ -177,13 +189,17 @@ def _longest_context(keys: LayerKeys, scaling: Scaling | None, context: Found) -
 
 
 def _seq_len(
-    keys: LayerKeys, scaling: Scaling | None, longest: int, choices: _Choices
+    keys: LayerKeys,
+    scaling: Scaling | None,
+    longest: int,
+    conventions: Conventions,
+    seq_len: int | None,
 ) -> int | None:
     if not isinstance(scaling, DynamicNTK | LongRope):
         return None
-    if choices.seq_len is not None:
-        length, origin = choices.seq_len, "--seq-len"
-    elif choices.conventions.length == "configured":
+    if seq_len is not None:
+        length, origin = seq_len, "--seq-len"
+    elif conventions.length == "configured":
         length, origin = longest, "max_position (--set length)"
     else:
         length, origin = scaling.original_max_position, "the original length"
@@ -222,14 +238,16 @@ def _suggestion(config: Config, key: str) -> str:
     return f"; did you mean {close[0]}?" if close else ""
 
 
-def _select(layers: list[Layer], wanted: str, also_known: list[str | None]) -> list[Layer]:
+def _select(
+    layers: tuple[Layer, ...], wanted: str, also_known: list[str | None]
+) -> tuple[Layer, ...]:
     if len(layers) == 1 and wanted in also_known:
         return layers
     for layer in layers:
         if layer.layer_type == wanted:
             if layer.spec is None:
                 raise InputError(f"{wanted} layers do not rotate")
-            return [layer]
+            return (layer,)
     names = ", ".join(layer.layer_type for layer in layers if layer.layer_type)
     has = f"its types are {names}" if names else "all its layers rotate alike"
     raise InputError(f"no layer type is called {wanted}; {has}")

@@ -8,6 +8,7 @@ import msgspec
 from ropecheck.errors import InputError
 from ropecheck.models.config import Found, shown
 from ropecheck.models.layer_keys import LayerKeys
+from ropecheck.models.model import DoesNotRotate
 from ropecheck.scaling import Scaling, require_range
 
 ORIGINAL = "original_max_position_embeddings"
@@ -26,7 +27,7 @@ def read_theta(keys: LayerKeys) -> float:
     config, architecture = keys.config, keys.config.architecture
     read, passed_over = keys.candidates("rope_theta")
     if architecture.name == "olmo_hybrid" and not read and _theta_is_null(keys):
-        raise InputError("rope_theta is null, so this model does not rotate")
+        raise DoesNotRotate("rope_theta is null, so this model does not rotate")
     if "layer_theta" in keys.rules.keys:
         read, passed_over = keys.candidates("layer_theta")
     if not read and (inner := config.get("attn_config", "rope_theta")):
@@ -151,8 +152,6 @@ def _side_keys(keys: LayerKeys, kind: str) -> None:
     config = keys.config
     keys.scaling_key("finetuned")
     keys.scaling_key("max_position_embeddings")
-    if found := keys.scaling_key("llama_4_scaling_beta"):
-        config.warn(f"{found.origin} scales the queries after the rotation, and is not checked")
     if (found := keys.scaling_key("extrapolation_factor")) and found.to(float) != 1:
         config.consulted.discard(found.path)
     if kind in ("default", "linear", "dynamic") and (found := keys.scaling_key(ORIGINAL)):

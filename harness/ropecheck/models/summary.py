@@ -60,9 +60,9 @@ def summarise(model: Model, seq_len: int | None = None) -> ModelSummary:
         kv_heads=model.kv_heads,
         length=model.length,
         layers=tuple(
-            _layer(layer.spec, layer.sources, seq_len) for layer in model.layers if layer.spec
+            _layer(layer.spec, layer.sources, seq_len) for layer in model.layer_types if layer.spec
         ),
-        unrotated=tuple(layer.layer_type for layer in model.layers if layer.spec is None),
+        unrotated=tuple(layer.layer_type for layer in model.layer_types if layer.spec is None),
         warnings=model.warnings,
     )
 
@@ -70,8 +70,8 @@ def summarise(model: Model, seq_len: int | None = None) -> ModelSummary:
 def _layer(spec: RopeSpec, sources: tuple[Source, ...], seq_len: int | None) -> LayerSummary:
     scaled = frequencies(spec).tolist()
     plain = frequencies(spec.replace(scaling=None)).tolist()
-    fields: dict[str, Any] = msgspec.structs.asdict(spec)
-    del fields["config"]
+    shown = set(LayerSummary.__struct_fields__) & set(RopeSpec.__struct_fields__)
+    fields: dict[str, Any] = {name: getattr(spec, name) for name in shown}
     fields["seq_len"] = spec.seq_len or seq_len or spec.original_length
     return LayerSummary(
         **fields,

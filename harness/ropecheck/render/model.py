@@ -38,7 +38,7 @@ def show_presets(models: Iterable[Model], console: Console) -> None:
     rows = [["preset", "rotated", "pairing", "context", "scaling"]]
     for model in models:
         first = model.specs[0]
-        scalings = [_scaling(layer.spec) for layer in model.layers]
+        scalings = [_scaling(layer.spec) for layer in model.layer_types]
         widths = dict.fromkeys(f"{spec.rotary_dim}/{spec.head_dim}" for spec in model.specs)
         context = f"{first.max_position:,}"
         rows.append([model.name, " ".join(widths), first.pairing, context, ", ".join(scalings)])

@@ -1,0 +1,82 @@
+"""A part that rotates over a grid, with the user's overrides and conventions."""
+
+import json
+from typing import Any
+
+from ropecheck.errors import InputError
+from ropecheck.models.config import Document, shown
+from ropecheck.models.conventions import CHOICES, Conventions, declare, with_pairing
+from ropecheck.models.model import Layer, Model, Source
+from ropecheck.models.overrides import parse_override
+from ropecheck.models.request import Request
+from ropecheck.models.vision import VisionPart, vision_parts
+from ropecheck.spec import RopeSpec
+
+_LAYOUT = ("pairing", "output_pairing", "direction")
+
+
+def read_grid_part(document: Document, request: Request, name: str) -> Model:
+    if request.layer_type is not None:
+        raise InputError(f"no layer type is called {request.layer_type} in the {name} part")
+    conventions = Conventions()
+    for key, value in map(parse_override, request.overrides):
+        if key in CHOICES:
+            conventions = declare(conventions, key, value)
+        else:
+            _write(document.root, name, key, value)
+    conventions = with_pairing(conventions, request.pairing)
+    part = _find(document.root, name)
+    if part.spec is None:
+        raise InputError(f"the {name} part cannot be checked: {part.problem}")
+    declared = {key: getattr(conventions, key) for key in _LAYOUT if getattr(conventions, key)}
+    spec = part.spec.replace(config=json.dumps(document.root), **declared)
+    return Model(
+        name=document.name,
+        layer_types=(Layer(None, spec, _sources(spec, declared)),),
+        q_heads=part.q_heads,
+        kv_heads=part.kv_heads,
+        grid=part.grid,
+        warnings=(*document.warnings, *part.warnings),
+    )
+
+
+def _find(root: dict[str, Any], name: str) -> VisionPart:
+    for part in vision_parts(root):
+        if part.name == name:
+            return part
+    raise InputError(f"with these overrides the model has no {name} part")
+
+
+def _write(root: dict[str, Any], name: str, key: str, value: Any) -> None:
+    """A dotted key says where it is. A plain one is the vision tower's, where there is one."""
+    before = _find(root, name)
+    *path, last = key.split(".")
+    if not path and isinstance(root.get("vision_config"), dict):
+        path = ["vision_config"]
+    level = root
+    for step in path:
+        level = level.setdefault(step, {})
+        if not isinstance(level, dict):
+            raise InputError(f"--set {key}: {step} holds no keys")
+    inner = level.get("rope_parameters")
+    if isinstance(inner, dict) and last in inner:
+        level = inner
+    restated = last in level and level[last] == value
+    if value is None:
+        level.pop(last, None)
+    else:
+        level[last] = value
+    if not restated and _find(root, name) == before:
+        raise InputError(f"--set {key} has no effect on the {name} part")
+
+
+def _sources(spec: RopeSpec, declared: dict[str, Any]) -> tuple[Source, ...]:
+    fields = dict.fromkeys(("head_dim", "rotary_dim", "pairing", *declared, "theta"))
+    return tuple(
+        Source(
+            field,
+            shown(getattr(spec, field)).strip('"'),
+            f"--set {field}" if field in declared else "the config and its architecture",
+        )
+        for field in fields
+    )
