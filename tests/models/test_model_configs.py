@@ -109,7 +109,9 @@ def test_missing_keys_take_the_architectures_defaults(config, fields, load):
 
 def test_sources_name_the_key_or_the_default(load):
     model = load({"text_config": {"model_type": "glm4", "rope_theta": 5e6}})
-    sources = {source.field: (source.value, source.origin) for source in model.layer_types[0].sources}
+    sources = {
+        source.field: (source.value, source.origin) for source in model.layer_types[0].sources
+    }
     assert sources["theta"] == ("5000000", "text_config.rope_theta")
     assert sources["head_dim"] == ("128", "default of glm4")
 

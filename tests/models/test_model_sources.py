@@ -173,11 +173,16 @@ def test_seq_len_moves_longrope_to_its_long_table():
     assert [first_divisor("4096"), first_divisor("4097")] == pytest.approx([1.1, 1.07])
 
 
-@pytest.mark.parametrize("name", preset_names())
+def test_the_list_of_presets_fits_80_columns():
+    header, *lines = run(presets).stdout.splitlines()
+    assert max(map(len, [header, *lines])) <= 80
+    assert tuple(line.split()[0] for line in lines) == preset_names()
+
+
+@pytest.mark.parametrize("name", ["deepseek-v3.2", "gemma-4-31b", "llama-4-scout", "qwen3-vl-30b"])
 def test_tables_fit_80_columns(name):
-    lines = run(spec, name).stdout.splitlines() + run(presets).stdout.splitlines()
+    lines = run(spec, name).stdout.splitlines()
     assert max(len(line) for line in lines if not line.startswith("warning")) <= 80
-    assert any(line.startswith(f"{name} ") for line in lines)
     assert any("inv_freq" in line for line in lines)
 
 

@@ -8,14 +8,14 @@ from ropecheck.files import naming
 from ropecheck.models.model import TEXT, DoesNotRotate, Layer, Model, Source
 from ropecheck.models.parts import read_part
 from ropecheck.models.request import Request
-from ropecheck.models.sources import find_document, preset_names
+from ropecheck.models.sources import ModelSource, find_document, preset_names, source_name
 from ropecheck.spec import Pairing
 
 __all__ = ["TEXT", "DoesNotRotate", "Layer", "Model", "Source", "load_model", "preset_names"]
 
 
 def load_model(
-    source: str | Path,
+    source: ModelSource,
     *,
     overrides: Sequence[str] = (),
     pairing: Pairing | None = None,
@@ -24,6 +24,8 @@ def load_model(
     part: str | None = None,
 ) -> Model:
     """Read a config, a model directory, a GGUF file, a preset or a Hugging Face id.
+
+    A config may also be given as a dict.
 
     Args:
         overrides: `KEY=VALUE` texts, each a key of the config or a convention.
@@ -36,7 +38,7 @@ def load_model(
         InputError: the source cannot be read, or something in it is not understood. It is a
             `DoesNotRotate` if the model is known to have no rotation.
     """
-    with naming_model(source):
+    with naming_model(source_name(source)):
         request = Request(overrides, pairing, layer_type, seq_len)
         return read_part(find_document(source), part, request)
 

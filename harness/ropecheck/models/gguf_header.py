@@ -21,11 +21,20 @@ _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=
 _TENSOR_TYPES = {0: "f", 1: "e"}
 
 
+class Place(NamedTuple):
+    """A tensor's shape, fastest axis first; its ggml type; its offset from the file's start."""
+
+    shape: tuple[int, ...]
+    kind: int
+    offset: int
+
+
 class Header(NamedTuple):
-    """`metadata` holds None in place of a long array."""
+    """`metadata` holds None in place of a long array. `tensors` are the rope tensors' values."""
 
     metadata: dict[str, Any]
     tensors: dict[str, tuple[float, ...]]
+    places: dict[str, Place]
 
 
 class _Cursor:
@@ -49,6 +58,10 @@ class _Cursor:
     def string(self) -> str:
         raw: bytes = self.take(f"{self.count(1 << 26)}s")[0]
         return raw.decode(errors="replace")
+
+    def place(self) -> Place:
+        shape = self.take(f"{self.count(8, 'I')}Q")
+        return Place(shape, *self.take("IQ"))
 
     def value(self, kind: int) -> Any:
         if kind == _STRING:
@@ -90,25 +103,26 @@ def _parse(cursor: _Cursor) -> Header:
         raise InputError(f"GGUF version {version} is not read; versions 2 and 3 are")
     tensor_count, key_count = cursor.count(MAX_ENTRIES), cursor.count(MAX_ENTRIES)
     metadata = {cursor.string(): cursor.value(*cursor.take("I")) for _ in range(key_count)}
-    places = {}
-    for _ in range(tensor_count):
-        name = cursor.string()
-        shape = cursor.take(f"{cursor.count(8, 'I')}Q")
-        kind, offset = cursor.take("IQ")
-        # Older files repeat the tensor in every layer, as blk.N.rope_freqs.weight.
-        stem = name.removesuffix(".weight").rpartition(".")[2]
-        if stem in ROPE_TENSORS and stem not in places:
-            if len(shape) != 1 or shape[0] > MAX_HEAD_DIM or kind not in _TENSOR_TYPES:
-                raise InputError(f"the tensor {name} is not a short row of floats")
-            places[stem] = (f"{shape[0]}{_TENSOR_TYPES[kind]}", offset)
+    listed = {cursor.string(): cursor.place() for _ in range(tensor_count)}
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment < 1:
         raise InputError("general.alignment must be a positive integer")
     start = cursor.offset + -cursor.offset % alignment
+    places = {name: place._replace(offset=start + place.offset) for name, place in listed.items()}
     tensors = {}
-    for stem, (layout, offset) in places.items():
-        cursor.offset = start + offset
-        if cursor.offset + struct.calcsize(layout) > len(cursor.data):
-            raise InputError(f"the file ends before the tensor {stem}, which holds its scaling")
-        tensors[stem] = cursor.take(layout)
-    return Header(metadata, tensors)
+    for name, place in places.items():
+        # Older files repeat the tensor in every layer, as blk.N.rope_freqs.weight.
+        stem = name.removesuffix(".weight").rpartition(".")[2]
+        if stem in ROPE_TENSORS and stem not in tensors:
+            tensors[stem] = _row(cursor, stem, place)
+    return Header(metadata, tensors, places)
+
+
+def _row(cursor: _Cursor, name: str, place: Place) -> tuple[float, ...]:
+    if len(place.shape) != 1 or place.shape[0] > MAX_HEAD_DIM or place.kind not in _TENSOR_TYPES:
+        raise InputError(f"the tensor {name} is not a short row of floats")
+    layout = f"{place.shape[0]}{_TENSOR_TYPES[place.kind]}"
+    cursor.offset = place.offset
+    if cursor.offset + struct.calcsize(layout) > len(cursor.data):
+        raise InputError(f"the file ends before the tensor {name}, which holds its scaling")
+    return cursor.take(layout)

@@ -34,9 +34,7 @@ def read_indexer(text: Model, config: Config, conventions: Conventions) -> Model
     require_range(heads.origin, heads.to(int), 1, MAX_HEADS)
     unrotated = head_dim.to(int) - attention.spec.rotary_dim
     if unrotated < 0:
-        raise InputError(
-            f"{head_dim.origin} is {head_dim.value}, but {attention.spec.rotary_dim} channels rotate"
-        )
+        raise InputError(f"{head_dim.origin} is {head_dim.value}, too few for the rotated block")
     pairing, pairing_origin = _pairing(config, indexer, conventions)
     spec = attention.spec.replace(
         part=INDEXER,
@@ -79,7 +77,5 @@ def _pairing(config: Config, indexer: Indexer, conventions: Conventions) -> tupl
         return indexer.pairing, config.default_origin
     pairing: Pairing = "interleaved" if stated.to(bool) else "half"
     if pairing != indexer.pairing:
-        config.warn(
-            f"{stated.origin} is taken; transformers ignores it, and pairs {indexer.pairing}"
-        )
+        config.warn(f"{stated.origin} is taken; transformers ignores it")
     return pairing, stated.origin

@@ -46,6 +46,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         norm_eps: the epsilon of the model's norms.
         query_scale: the factor on q that grows with the position. No spec here holds it.
         query_scale_in: the layers that apply it. In Llama 4, those that do not rotate.
+        model_type: the architecture that was read, as transformers or a GGUF names it.
+        writes_halves: transformers stores the results of its interleaved pairs in halves.
         grid: where the tokens of an image or a video lie.
     """
 
@@ -60,6 +62,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     norm_eps: float | None = None
     query_scale: QueryScale | None = None
     query_scale_in: Literal["rotating", "unrotated"] = "rotating"
+    model_type: str | None = None
+    writes_halves: bool = False
     grid: Grid | None = None
     warnings: tuple[str, ...] = ()
 

@@ -1,13 +1,20 @@
 """Finding a model's config: a file, a directory, a preset or a Hugging Face id."""
 
+import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ropecheck.errors import InputError
 from ropecheck.files import require_file
 from ropecheck.models.config import Document
 from ropecheck.models.json_config import read_json
 
+ModelSource = str | Path | Mapping[str, Any]
+
+# diffusers keeps the rotating model in a folder, and Meta and Mistral publish params.json.
+_CONFIG_FILES = ("config.json", "transformer/config.json", "params.json")
 _PRESETS = Path(__file__).parent / "presets"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 _NOT_CONFIGS = (".safetensors", ".bin", ".pt", ".pth", ".onnx")
@@ -17,9 +24,17 @@ def preset_names() -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in _PRESETS.glob("*.json")))
 
 
-def find_document(source: str | Path) -> Document:
+def source_name(source: ModelSource) -> str:
+    if isinstance(source, Mapping):
+        return str(source.get("_name_or_path") or source.get("model_type") or "config")
+    return str(source)
+
+
+def find_document(source: ModelSource) -> Document:
     """A path that exists wins over a preset, and a preset over a Hugging Face id."""
-    name = str(source)
+    name = source_name(source)
+    if isinstance(source, Mapping):
+        return Document(name, json.loads(json.dumps(dict(source), default=str)))
     if not name.strip():
         raise InputError("the model's name is empty")
     path = Path(name).expanduser() if name.startswith("~/") else Path(name)
@@ -42,8 +57,9 @@ def find_document(source: str | Path) -> Document:
 
 
 def _file_in(directory: Path) -> Path:
-    if (directory / "config.json").exists():
-        return directory / "config.json"
+    for name in _CONFIG_FILES:
+        if (directory / name).exists():
+            return directory / name
     # The later parts of a split GGUF and a vision projector describe no rotation.
     files = [
         path
