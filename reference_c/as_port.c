@@ -9,7 +9,13 @@ int ropecheck_port(ropecheck_call *call) {
     const rc_profile profile = {RC_PROFILE};
     rc_plan plan;
     rc_make_plan(call->spec, &profile, call->dtype, &plan);
-    rc_rotate(&plan, call->positions, call->tokens, call->q.heads, call->q.in, call->q.out);
-    rc_rotate(&plan, call->positions, call->tokens, call->k.heads, call->k.in, call->k.out);
+    const rc_positions positions = {call->positions, call->fractional_positions, call->tokens};
+    rc_rotate(&plan, &positions, RC_Q, call->q.heads, call->q.in, call->q.out);
+    rc_rotate(&plan, &positions, RC_K, call->k.heads, call->k.in, call->k.out);
     return ROPECHECK_OK;
+}
+
+int ropecheck_port_flags(void) {
+    return ROPECHECK_READS_EXPONENTS | ROPECHECK_READS_FRACTIONAL_POSITIONS | ROPECHECK_READS_OP |
+           ROPECHECK_READS_NORM | ROPECHECK_READS_QUERY_SCALE;
 }

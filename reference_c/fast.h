@@ -16,14 +16,13 @@ const char *rc_flags(void);
 /* rc_cos_sin with the default profile and a magnitude of 1, for `count` angles. */
 void rc_cos_sin_fast(int isa, const float *angles, int count, float *c, float *s);
 
-/* rc_table_row for every token; c and s are [tokens, pairs]. */
-void rc_tables_fast(int isa, const rc_plan *plan, const int64_t *positions, int64_t tokens,
-                    float *c, float *s);
+/* rc_table_row for every token, with the magnitude; c and s are [tokens, pairs]. */
+void rc_tables_fast(int isa, const rc_plan *plan, const rc_positions *positions, float *c,
+                    float *s);
 
 /* rc_rotate for q and k at once, with one table row for all of a token's heads. */
-void rc_rotate_fast(int isa, const rc_plan *plan, const int64_t *positions, int64_t tokens,
-                    int64_t q_heads, const void *q, void *q_out, int64_t k_heads, const void *k,
-                    void *k_out);
+void rc_rotate_fast(int isa, const rc_plan *plan, const rc_positions *positions, int64_t q_heads,
+                    const void *q, void *q_out, int64_t k_heads, const void *k, void *k_out);
 
 /* ULP distances. Zeros of either sign are equal, and so are any two NaNs. A NaN or an infinity
  * on one side only is UINT32_MAX away. */

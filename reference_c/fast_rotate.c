@@ -81,34 +81,28 @@ void rc_cos_sin_fast(int isa, const float *angles, int count, float *c, float *s
 
 /* Tables */
 
-static void table_row(int isa, const rc_plan *plan, const int64_t *positions, int64_t axis_stride,
+static void table_row(int isa, const rc_plan *plan, const double *position, float mscale,
                       float *restrict c, float *restrict s) {
-    const ropecheck_spec *spec = plan->spec;
-    int formula = plan->profile.frequency, pairs = spec->rotary_dim / 2;
-    if (plan->profile.math != RC_MATH_ROUNDED || formula == RC_FREQ_ITERATED ||
-        formula == RC_FREQ_F64_ANGLE || formula == RC_FREQ_F64) {
-        rc_table_row(plan, positions, axis_stride, c, s);
+    if (plan->profile.math != RC_MATH_ROUNDED || rc_has_f64_angles(&plan->profile)) {
+        rc_table_row(plan, position, mscale, c, s);
         return;
     }
-    float angles[RC_MAX_PAIRS], mscale = plan->mscale;
-    float only_position = (float)(positions[0] * spec->direction);
-    angles[0] = 0; /* there is always a pair, which the compiler cannot know */
-    if (spec->axes)
-        for (int i = 0; i < pairs; i++)
-            angles[i] = (float)(positions[spec->axes[i] * axis_stride] * spec->direction) *
-                        plan->inv_freq[i];
-    else
-        for (int i = 0; i < pairs; i++) angles[i] = only_position * plan->inv_freq[i];
+    int pairs = plan->spec->rotary_dim / 2;
+    float angles[RC_MAX_PAIRS];
+    rc_angle_row(plan, position, angles);
     rc_cos_sin_fast(isa, angles, pairs, c, s);
     if (mscale != 1)
         for (int i = 0; i < pairs; i++) c[i] *= mscale, s[i] *= mscale;
 }
 
-void rc_tables_fast(int isa, const rc_plan *plan, const int64_t *positions, int64_t tokens,
-                    float *c, float *s) {
+void rc_tables_fast(int isa, const rc_plan *plan, const rc_positions *positions, float *c,
+                    float *s) {
     int pairs = plan->spec->rotary_dim / 2;
-    for (int64_t token = 0; token < tokens; token++)
-        table_row(isa, plan, positions + token, tokens, c + token * pairs, s + token * pairs);
+    double position[RC_MAX_AXES];
+    for (int64_t token = 0; token < positions->tokens; token++) {
+        rc_read_position(plan, positions, token, position);
+        table_row(isa, plan, position, plan->mscale, c + token * pairs, s + token * pairs);
+    }
 }
 
 /* Heads. GCC can fuse the alternating subtract and add of interleaved pairs even under
@@ -141,41 +135,55 @@ TURN_HEADS(turn_heads_portable)
 FOR_AVX2 TURN_HEADS(turn_heads_avx2)
 FOR_AVX512 TURN_HEADS(turn_heads_avx512)
 
-static void rotate_token(int isa, const rc_plan *plan, const float *c, const float *s,
-                         const float *minus_s, int64_t token, int64_t heads, const void *x,
-                         void *out) {
-    const ropecheck_spec *spec = plan->spec;
+/* What all of a token's heads share. */
+typedef struct {
+    int64_t index;
+    double position[RC_MAX_AXES];
+    float c[RC_MAX_PAIRS], s[RC_MAX_PAIRS], minus_s[RC_MAX_PAIRS];
+} token_row;
+
+static int is_plain_float32(const rc_plan *plan) {
     const rc_profile *profile = &plan->profile;
-    size_t head_bytes = (size_t)spec->head_dim * rc_element_size(plan->dtype);
-    const char *from = (const char *)x + (size_t)(token * heads) * head_bytes;
-    char *to = (char *)out + (size_t)(token * heads) * head_bytes;
-    if (spec->rotary_dim < spec->head_dim) memcpy(to, from, (size_t)heads * head_bytes);
-    if (plan->dtype != ROPECHECK_FLOAT32 || spec->pairing != spec->output_pairing ||
-        profile->fuse_y0 || profile->fuse_y1 || profile->flush) {
+    return plan->dtype == ROPECHECK_FLOAT32 && plan->layout.pairing == plan->layout.output_pairing &&
+           !profile->fuse_y0 && !profile->fuse_y1 && !profile->flush &&
+           profile->narrow != RC_NARROW_MSCALE;
+}
+
+static void rotate_token(int isa, const rc_plan *plan, const token_row *row, int tensor,
+                         int64_t heads, const void *x, void *out) {
+    const ropecheck_spec *layout = &plan->layout;
+    size_t head_bytes = (size_t)layout->head_dim * rc_element_size(plan->dtype);
+    const char *from = (const char *)x + (size_t)(row->index * heads) * head_bytes;
+    char *to = (char *)out + (size_t)(row->index * heads) * head_bytes;
+    if (rc_is_fused(layout, tensor) || !is_plain_float32(plan)) {
         for (int64_t head = 0; head < heads; head++, from += head_bytes, to += head_bytes)
-            rc_rotate_head(spec, profile, plan->dtype, c, s, from, to);
+            rc_rotate_head(plan, tensor, row->position, row->c, row->s, from, to);
         return;
     }
+    if (layout->rotary_dim < layout->head_dim) memcpy(to, from, (size_t)heads * head_bytes);
+    int is_backward = layout->op == ROPECHECK_OP_BACKWARD;
+    const float *s = is_backward ? row->minus_s : row->s;
+    const float *minus_s = is_backward ? row->s : row->minus_s;
     (isa == RC_AVX512 ? turn_heads_avx512
      : isa == RC_AVX2 ? turn_heads_avx2
-                      : turn_heads_portable)(spec, c, s, minus_s, heads, (const float *)from,
+                      : turn_heads_portable)(layout, row->c, s, minus_s, heads, (const float *)from,
                                              (float *)to);
 }
 
-void rc_rotate_fast(int isa, const rc_plan *plan, const int64_t *positions, int64_t tokens,
-                    int64_t q_heads, const void *q, void *q_out, int64_t k_heads, const void *k,
-                    void *k_out) {
+void rc_rotate_fast(int isa, const rc_plan *plan, const rc_positions *positions, int64_t q_heads,
+                    const void *q, void *q_out, int64_t k_heads, const void *k, void *k_out) {
     if (plan->profile.frequency == RC_FREQ_F64) { /* it has no float32 tables to share */
-        rc_rotate(plan, positions, tokens, q_heads, q, q_out);
-        rc_rotate(plan, positions, tokens, k_heads, k, k_out);
+        rc_rotate(plan, positions, RC_Q, q_heads, q, q_out);
+        rc_rotate(plan, positions, RC_K, k_heads, k, k_out);
         return;
     }
-    float c[RC_MAX_PAIRS], s[RC_MAX_PAIRS], minus_s[RC_MAX_PAIRS];
+    token_row row;
     int pairs = plan->spec->rotary_dim / 2;
-    for (int64_t token = 0; token < tokens; token++) {
-        table_row(isa, plan, positions + token, tokens, c, s);
-        for (int i = 0; i < pairs; i++) minus_s[i] = -s[i];
-        rotate_token(isa, plan, c, s, minus_s, token, q_heads, q, q_out);
-        rotate_token(isa, plan, c, s, minus_s, token, k_heads, k, k_out);
+    for (row.index = 0; row.index < positions->tokens; row.index++) {
+        rc_read_position(plan, positions, row.index, row.position);
+        table_row(isa, plan, row.position, rc_table_scale(plan), row.c, row.s);
+        for (int i = 0; i < pairs; i++) row.minus_s[i] = -row.s[i];
+        rotate_token(isa, plan, &row, RC_Q, q_heads, q, q_out);
+        rotate_token(isa, plan, &row, RC_K, k_heads, k, k_out);
     }
 }

@@ -7,10 +7,10 @@ static int inverts_a_power(const rc_profile *profile) {
     return profile->frequency != RC_FREQ_NEG_POW && profile->frequency != RC_FREQ_EXP_LOG;
 }
 
-/* 1 / (divisor * base^(2 pair / dim)) */
-static real divided_frequency(const rc_profile *profile, real base, int pair, int dim,
-                              real divisor) {
-    real exponent = (real)(2 * pair) / (real)dim;
+static real usual_exponent(int pair, int dim) { return (real)(2 * pair) / (real)dim; }
+
+/* 1 / (divisor * base^exponent) */
+static real divided_frequency(const rc_profile *profile, real base, real exponent, real divisor) {
     if (inverts_a_power(profile)) {
         real power = real_pow(profile, base, exponent);
         real period = divisor * power;
@@ -22,11 +22,7 @@ static real divided_frequency(const rc_profile *profile, real base, int pair, in
 }
 
 real NAMED(rc_plain_frequency)(const rc_profile *profile, real base, int pair, int dim) {
-    return divided_frequency(profile, base, pair, dim, 1);
-}
-
-real NAMED(rc_step)(const rc_profile *profile, real base, int dim) {
-    return real_pow(profile, base, -2 / (real)dim);
+    return divided_frequency(profile, base, usual_exponent(pair, dim), 1);
 }
 
 /* YaRN */
@@ -93,9 +89,10 @@ void NAMED(compute_yarn_inv_freq)(const rc_profile *profile, int dim, real base,
     real *ramp = inv_freq; /* each entry is read just before it is replaced */
     NAMED(yarn_linear_ramp_mask)(low, high, dim / 2, ramp);
     for (int i = 0; i < dim / 2; i++) {
-        real plain = divided_frequency(profile, base, i, dim, 1);
-        real slow = scaled_base ? divided_frequency(profile, factor * base, i, dim, 1)
-                                : divided_frequency(profile, base, i, dim, factor);
+        real exponent = usual_exponent(i, dim);
+        real plain = divided_frequency(profile, base, exponent, 1);
+        real slow = scaled_base ? divided_frequency(profile, factor * base, exponent, 1)
+                                : divided_frequency(profile, base, exponent, factor);
         inv_freq[i] = yarn_blend(profile, slow, plain, ramp[i]);
     }
 }
@@ -153,11 +150,12 @@ static real longrope_magnitude(const ropecheck_spec *spec, const rc_profile *pro
 static real pair_frequency(const ropecheck_spec *spec, const rc_profile *profile, real base,
                            int pair) {
     int dim = spec->rotary_dim;
+    real exponent = spec->exponents ? (real)spec->exponents[pair] : usual_exponent(pair, dim);
     if (spec->scaling == ROPECHECK_LONGROPE) {
         const double *divisors = is_extended(spec) ? spec->long_factor : spec->short_factor;
-        return divided_frequency(profile, base, pair, dim, (real)divisors[pair]);
+        return divided_frequency(profile, base, exponent, (real)divisors[pair]);
     }
-    real plain = divided_frequency(profile, base, pair, dim, 1);
+    real plain = divided_frequency(profile, base, exponent, 1);
     switch (spec->scaling) {
     case ROPECHECK_LINEAR:
         return plain / (real)spec->factor;
@@ -184,6 +182,7 @@ void NAMED(rc_frequencies)(const ropecheck_spec *spec, const rc_profile *profile
 }
 
 real NAMED(rc_magnitude)(const ropecheck_spec *spec, const rc_profile *profile) {
+    if (spec->op == ROPECHECK_OP_SHIFT) return 1;
     if (spec->scaling == ROPECHECK_LONGROPE) return longrope_magnitude(spec, profile);
     if (spec->scaling != ROPECHECK_YARN) return 1;
     if (spec->attention_factor != 0) return (real)spec->attention_factor;

@@ -27,7 +27,7 @@ static void rotate_in_place(const rc_profile *profile, int64_t pos, float *x, in
     fill_row(profile, pos, rotary_dim / 2, inv_freq, mscale, c, s);
     for (int64_t head = 0; head < heads; head++) {
         float *channels = x + head * head_dim;
-        rc_rotate_head(&spec, profile, ROPECHECK_FLOAT32, c, s, channels, channels);
+        rc_turn_block(&spec, profile, ROPECHECK_FLOAT32, c, s, channels, channels);
     }
 }
 
@@ -103,8 +103,8 @@ rc_status rope_apply(const rc_rope *rope, const float *x, int64_t length, int64_
         int64_t row = pos * (rope->d_head / 2);
         for (int64_t head = 0; head < n_heads; head++) {
             int64_t offset = (pos * n_heads + head) * rope->d_head;
-            rc_rotate_head(&spec, &rope->profile, ROPECHECK_FLOAT32, rope->cos + row,
-                           rope->sin + row, x + offset, out + offset);
+            rc_turn_block(&spec, &rope->profile, ROPECHECK_FLOAT32, rope->cos + row,
+                          rope->sin + row, x + offset, out + offset);
         }
     }
     return status(RC_OK, 0, 0);

@@ -38,6 +38,20 @@ static inline float rc_round_to(int dtype, float x) {
     return rc_drop_bits(x, 13);
 }
 
+/* The value of `dtype` next to x on the side of zero. */
+static inline float rc_truncate_to(int dtype, float x) {
+    if (dtype == ROPECHECK_FLOAT32 || isinf(x)) return x;
+    if (isnan(x)) return NAN;
+    if (dtype == ROPECHECK_BFLOAT16) return rc_from_bits(rc_bits(x) >> 16 << 16);
+    if (fabsf(x) >= 65504.0f) return copysignf(65504.0f, x);
+    if (fabsf(x) < 0x1p-14f) return truncf(x * 0x1p24f) * 0x1p-24f;
+    return rc_from_bits(rc_bits(x) >> 13 << 13);
+}
+
+static inline float rc_smallest_normal(int dtype) {
+    return dtype == ROPECHECK_FLOAT16 ? 0x1p-14f : 0x1p-126f;
+}
+
 /* float16's exponent bias is 112 below float32's, and its fraction 13 bits shorter. */
 static inline float rc_load(int dtype, const void *data, size_t index) {
     if (dtype == ROPECHECK_FLOAT32) return ((const float *)data)[index];
@@ -50,12 +64,13 @@ static inline float rc_load(int dtype, const void *data, size_t index) {
     return rc_from_bits((stored & 0x8000) << 16 | wide);
 }
 
+/* x must already be a value of `dtype`. */
 static inline void rc_store(int dtype, void *data, size_t index, float x) {
     if (dtype == ROPECHECK_FLOAT32) {
         ((float *)data)[index] = x;
         return;
     }
-    uint32_t wide = rc_bits(rc_round_to(dtype, x));
+    uint32_t wide = rc_bits(x);
     uint32_t stored = wide >> 16;
     if (dtype == ROPECHECK_FLOAT16) {
         uint32_t size = wide & 0x7fffffff;

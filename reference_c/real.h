@@ -18,7 +18,7 @@ typedef float real;
 #define USES_LIBM(profile) ((profile)->math == RC_MATH_LIBM)
 #endif
 
-#define TWO_PI ((real)6.283185307179586)
+#define TWO_PI ((real)RC_TURN)
 
 static inline real real_pow(const rc_profile *profile, real x, real y) {
     return USES_LIBM(profile) ? powf((float)x, (float)y) : (real)pow(x, y);

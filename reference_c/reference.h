@@ -10,11 +10,11 @@
 
 #include "ropecheck.h"
 
-enum { RC_MAX_PAIRS = 2048, RC_MAX_AXES = 8 };
+enum { RC_MAX_PAIRS = 2048, RC_MAX_HEAD_DIM = 4096, RC_MAX_AXES = 8 };
 
 /* Profiles. Each field is an independent choice, and all zeros is the default. */
 
-enum { RC_MATH_ROUNDED, RC_MATH_LIBM };
+enum { RC_MATH_ROUNDED, RC_MATH_LIBM, RC_MATH_FAST_SINE };
 enum {
     RC_FREQ_INV_POW,
     RC_FREQ_NEG_POW,
@@ -23,12 +23,16 @@ enum {
     RC_FREQ_ITERATED_FREQ,
     RC_FREQ_F64_FREQ,
     RC_FREQ_F64_ANGLE,
-    RC_FREQ_F64
+    RC_FREQ_F64,
+    RC_FREQ_POW_RATIO
 };
 /* Which product of a sum of two stays unrounded. */
 enum { RC_FUSE_NONE, RC_FUSE_FIRST, RC_FUSE_SECOND };
 enum { RC_MSCALE_F32, RC_MSCALE_FMA, RC_MSCALE_F64 };
-enum { RC_NARROW_RESULT, RC_NARROW_TABLES, RC_NARROW_PRODUCTS };
+enum { RC_FLUSH_OFF, RC_FLUSH_FLOAT32, RC_FLUSH_NARROW };
+/* What is held in the data's type. Each includes those before it. */
+enum { RC_NARROW_RESULT, RC_NARROW_TABLES, RC_NARROW_PRODUCTS, RC_NARROW_MSCALE };
+enum { RC_STORE_NEAREST, RC_STORE_TRUNCATE };
 
 typedef struct {
     int32_t math;
@@ -39,7 +43,8 @@ typedef struct {
     int32_t mscale;
     int32_t flush;
     int32_t narrow;
-    int32_t step_ulps; /* moves the ratio of the iterated formulas by this many ULP */
+    int32_t store;
+    int32_t step_ulps; /* moves the ratio of neighbouring pairs by this many ULP */
 } rc_profile;
 
 /* YaRN's helpers. */
@@ -104,24 +109,31 @@ rc_status rope_apply(const rc_rope *rope, const float *x, int64_t length, int64_
 
 typedef struct {
     const ropecheck_spec *spec;
+    ropecheck_spec layout; /* the spec, with the pairings that its operation reads and writes */
     rc_profile profile;
     int32_t dtype;
     float mscale;
     double mscale_f64;
     float inv_freq[2048];
     double inv_freq_f64[2048];
-    float step;          /* the iterated formulas: the ratio of neighbouring pairs, */
+    float step[8];       /* the formulas with a ratio: that of neighbours on each ladder, */
     float divisor[2048]; /* and what the scaling then divides each pair by */
 } rc_plan;
 
 void rc_make_plan(const ropecheck_spec *spec, const rc_profile *profile, int dtype, rc_plan *plan);
 
-/* One token's m*cos and m*sin. Its position on axis a is positions[a * axis_stride]. */
-void rc_table_row(const rc_plan *plan, const int64_t *positions, int64_t axis_stride, float *c,
-                  float *s);
+/* [axis_count, tokens]. One of the two pointers is NULL. */
+typedef struct {
+    const int64_t *whole;
+    const float *fractional;
+    int64_t tokens;
+} rc_positions;
 
-/* Rotate x, [tokens, heads, head_dim], into out. The two must not overlap. */
-void rc_rotate(const rc_plan *plan, const int64_t *positions, int64_t tokens, int64_t heads,
+enum { RC_Q, RC_K };
+
+/* Apply the spec's operation to x, [tokens, heads, head_dim], which is `tensor`: RC_Q or RC_K.
+ * x and out must not overlap. */
+void rc_rotate(const rc_plan *plan, const rc_positions *positions, int tensor, int64_t heads,
                const void *x, void *out);
 
 #endif

@@ -5,7 +5,9 @@
  *     cc -shared -fPIC -I"$(ropecheck include)" port.c -o port.so -lm
  *     ropecheck run --port ./port.so
  *
- * Fields are only ever added at the end of ropecheck_call, so a built port keeps working.
+ * Fields are only ever added at the end of ropecheck_spec and ropecheck_call, and a port is handed
+ * a rotation that needs a later field only if its flags say that it reads it. So a built port
+ * keeps working.
  */
 #ifndef ROPECHECK_H
 #define ROPECHECK_H
@@ -31,6 +33,14 @@ enum {
     ROPECHECK_PROPORTIONAL
 };
 
+/* BACKWARD takes the gradients of the outputs to those of the inputs. SHIFT moves outputs by
+ * `positions` more, and does not apply the magnitude again. The rest of the spec describes the
+ * forward rotation in each case. */
+enum { ROPECHECK_OP_FORWARD, ROPECHECK_OP_BACKWARD, ROPECHECK_OP_SHIFT };
+
+/* RMSNorm over each whole head: x / sqrt(mean(x * x) + norm_eps) * weight. */
+enum { ROPECHECK_NORM_NONE, ROPECHECK_NORM_BEFORE, ROPECHECK_NORM_AFTER };
+
 /* A number that the scaling does not use, or that the config does not give, is 0. */
 typedef struct {
     int32_t head_dim;
@@ -54,6 +64,14 @@ typedef struct {
     const double *short_factor, *long_factor; /* LongRoPE, [rotary_dim/2] */
     double short_mscale, long_mscale;         /* LongRoPE */
     double fraction;                          /* proportional */
+    const double *exponents; /* [rotary_dim/2]: of 1/theta; NULL means 2i / rotary_dim */
+    int32_t op;
+    int32_t norm;
+    double norm_eps;
+    const float *q_weight, *k_weight; /* the norm's, [head_dim] */
+    /* Last, q times 1 + beta * ln(1 + floor(max(position + offset, 0) / length)). */
+    double query_scale_beta;
+    int64_t query_scale_length, query_scale_offset; /* length is 0 if there is no such scale */
 } ropecheck_spec;
 
 /* [batch * tokens, heads, head_dim]. Channels are adjacent; strides count elements. */
@@ -75,6 +93,7 @@ typedef struct {
     const float *cos, *sin;   /* ROPECHECK_TABLES only: [batch * tokens, rotary_dim/2] */
     const char *config_json;  /* the model's config, to test your own parsing of it */
     char message[256];        /* say why, when you do not return ROPECHECK_OK */
+    const float *fractional_positions; /* NULL, or else `positions` is NULL and these hold */
 } ropecheck_call;
 
 enum { ROPECHECK_OK, ROPECHECK_UNSUPPORTED, ROPECHECK_FAILED };
@@ -83,7 +102,13 @@ enum {
     ROPECHECK_IN_PLACE = 1, /* `out` is `in` */
     ROPECHECK_TABLES = 2,   /* give me cos and sin, with magnitude and direction applied */
     ROPECHECK_BATCH = 4,    /* also call me with several batch rows */
-    ROPECHECK_STRIDED = 8   /* also call me with views that have gaps */
+    ROPECHECK_STRIDED = 8,  /* also call me with views that have gaps */
+    /* The later fields that the port reads. Cases that need any other are skipped. */
+    ROPECHECK_READS_EXPONENTS = 16,
+    ROPECHECK_READS_FRACTIONAL_POSITIONS = 32,
+    ROPECHECK_READS_OP = 64,
+    ROPECHECK_READS_NORM = 128,
+    ROPECHECK_READS_QUERY_SCALE = 256
 };
 
 int ropecheck_port(ropecheck_call *call);

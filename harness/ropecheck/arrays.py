@@ -9,7 +9,8 @@ from ropecheck.errors import InputError
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
-Positions = NDArray[np.int64]
+# int64, or float32 where a model's positions are fractional.
+Positions = NDArray[Any]
 DType = Literal["float32", "float16", "bfloat16"]
 # Every byte of an output buffer holds this before a port is called.
 UNWRITTEN_BYTE = 0xFE
@@ -30,6 +31,10 @@ class FloatFormat(NamedTuple):
     @property
     def smallest(self) -> float:
         return 2.0 ** (self.min_exponent - self.precision + 1)
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0**self.min_exponent
 
     @property
     def largest(self) -> float:

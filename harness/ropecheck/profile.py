@@ -9,18 +9,21 @@ from ropecheck.errors import InputError
 
 # Each field's values, in the order of its enum in reference.h. The first is the default.
 CHOICES: dict[str, tuple[str, ...]] = {
-    "math": ("rounded", "libm"),
+    "math": ("rounded", "libm", "fast-sine"),
     "frequency": (
         *("inv-pow", "neg-pow", "exp-log", "iterated", "iterated-freq"),
-        *("f64-freq", "f64-angle", "f64"),
+        *("f64-freq", "f64-angle", "f64", "pow-ratio"),
     ),
     "fuse_y0": ("none", "x0", "x1"),
     "fuse_y1": ("none", "x0", "x1"),
     "fuse_blend": ("none", "slow", "plain"),
     "mscale": ("f32", "fma", "f64"),
-    "flush": ("off", "on"),
-    "narrow": ("result", "tables", "products"),
+    "flush": ("off", "on", "narrow"),
+    "narrow": ("result", "tables", "products", "mscale"),
+    "store": ("nearest", "truncate"),
 }
+# The formulas that reach each frequency from the ratio of neighbouring pairs.
+RATIO_FORMULAS = ("iterated", "iterated-freq", "pow-ratio")
 
 
 class Word(NamedTuple):
@@ -36,11 +39,13 @@ def _fused(y0: str, y1: str, meaning: str) -> Word:
 WORDS: dict[str, Word] = {
     "rounded": Word({"math": "rounded"}, "pow, log, cos and sin in double, rounded once"),
     "libm": Word({"math": "libm"}, "this platform's powf, logf, cosf and sinf"),
+    "fast-sine": Word({"math": "fast-sine"}, "a GPU's sine, which takes off turns in float32"),
     "inv-pow": Word({"frequency": "inv-pow"}, "frequencies as 1 / pow(theta, e)"),
     "neg-pow": Word({"frequency": "neg-pow"}, "frequencies as pow(theta, -e)"),
     "exp-log": Word({"frequency": "exp-log"}, "frequencies as exp(-e * log(theta))"),
     "iterated": Word({"frequency": "iterated"}, "angles by repeated multiplication"),
     "iterated-freq": Word({"frequency": "iterated-freq"}, "frequencies by repeated multiplication"),
+    "pow-ratio": Word({"frequency": "pow-ratio"}, "frequencies as pow(ratio, i)"),
     "f64-freq": Word({"frequency": "f64-freq"}, "float64 frequencies, rounded to float32"),
     "f64-angle": Word({"frequency": "f64-angle"}, "float64 angles and float32 tables"),
     "f64": Word({"frequency": "f64"}, "float64 throughout"),
@@ -58,8 +63,11 @@ WORDS: dict[str, Word] = {
     "fma-mscale": Word({"mscale": "fma"}, "a fused multiply-add in YaRN's magnitude"),
     "f64-mscale": Word({"mscale": "f64"}, "the magnitude computed in float64"),
     "ftz": Word({"flush": "on"}, "subnormals flushed to zero"),
+    "ftz-narrow": Word({"flush": "narrow"}, "subnormals flushed to zero, float16's as well"),
     "narrow-tables": Word({"narrow": "tables"}, "tables in the data's 16-bit type"),
     "narrow": Word({"narrow": "products"}, "tables and products in the data's 16-bit type"),
+    "narrow-mscale": Word({"narrow": "mscale"}, "a 16-bit magnitude, then a 16-bit rotation"),
+    "truncate": Word({"store": "truncate"}, "16-bit values truncated, not rounded"),
 }
 _ALIASES = {"platform": "libm", "fma-x0": "fma"}
 
@@ -67,7 +75,7 @@ _ALIASES = {"platform": "libm", "fma-x0": "fma"}
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
     """Independent choices of arithmetic; see `CHOICES`.
 
-    `step_ulps` moves the ratio of the iterated formulas, as another `powf` might. It has no word.
+    `step_ulps` moves the ratio of `RATIO_FORMULAS`, as another `powf` might. It has no word.
     """
 
     math: str = "rounded"
@@ -78,6 +86,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     mscale: str = "f32"
     flush: str = "off"
     narrow: str = "result"
+    store: str = "nearest"
     step_ulps: int = 0
 
     @classmethod
@@ -101,6 +110,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_iterated(self) -> bool:
         return self.frequency.startswith("iterated")
+
+    @property
+    def uses_ratio(self) -> bool:
+        return self.frequency in RATIO_FORMULAS
 
     def codes(self) -> tuple[int, ...]:
         """The fields of C's `rc_profile`, in order."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rope_ports.core import F32, TAU, log, periods, power
+from rope_ports.core import F32, TAU, exponents, log, power
 from rope_ports.yarn import compute_yarn_inv_freq, yarn_get_mscale, yarn_get_mscale_full
 from ropecheck.arrays import Array
 from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
@@ -11,7 +11,7 @@ from ropecheck.spec import RopeSpec
 
 def inv_freq(spec: RopeSpec) -> Array:
     """Radians per position, `[pairs]`."""
-    unscaled = periods(effective_base(spec), spec.rotary_dim)
+    unscaled = power(effective_base(spec), pair_exponents(spec))
     plain = 1 / unscaled
     match scaling := spec.scaling:
         case Linear():
@@ -34,7 +34,14 @@ def inv_freq(spec: RopeSpec) -> Array:
     return plain
 
 
+def pair_exponents(spec: RopeSpec) -> Array:
+    """The powers of 1 / theta that are the plain frequencies, `[pairs]`."""
+    return exponents(spec.rotary_dim) if spec.exponents is None else np.array(spec.exponents, F32)
+
+
 def mscale(spec: RopeSpec) -> np.float32:
+    if spec.op == "shift":
+        return F32(1)
     match scaling := spec.scaling:
         case Yarn(attention_factor=None) if scaling.mscale and scaling.mscale_all_dim:
             return yarn_get_mscale_full(scaling.factor, scaling.mscale, scaling.mscale_all_dim)

@@ -1,11 +1,14 @@
 """Hypothesis strategies for specs and cases."""
 
+from typing import NamedTuple
+
+import numpy as np
 from hypothesis import strategies as st
 
 from ropecheck.cases.recipe import Recipe
 from ropecheck.profile import CHOICES, Profile
 from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import RopeSpec
+from ropecheck.spec import Norm, QueryScale, RopeSpec
 
 PAIRINGS = st.sampled_from(["half", "interleaved"])
 DTYPES = st.sampled_from(["float32", "float16", "bfloat16"])
@@ -29,7 +32,7 @@ def _scalings(pairs):
             st.sampled_from(["published", "scaled-base"]),
         ),
         st.builds(Llama3, _FACTORS, _LENGTHS, st.just(1.0), st.sampled_from([1.0, 4.0, 7.5])),
-        st.builds(LongRope, table, table, _LENGTHS, _FACTORS, _MSCALES),
+        st.builds(LongRope, table, table, _LENGTHS, _FACTORS, *[_MSCALES] * 3),
         st.builds(Proportional, st.sampled_from([0.25, 0.5, 1.0]), _FACTORS),
     )
 
@@ -52,6 +55,45 @@ def specs(draw, plain_layout=False):
         seq_len=draw(st.integers(1, 400_000)),
         axes=None if plain_layout else draw(st.none() | st.none() | axes),
     )
+
+
+@st.composite
+def operations(draw):
+    """Specs that may also have exponents, another operation, a norm and a query scale."""
+    spec = draw(specs())
+    if not isinstance(spec.scaling, DynamicNTK | Yarn | Llama3) and draw(st.booleans()):
+        random = np.random.default_rng(draw(st.integers(0, 99)))
+        ladders = np.arange(spec.pairs) % 4 / 4, random.uniform(-0.1, 1, spec.pairs)
+        spec = spec.replace(exponents=tuple(draw(st.sampled_from(ladders)).tolist()))
+    op = draw(st.sampled_from(["forward", "forward", "backward", "shift"]))
+    order = draw(st.sampled_from([None, "before", "after"])) if op == "forward" else None
+    if order:
+        weights = np.random.default_rng(0).integers(-16, 200, (2, spec.head_dim)) / 64
+        eps = draw(st.sampled_from([1e-6, 1e-5, 0.5]))
+        spec = spec.replace(norm=Norm(order, eps, *map(tuple, weights.tolist())))
+    if op != "shift" and spec.axes is None:
+        scales = st.builds(QueryScale, st.floats(0, 1), _LENGTHS, st.integers(0, 1))
+        spec = spec.replace(query_scale=draw(st.none() | scales))
+    return spec.replace(op=op)
+
+
+class Call(NamedTuple):
+    q: np.ndarray
+    k: np.ndarray
+    positions: np.ndarray
+    spec: RopeSpec
+
+
+@st.composite
+def calls(draw, inputs=INPUTS, dtypes=DTYPES, reach=2**31 - 1):
+    """A port's arguments for one of `operations`, at whole or fractional positions."""
+    spec = draw(operations())
+    plain = spec.replace(op="forward", norm=None, query_scale=None, exponents=None)
+    case = draw(cases(st.just(plain), inputs, dtypes, reach))
+    at = case.positions
+    if draw(st.sampled_from([False, False, True])):
+        at = (at / 7).astype(np.float32)
+    return Call(case.q, case.k, at, spec)
 
 
 def positions(reach):

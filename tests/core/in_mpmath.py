@@ -22,7 +22,7 @@ def _is_long(spec):
 
 def frequency(spec, pair):
     d, theta, scaling = spec.rotary_dim, mp.mpf(spec.theta), spec.scaling
-    exponent = mp.mpf(2 * pair) / d
+    exponent = mp.mpf(spec.exponents[pair]) if spec.exponents else mp.mpf(2 * pair) / d
     plain = theta**-exponent
     if scaling is None:
         return plain
@@ -62,11 +62,15 @@ def frequency(spec, pair):
 
 def magnitude(spec):
     scaling = spec.scaling
-    if scaling is None or scaling.kind not in ("yarn", "longrope"):
+    if scaling is None or scaling.kind not in ("yarn", "longrope") or spec.op == "shift":
         return mp.one
+    if scaling.kind == "longrope":
+        of_table = scaling.long_mscale if _is_long(spec) else scaling.short_mscale
+        if of_table:
+            return mp.mpf(of_table)
     if scaling.attention_factor:
         return mp.mpf(scaling.attention_factor)
-    log = mp.log(scaling.factor)
+    log = mp.log(max(scaling.factor, 1))
     if scaling.kind == "longrope":
         return mp.sqrt(1 + log / mp.log(scaling.original_max_position))
     if scaling.mscale and scaling.mscale_all_dim:
@@ -79,6 +83,41 @@ def rotated(spec, pair, position, x0, x1):
     turn = mp.expj(spec.direction * position * frequency(spec, pair))
     result = mp.mpc(x0, x1) * turn * magnitude(spec)
     return result.real, result.imag
+
+
+def _normalised(head, eps, weight):
+    root = mp.sqrt(mp.fsum(x * x for x in head) / len(head) + eps)
+    return [x / root * w for x, w in zip(head, weight, strict=True)]
+
+
+def _members(spec, pairing, pair):
+    in_block = (pair, pair + spec.pairs) if pairing == "half" else (2 * pair, 2 * pair + 1)
+    return [spec.rotary_offset + channel for channel in in_block]
+
+
+def operated(spec, name, head, position):
+    """One head's exact output. `position` has an entry for each axis."""
+    head, norm, scale = [mp.mpf(x) for x in head], spec.norm, spec.query_scale
+    weight = norm and (norm.q_weight if name == "q" else norm.k_weight)
+    if norm and norm.order == "before":
+        head = _normalised(head, norm.eps, weight)
+    read, written = {
+        "forward": (spec.pairing, spec.output_pairing),
+        "backward": (spec.output_pairing, spec.pairing),
+        "shift": (spec.output_pairing, spec.output_pairing),
+    }[spec.op]
+    out = list(head)
+    for pair in range(spec.pairs):
+        p = mp.mpf(position[spec.axes[pair] if spec.axes else 0])
+        x0, x1 = (head[channel] for channel in _members(spec, read, pair))
+        first, second = _members(spec, written, pair)
+        out[first], out[second] = rotated(spec, pair, -p if spec.op == "backward" else p, x0, x1)
+    if norm and norm.order == "after":
+        out = _normalised(out, norm.eps, weight)
+    if scale and name == "q":
+        lengths = mp.floor(max(mp.mpf(position[0]) + scale.offset, mp.zero) / scale.length)
+        out = [y * (1 + scale.beta * mp.log(1 + lengths)) for y in out]
+    return [float(y) for y in out]
 
 
 def rotated_step_by_step(spec, pair, position, x0, x1):

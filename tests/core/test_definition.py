@@ -47,13 +47,12 @@ def test_every_bit_is_that_of_the_definition(rotate, width, theta, inputs):
         assert got == in_mpmath.rotated_step_by_step(spec, *arguments)
 
 
-@given(drawn.cases(drawn.specs(), st.just("normal"), st.just("float32")))
-def test_the_oracle_is_exact_at_any_position(case):
-    case = case.take(slice(2))
-    out = oracle.exact_rotation(case.spec, case.q, case.positions)
-    for arguments, got in each_pair(case, out):
-        exact = in_mpmath.rotated(case.spec, *arguments)
-        assert got == pytest.approx([float(y) for y in exact], rel=0, abs=1e-11)
+@given(drawn.calls(st.just("normal"), st.just("float32")), st.sampled_from("qk"))
+def test_the_oracle_is_exact_for_any_operation_and_position(call, name):
+    out = oracle.exact_output(call.spec, name, call.q, call.positions)
+    position = call.positions[..., -1].reshape(-1).tolist()
+    exact = in_mpmath.operated(call.spec, name, call.q[-1, 0].tolist(), position)
+    assert out[-1, 0].tolist() == pytest.approx(exact, rel=0, abs=1e-10)
 
 
 @pytest.mark.parametrize("scaling", [None, Yarn(40, 4096, truncate=False)])

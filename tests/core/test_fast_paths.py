@@ -20,12 +20,12 @@ def without_nan_bits(x):
     return np.where(x != x, np.array(np.nan, x.dtype), x)
 
 
-@given(drawn.cases(drawn.specs()), st.just(ROUNDED) | drawn.PROFILES)
-def test_rotation(isa, case, profile):
-    plan = Plan(case.spec, profile, case.dtype)
-    fast = plan.rotate(case.q, case.k, case.positions, isa)
-    for got, x in zip(fast, (case.q, case.k), strict=True):
-        expected = plan.rotate_plain(x, case.positions)
+@given(drawn.calls(), st.just(ROUNDED) | drawn.PROFILES)
+def test_rotation(isa, call, profile):
+    plan = Plan(call.spec, profile, call.q.dtype.name)
+    fast = plan.rotate(call.q, call.k, call.positions, isa)
+    for name, got, x in zip("qk", fast, (call.q, call.k), strict=True):
+        expected = plan.rotate_plain(x, call.positions, name)
         assert same_bits(without_nan_bits(got), without_nan_bits(expected))
 
 

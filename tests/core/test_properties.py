@@ -70,10 +70,7 @@ def test_other_channels_come_back_bit_for_bit(rotate, case):
         assert all(same_bits(out[..., c], x[..., c]) for c in unrotated_channels(case.spec))
 
 
-@given(drawn.cases(drawn.specs()))
-def test_the_port_equals_the_reference(case):
-    arguments = (case.q, case.k, case.positions, case.spec)
-    for got, expected in zip(
-        rope_ports.port(*arguments), reference.rotate(*arguments), strict=True
-    ):
+@given(drawn.calls())
+def test_the_port_equals_the_reference(call):
+    for got, expected in zip(rope_ports.port(*call), reference.rotate(*call), strict=True):
         assert compare(got, expected).max == 0

@@ -21,7 +21,9 @@ def frequencies(spec: RopeSpec) -> NDArray[np.float64]:
 
 @lru_cache(maxsize=256)
 def magnitude(spec: RopeSpec) -> float:
-    """m: the factor on the length of every pair."""
+    """m: the factor on the length of every pair. A shift has none."""
+    if spec.op == "shift":
+        return 1.0
     with localcontext(PRECISION):
         match spec.scaling:
             case Yarn() as yarn:
@@ -61,7 +63,7 @@ def ramp_ends(spec: RopeSpec, yarn: Yarn) -> tuple[Decimal, Decimal]:
 @lru_cache(maxsize=256)
 def precise_frequencies(spec: RopeSpec) -> tuple[Decimal, ...]:
     with localcontext(PRECISION):
-        plain = _geometric(effective_theta(spec), spec.pairs)
+        plain = _plain(spec)
         match spec.scaling:
             case Linear(factor=factor):
                 return tuple(value / Decimal(factor) for value in plain)
@@ -88,6 +90,13 @@ def _ln(value: Decimal) -> Decimal:
 def _geometric(theta: Decimal, pairs: int) -> tuple[Decimal, ...]:
     ratio = (-_ln(theta) / pairs).exp()
     return tuple(ratio**pair for pair in range(pairs))
+
+
+def _plain(spec: RopeSpec) -> tuple[Decimal, ...]:
+    theta = effective_theta(spec)
+    if spec.exponents is None:
+        return _geometric(theta, spec.pairs)
+    return tuple((-Decimal(exponent) * _ln(theta)).exp() for exponent in spec.exponents)
 
 
 def _between(value: Decimal, low: Decimal, high: Decimal) -> Decimal:

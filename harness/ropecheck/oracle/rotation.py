@@ -10,6 +10,8 @@ from ropecheck.arrays import Array, Floats, Positions
 from ropecheck.oracle.frequencies import PRECISION, magnitude, precise_frequencies
 from ropecheck.spec import RopeSpec
 
+Tables = tuple[Array, Array]
+
 
 def pair_positions(spec: RopeSpec, positions: Positions) -> Positions:
     """The position that drives each pair: `[tokens, pairs]`, or `[tokens, 1]` without axes."""
@@ -17,13 +19,15 @@ def pair_positions(spec: RopeSpec, positions: Positions) -> Positions:
 
 
 def exact_tables(spec: RopeSpec, positions: Positions) -> tuple[Floats, Floats]:
-    """m·cos and m·sin of every angle, each `[tokens, pairs]`.
+    """m·cos and m·sin of every angle, each `[tokens, pairs]`, as a port is handed them.
+
+    A backward kernel gets the forward rotation's, and a shift has no magnitude.
 
     A float64 angle near 2^31 is itself off by 2e-7, so the angle is carried as a sum: a head that
     is an exact product, and a small tail.
     """
     head, tail, scale = _split_frequencies(spec)
-    steps = pair_positions(spec, positions) * float(spec.direction)
+    steps = pair_positions(spec, positions).astype(np.float64) * spec.direction
     coarse, fine = steps * head, steps * tail
     angle = coarse + fine
     lost = (coarse - angle) + fine
@@ -31,13 +35,21 @@ def exact_tables(spec: RopeSpec, positions: Positions) -> tuple[Floats, Floats]:
     return (cos - lost * sin) * scale, (sin + lost * cos) * scale
 
 
-def exact_rotation(spec: RopeSpec, x: Array, positions: Positions) -> Floats:
-    """Rotate `x`, `[tokens, heads, head_dim]` of any float type, into a new float64 array."""
-    cos, sin = (table[:, None, :] for table in exact_tables(spec, positions))
+def exact_rotation(
+    spec: RopeSpec, x: Array, positions: Positions, tables: Tables | None = None
+) -> Floats:
+    """Turn `x`, `[tokens, heads, head_dim]` of any float type, into a new float64 array.
+
+    This is the spec's operation with nothing fused. `tables` that a port was given count as exact.
+    """
+    cos, sin = (table[:, None, :] for table in tables or exact_tables(spec, positions))
+    if spec.op == "backward":
+        sin = -sin
+    layout = spec.as_rotation()
     with np.errstate(invalid="ignore"):
         result = x.astype(np.float64)
-        x0, x1 = (result[..., channels].copy() for channels in spec.channels())
-        first, second = spec.channels(output=True)
+        x0, x1 = (result[..., channels].copy() for channels in layout.channels())
+        first, second = layout.channels(output=True)
         result[..., first], result[..., second] = turn(x0, x1, cos, sin)
     return result
 

@@ -13,6 +13,7 @@ from ropecheck.spec import RopeSpec
 
 ISA_NAMES = ("portable", "AVX2", "AVX-512")
 BEST_ISA: int = lib.rc_best_isa()
+_TENSOR_CODES = {"q": lib.RC_Q, "k": lib.RC_K}
 
 
 def pointer(array: Array, ctype: str = "char") -> Any:
@@ -51,11 +52,14 @@ class Plan:
         return float(self._plan.mscale)
 
     def tables(self, positions: Positions, isa: int = BEST_ISA) -> tuple[Array, Array]:
-        """m·cos and m·sin, each float32 `[tokens, pairs]`."""
-        at, tokens = self._positions(positions)
-        cos, sin = np.empty((2, tokens, self.spec.pairs), np.float32)
+        """m·cos and m·sin as a port is handed them, each float32 `[tokens, pairs]`.
+
+        A backward kernel gets the forward rotation's, and a shift has no magnitude.
+        """
+        at, _alive = self._positions(positions)
+        cos, sin = np.empty((2, at.tokens, self.spec.pairs), np.float32)
         lib.rc_tables_fast(
-            usable_isa(isa), self._plan, at, tokens, pointer(cos, "float"), pointer(sin, "float")
+            usable_isa(isa), self._plan, at, pointer(cos, "float"), pointer(sin, "float")
         )
         return cos, sin
 
@@ -63,26 +67,41 @@ class Plan:
         self, q: Array, k: Array, positions: Positions, isa: int = BEST_ISA
     ) -> tuple[Array, Array]:
         """Rotate `[tokens, heads, head_dim]` arrays into new ones, by the fast path."""
-        at, tokens = self._positions(positions)
-        (q_in, q_out), (k_in, k_out) = self._buffers(q, tokens), self._buffers(k, tokens)
+        at, _alive = self._positions(positions)
+        (q_in, q_out), (k_in, k_out) = self._buffers(q, at.tokens), self._buffers(k, at.tokens)
         lib.rc_rotate_fast(
-            *(usable_isa(isa), self._plan, at, tokens),
+            *(usable_isa(isa), self._plan, at),
             *(q.shape[1], q_in, pointer(q_out), k.shape[1], k_in, pointer(k_out)),
         )
         return q_out, k_out
 
-    def rotate_plain(self, x: Array, positions: Positions) -> Array:
+    def rotate_tensor(self, name: str, x: Array, positions: Positions) -> Array:
+        """Rotate one tensor. Its name, "q" or "k", matters only where something is fused."""
+        no_heads = x[:, :0]
+        if name == "q":
+            return self.rotate(x, no_heads, positions)[0]
+        return self.rotate(no_heads, x, positions)[1]
+
+    def rotate_plain(self, x: Array, positions: Positions, name: str = "k") -> Array:
         """The definition: the plain loop, with trig for each head."""
-        at, tokens = self._positions(positions)
-        x_in, out = self._buffers(x, tokens)
-        lib.rc_rotate(self._plan, at, tokens, x.shape[1], x_in, pointer(out))
+        at, _alive = self._positions(positions)
+        x_in, out = self._buffers(x, at.tokens)
+        lib.rc_rotate(self._plan, at, _TENSOR_CODES[name], x.shape[1], x_in, pointer(out))
         return out
 
-    def _positions(self, positions: Positions) -> tuple[Any, int]:
+    def _positions(self, positions: Positions) -> tuple[Any, Any]:
+        """C's `rc_positions`, and the buffer that must outlive it."""
         axes = (self.spec.axis_count,) if self.spec.axes else ()
-        if positions.dtype != np.int64 or not positions.ndim or positions.shape[:-1] != axes:
-            raise InputError(f"positions must be int64 [{''.join(f'{n}, ' for n in axes)}tokens]")
-        return pointer(positions, "int64_t"), positions.shape[-1]
+        has_shape = positions.ndim > 0 and positions.shape[:-1] == axes
+        if positions.dtype not in (np.int64, np.float32) or not has_shape:
+            rows = "".join(f"{count}, " for count in axes)
+            raise InputError(f"positions must be int64 or float32 [{rows}tokens]")
+        at = ffi.new("rc_positions *", {"tokens": positions.shape[-1]})
+        if positions.dtype == np.int64:
+            buffer = at.whole = pointer(positions, "int64_t")
+        else:
+            buffer = at.fractional = pointer(positions, "float")
+        return at, buffer
 
     def _buffers(self, x: Array, tokens: int) -> tuple[Any, Array]:
         if x.dtype != self._dtype or x.ndim != 3 or x.shape[::2] != (tokens, self.spec.head_dim):

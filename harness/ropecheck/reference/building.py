@@ -8,7 +8,7 @@ from ropecheck.errors import InputError
 from ropecheck.installed import C_SOURCES
 from ropecheck.profile import ROUNDED, Profile
 
-_OWN_SOURCES = ("as_port.c", "frequencies.c", "frequencies_f64.c", "rotate.c")
+_OWN_SOURCES = ("as_port.c", "frequencies.c", "frequencies_f64.c", "angles.c", "rotate.c")
 _BUILD_SECONDS = 300
 
 
