@@ -15,6 +15,7 @@ from ropecheck.files import naming, require_file, write_atomically
 
 SUFFIX = ".safetensors"
 MAX_FILE_BYTES = 5 << 28  # the largest case with its outputs, and room for its positions
+_LFS_POINTER = b"version https://git-lfs."
 _PLAIN_TYPES = {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
     for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
@@ -26,6 +27,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     """Read-only views of the file's tensors, and its metadata. Call it under `naming`."""
     require_file(path, MAX_FILE_BYTES)
     with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError("a git-LFS pointer, not the file itself: run `git lfs pull`")
         try:
             with safe_open(path, "numpy") as checked:
                 metadata = checked.metadata() or {}
@@ -55,7 +58,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Array], key: str, value: obj
 
 
 def tensor_files(directory: Path) -> list[Path]:
-    """The safetensors files at any depth, links followed, hidden ones left out."""
+    """The safetensors files among `visible_files`."""
+    return [file for file in visible_files(directory) if file.suffix.lower() == SUFFIX]
+
+
+def visible_files(directory: Path) -> list[Path]:
+    """The files and broken links at any depth, links followed, hidden ones left out."""
     found: list[Path] = []
 
     def visit(folder: Path, above: frozenset[Path]) -> None:
@@ -67,7 +75,7 @@ def tensor_files(directory: Path) -> list[Path]:
                 continue
             if entry.is_dir():
                 visit(entry, above | {real})
-            elif entry.suffix.lower() == SUFFIX:
+            else:
                 found.append(entry)
 
     visit(directory, frozenset())

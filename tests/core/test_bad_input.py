@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,11 @@ import pytest
 from safetensors.numpy import save_file
 
 import ropecheck
+from ropecheck.cases.selection import select_cases
 from ropecheck.cases.suite import read_suite
 from ropecheck.files import write_atomically
 from ropecheck.installed import BUNDLED_CASES
+from ropecheck.settings import Settings
 from ropecheck.tensorfile import read_tensors, write_tensors
 
 GOOD = BUNDLED_CASES / "width-20.safetensors"
@@ -78,6 +81,11 @@ def test_a_stored_output_that_the_reference_does_not_give_is_its_own_error(cli):
         (SUITE.replace("5]", "2147483648]"), "past the limit"),
         (SUITE.replace('"a"', '"x/../../a"'), "no slash"),
         (SUITE + SUITE.replace('"a"', '"A"'), "used twice"),
+        (SUITE + 'norm = "between"', "norm must be one of before, after"),
+        (SUITE + 'norm = { order = "after", q_weight = [1] }', "has 1 entries"),
+        (SUITE + "grid = [[0, 1, 2]]", "from 0 to 2"),
+        (SUITE + "grid = [[0, 1, 2], [0, 1]]", "grid has 2 axes"),
+        (SUITE + "grid = [[0, 1, 2, 3, 4, nan]]", "NaN"),
         (SUITE + "theta =", "line 5"),
         ("", "no [[case]]"),
     ],
@@ -127,6 +135,56 @@ def test_the_droppings_of_an_archive_are_not_cases(cli):
     shutil.copy(GOOD, "a.safetensors")
     Path("._a.safetensors").write_bytes(b"\0\5\26\7")
     assert "1 case: 1 passed" in cli("run", ".")
+
+
+def test_a_git_lfs_pointer_is_named(refused):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    Path("a.safetensors").write_text(pointer)
+    assert "a.safetensors: a git-LFS pointer" in refused("run", ".")
+
+
+@pytest.mark.parametrize("name", ["more", "more.safetensors", "more.toml"])
+def test_a_broken_link_that_may_have_led_to_cases_is_refused(refused, name):
+    shutil.copy(GOOD, "a.safetensors")
+    Path(name).symlink_to("unmounted")
+    assert f"{name}: a link to unmounted, which does not exist" in refused("run", ".")
+
+
+def test_what_a_directory_holds_and_a_run_does_not_read_is_named(tmp_path):
+    shutil.copy(GOOD, tmp_path / "a.safetensors")
+    (tmp_path / "suite.toml").write_text(SUITE)
+    (tmp_path / "pyproject.toml").write_text("[project]\n")
+    (tmp_path / "cases-1.2").symlink_to("unmounted")
+    link, suite = select_cases(Settings(cases=tmp_path)).notes
+    assert "cases-1.2: a link to unmounted" in link
+    assert "suite.toml was not run" in suite
+    assert select_cases(Settings(cases=(tmp_path, tmp_path / "suite.toml"))).notes == [link]
+
+
+def test_generating_replaces_no_file_but_a_case_and_says_when_that_was_another(tmp_path):
+    suite, out = tmp_path / "suite.toml", tmp_path / "out"
+    suite.write_text(SUITE)
+    (path,) = ropecheck.generate(suite, out)
+    with warnings.catch_warnings(action="error"):
+        ropecheck.generate(suite, out)
+    suite.write_text(SUITE + "theta = 500\n")
+    with pytest.warns(UserWarning, match="other cases .* a.safetensors"):
+        ropecheck.generate(suite, out)
+    save_file({"weight": np.ones(3)}, path)
+    weights = path.read_bytes()
+    suite.write_text(SUITE.replace('"a"', '"first"') + SUITE)
+    with pytest.raises(ropecheck.InputError, match="not a case file, so it is not replaced"):
+        ropecheck.generate(suite, out)
+    assert [file.read_bytes() for file in out.iterdir()] == [weights]
+
+
+def test_a_case_is_written_to_a_path_given_as_text_but_not_over_a_program(tmp_path):
+    case = ropecheck.read_case(GOOD)
+    ropecheck.write_case(case, str(tmp_path / "a.safetensors"))
+    assert ropecheck.read_case(tmp_path / "a.safetensors").id == case.id
+    (tmp_path / "kernel.py").write_text("import numpy\n")
+    with pytest.raises(ropecheck.InputError, match="not replaced"):
+        ropecheck.write_case(case, tmp_path / "kernel.py")
 
 
 def test_an_interrupted_write_leaves_the_old_file_alone(tmp_path, monkeypatch):

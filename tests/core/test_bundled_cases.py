@@ -67,6 +67,12 @@ def test_they_cover_yarn():
     assert any(high > pairs for _, high, pairs in ramps)
 
 
+def test_those_marked_beyond_the_budget_are_the_ones_with_unchecked_elements():
+    run = ropecheck.check(contract="budget", in_process=True)
+    marked = {recipe.name for recipe in read_suite(CASES / "bundled.toml") if recipe.beyond_budget}
+    assert {case.name for case in run.cases if case.unchecked} == marked
+
+
 def test_a_cancelling_input_cancels():
     case = ropecheck.read_case(BUNDLED_CASES / "plain-128-half-cancel.safetensors")
     y0, y1 = (np.abs(case.stored.q[..., part]) for part in case.spec.channels())

@@ -48,7 +48,7 @@ class Marks(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     added: bool = False
     beyond_budget: bool = False
 
-    def marks(self) -> dict[str, Any]:
+    def set_marks(self) -> dict[str, Any]:
         """Those that are set."""
         return {name: True for name in Marks.__struct_fields__ if getattr(self, name)}
 
@@ -119,6 +119,12 @@ class Case:
             parts.append(f"seq_len {spec.seq_len}")
         if spec.axes:
             parts.append(f"{spec.axis_count} axes")
+        if spec.op != "forward":
+            parts.append(spec.op)
+        if spec.norm:
+            parts.append(f"norm {spec.norm.order}, eps {spec.norm.eps:g}")
+        if spec.query_scale:
+            parts.append("query scale")
         return ", ".join(parts)
 
 
@@ -149,6 +155,10 @@ class Source:
     def __post_init__(self) -> None:
         if not self.group:
             object.__setattr__(self, "group", self.name)
+
+    @property
+    def marks(self) -> Marks:
+        return Marks(**{name: getattr(self, name) for name in Marks.__struct_fields__})
 
     @property
     def ordered(self) -> bool:

@@ -33,7 +33,11 @@ class _Header(_Versioned):
 def write_case(
     case: Case, path: str | Path, profile: Profile = ROUNDED, *, marks: Marks | None = None
 ) -> None:
-    """Store `case` with the outputs that the reference gives under `profile`."""
+    """Store `case` with the outputs that the reference gives under `profile`.
+
+    An older case file at `path` is replaced. Any other file is not.
+    """
+    require_replaceable(Path(path))
     expected = reference.rotate(case.q, case.k, case.positions, case.spec, profile)
     for output in expected:
         # Which NaN comes out depends on the CPU, and the file must not.
@@ -42,15 +46,30 @@ def write_case(
     spec: dict[str, Any] = case.spec.identity()
     if case.spec.config is not None:
         spec["config"] = case.spec.config
+    if case.spec.layer_index is not None:
+        spec["layer_index"] = case.spec.layer_index
     header = {
         "format_version": FORMAT_VERSION,
         "id": case.id,
         "profile": str(profile),
         "spec": spec,
-        **(marks.marks() if marks else {}),
+        **(marks.set_marks() if marks else {}),
     }
     tensors = dict(zip(_TENSORS, (case.q, case.k, case.positions, *expected), strict=True))
     write_tensors(Path(path), tensors, METADATA_KEY, header)
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse to write a case over a file that holds something else."""
+    with naming(path):
+        if not path.is_file() or not path.stat().st_size:
+            return
+        try:
+            tensors, metadata = read_tensors(path)
+        except InputError:
+            tensors, metadata = {}, {}
+        if METADATA_KEY not in metadata or not tensors.keys() >= set(_TENSORS):
+            raise InputError("not a case file, so it is not replaced; remove it or write elsewhere")
 
 
 def file_source(path: Path, name: str) -> Source:
@@ -61,7 +80,7 @@ def file_source(path: Path, name: str) -> Source:
             tensors, metadata = read_tensors(path)
             marks = msgspec.json.decode(metadata[METADATA_KEY], type=Marks)
         q, k = tensors["q"], tensors["k"]
-        return replace(unread, tokens=q.shape[0], elements=q.size + k.size, **marks.marks())
+        return replace(unread, tokens=q.shape[0], elements=q.size + k.size, **marks.set_marks())
     except (InputError, LookupError):
         return unread
 

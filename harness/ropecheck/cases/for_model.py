@@ -10,39 +10,60 @@ from ropecheck.cases.positions import context
 from ropecheck.cases.recipe import Recipe, Span
 from ropecheck.errors import InputError
 from ropecheck.models.model import Model
+from ropecheck.scaling import MAX_LENGTH
 from ropecheck.spec import RopeSpec
 
 # One past the largest CUDA grid dimension, and past any 16-bit token index.
 LARGE_CALL = 65_537
+# With all of a model's heads, the large call is cut to about its usual size in memory.
+_LARGE_CALL_ELEMENTS = 2**25
+_MOST_HEADS = 256
+# One past a block of 32, and 3 · 11, so that no power of two divides it or its groups.
+_ODD_HEADS = 33
 
 
-def rotating_specs(model: Model) -> tuple[RopeSpec, ...]:
+def rotating_specs(model: Model, *, query_scale: bool = False) -> tuple[RopeSpec, ...]:
     if not model.specs:
         raise InputError(
             f"{model.name}: none of these layers rotates, so there is nothing to check"
         )
+    if query_scale and model.query_scale is not None:
+        return model.specs_with_query_scale()
     return model.specs
 
 
 def name_prefix(spec: RopeSpec) -> str:
-    """What sets a layer type's case names apart."""
-    return re.sub(r"[^\w-]+", "_", spec.layer_type)[:64] + "-" if spec.layer_type else ""
+    """What sets the case names of a part and of a layer type apart."""
+    labels = filter(None, (spec.part, spec.layer_type))
+    return "".join(re.sub(r"[^\w-]+", "_", label)[:64] + "-" for label in labels)
 
 
-def model_recipes(model: Model, dtype: str = "float32") -> list[Recipe]:
+def model_recipes(
+    model: Model, dtype: str = "float32", *, own_heads: bool = False, query_scale: bool = False
+) -> list[Recipe]:
+    """With `own_heads` every case has the model's head counts. Otherwise most have few heads."""
     numpy_dtype(dtype)
     grouped = model.q_heads != model.kv_heads
-    few_heads = {"q_heads": 4 if grouped else 2, "kv_heads": min(model.kv_heads, 2)}
+    usual: dict[str, Any] = {
+        "dtype": dtype,
+        "q_heads": 4 if grouped else 2,
+        "kv_heads": min(model.kv_heads, 2),
+        "grid": model.grid.coordinates if model.grid else None,
+    }
+    fixed = {"q_heads": model.q_heads, "kv_heads": model.kv_heads} if own_heads else {}
     return [
-        Recipe(**{"dtype": dtype, **few_heads, **keys, "name": name_prefix(spec) + name})
-        for spec in rotating_specs(model)
-        for name, keys in _layer_cases(model, spec)
+        Recipe(**(usual | keys | fixed), name=name_prefix(spec) + name)
+        for spec in rotating_specs(model, query_scale=query_scale)
+        for name, keys in _layer_cases(model, spec, own_heads)
     ]
 
 
-def _layer_cases(model: Model, spec: RopeSpec) -> Iterator[tuple[str, dict[str, Any]]]:
+def _layer_cases(
+    model: Model, spec: RopeSpec, own_heads: bool
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each case's name and keys. On a grid, a position here is the index of one of its tokens."""
     follows_calls = spec.depends_on_length and model.length == "call"
-    end = context(spec)
+    end = model.grid.tokens if model.grid else context(spec)
     if spec.depends_on_length and not follows_calls:
         end = spec.seq_len or end
     original = min(spec.original_length or end, end)
@@ -54,31 +75,58 @@ def _layer_cases(model: Model, spec: RopeSpec) -> Iterator[tuple[str, dict[str, 
 
     def edges(length: int, **keys: Any) -> dict[str, Any]:
         marks = [2**power for power in range(1, 32)] + [original]
+        if spec.query_scale is not None:
+            marks.append(spec.query_scale.length - spec.query_scale.offset)
         near = {0, 1, length - 2} | {mark + step for mark in marks for step in (-1, 0, 1)}
         return call(length, *sorted(at for at in near if 0 <= at < length - 1), **keys)
 
-    def consecutive(tokens: int, length: int) -> list[Span]:
-        """`tokens` − 1 positions that lead up to `length` − 1, in several sequences if need be."""
+    def last(tokens: int, length: int, **keys: Any) -> dict[str, Any]:
+        """Consecutive positions up to `length` − 1, in several sequences if need be."""
         whole, rest = divmod(tokens, length)
         spans = [Span(start=length - rest, stop=length)] if rest else []
-        *spans, last = spans + [Span(stop=length)] * whole
-        return spans + ([Span(start=last.start, stop=length - 1)] if len(last) > 1 else [])
+        *spans, final = spans + [Span(stop=length)] * whole
+        if len(final) > 1:
+            spans.append(Span(start=final.start, stop=length - 1))
+        return call(length, *spans, **keys)
 
-    all_heads = {"q_heads": min(model.q_heads, 256), "kv_heads": min(model.kv_heads, 256)}
+    all_heads = {
+        "q_heads": min(model.q_heads, _MOST_HEADS),
+        "kv_heads": min(model.kv_heads, _MOST_HEADS),
+    }
     # Under length=configured these short calls are what tells the two readings apart.
-    for tokens in (8, 257):
-        length = min(tokens, end)
-        heads = all_heads if tokens == 8 else {}
-        yield f"first-{tokens}", call(length, *consecutive(tokens, length), **heads)
+    yield "first-8", last(8, min(8, end), **all_heads)
+    yield "first-257", last(257, min(257, end))
     yield "one-token", call(end, **all_heads)
     yield "edges", edges(end, representative=True)
     yield "edges-cancel", edges(end, inputs="cancel")
     yield "edges-wide", edges(end, inputs="wide")
     yield "unordered", call(end, end - 1, Span(stop=end, random=60), 0, 0)
+    if not own_heads:
+        yield "odd-heads", last(5, end, added=True, **_odd_heads(model))
+    if spec.axes is not None and model.grid is None:
+        yield "text-start", last(9, min(9, end), text=True, added=True)
+        yield "text-marks", edges(end, text=True, added=True)
+        yield "text-end", last(257, end, text=True, added=True)
     if follows_calls:
-        for length in sorted({original - 1, original, original + 1} - {0, 2**31 + 1}):
+        for length in sorted({original - 1, original, original + 1} - {0, MAX_LENGTH + 1}):
             yield f"length-{length}", edges(length)
         for step, length in enumerate((end, (original + end) // 2, max(original // 4, 1)), 1):
             yield f"shortening@{step}", edges(length, seed=1)
-    tokens = min(LARGE_CALL, MAX_ELEMENTS // (2 * spec.head_dim))
-    yield f"last-{tokens}", call(end, *consecutive(tokens, end), q_heads=1, kv_heads=1)
+    tokens = _large_call_tokens(model, spec, own_heads)
+    yield f"last-{tokens}", last(tokens, end, q_heads=1, kv_heads=1)
+
+
+def _odd_heads(model: Model) -> dict[str, int]:
+    """Head counts that no block size divides, for the model's own kind of attention."""
+    if model.kv_heads == model.q_heads:
+        return {"q_heads": _ODD_HEADS, "kv_heads": _ODD_HEADS}
+    return {"q_heads": _ODD_HEADS, "kv_heads": 1 if model.kv_heads == 1 else _ODD_HEADS // 3}
+
+
+def _large_call_tokens(model: Model, spec: RopeSpec, own_heads: bool) -> int:
+    if own_heads:
+        room = _LARGE_CALL_ELEMENTS // ((model.q_heads + model.kv_heads) * spec.head_dim)
+    else:
+        room = MAX_ELEMENTS // (2 * spec.head_dim)
+    tokens = max(min(LARGE_CALL, room), 1)
+    return min(tokens, model.grid.tokens) if model.grid else tokens

@@ -1,15 +1,37 @@
 """Writing case files."""
 
-from collections.abc import Iterable
+import warnings
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from ropecheck.cases.casefile import write_case
-from ropecheck.cases.for_model import model_recipes
-from ropecheck.cases.recipe import Recipe
+from ropecheck.cases.case import Case
+from ropecheck.cases.casefile import read_case, require_replaceable, write_case
+from ropecheck.cases.selection import model_sources, settings_request
 from ropecheck.cases.suite import read_suite
+from ropecheck.errors import InputError
 from ropecheck.models.model import Model
 from ropecheck.profile import Profile
+from ropecheck.settings import Settings
+from ropecheck.spec import NormOrder, Operation
 from ropecheck.tensorfile import SUFFIX
+
+_NAMED_FILES = 3
+
+
+class Written(NamedTuple):
+    """`replaced` are those of `paths` that held another case before."""
+
+    paths: list[Path]
+    replaced: list[Path]
+
+    @property
+    def warning(self) -> str | None:
+        if not self.replaced:
+            return None
+        names = ", ".join(path.name for path in self.replaced[:_NAMED_FILES])
+        if len(self.replaced) > _NAMED_FILES:
+            names += f" and {len(self.replaced) - _NAMED_FILES} more"
+        return f"replaced what held other cases in {self.replaced[0].parent}: {names}"
 
 
 def generate(
@@ -18,14 +40,45 @@ def generate(
     *,
     dtype: str = "float32",
     reference: str = "rounded",
+    heads: Literal["model"] | None = None,
+    op: Operation | None = None,
+    norm: NormOrder | None = None,
+    query_scale: bool = False,
 ) -> list[Path]:
-    """Write the cases of a TOML suite, or those of a model in `dtype`, and return their paths."""
-    profile = Profile.parse(reference)
-    recipes: Iterable[Recipe] = (
-        model_recipes(source, dtype) if isinstance(source, Model) else read_suite(Path(source))
+    """Write the cases of a TOML suite, or those of a model in `dtype`, and return their paths.
+
+    Replacing another case gives a warning. Any other file is not replaced.
+    """
+    settings = Settings(
+        dtype=dtype, reference=reference, heads=heads, op=op, norm=norm, query_scale=query_scale
     )
-    paths = []
-    for recipe in recipes:
-        paths.append(Path(out) / (recipe.name + SUFFIX))
-        write_case(recipe.build(), paths[-1], profile, marks=recipe)
-    return paths
+    written = write_cases(source, Path(out), settings)
+    if written.warning:
+        warnings.warn(written.warning, stacklevel=2)
+    return written.paths
+
+
+def write_cases(source: str | Path | Model, out: Path, settings: Settings) -> Written:
+    profile = Profile.parse(settings.reference)
+    if isinstance(source, Model):
+        sources = model_sources(source, settings)
+    else:
+        request = settings_request(settings)
+        sources = [request.source(recipe.source()) for recipe in read_suite(Path(source))]
+    paths = [out / (each.name + SUFFIX) for each in sources]
+    for path in paths:
+        require_replaceable(path)
+    replaced = []
+    for each, path in zip(sources, paths, strict=True):
+        case = each.load()
+        if path.is_file() and not _holds(path, case):
+            replaced.append(path)
+        write_case(case, path, profile, marks=each.marks)
+    return Written(paths, replaced)
+
+
+def _holds(path: Path, case: Case) -> bool:
+    try:
+        return read_case(path).id == case.id
+    except InputError:
+        return False

@@ -15,7 +15,7 @@ from ropecheck.arrays import FORMATS, Array, Floats, Positions, numpy_dtype
 from ropecheck.reference import Plan
 from ropecheck.spec import RopeSpec
 
-InputKind = Literal["normal", "wide", "basis", "cancel", "subnormal", "nonfinite"]
+InputKind = Literal["normal", "wide", "basis", "cancel", "small", "subnormal", "nonfinite"]
 Shape = tuple[int, int, int]
 # Larger arrays repeat. A prime period keeps any two heads and nearby tokens different.
 _PERIOD = 262_139
@@ -61,6 +61,12 @@ def _wide(stream: Stream, shape: Shape, dtype: str, *_: object) -> Array:
     return _scaled(stream, shape, -reach, reach)
 
 
+def _small(stream: Stream, shape: Shape, *_: object) -> Array:
+    """Heads whose mean square is from 6e-8 to 2e-4, around the usual eps of a norm."""
+    exponents = stream.integers(-12, -5, (*shape[:2], 1)).astype(np.int32)
+    return np.asarray(np.ldexp(stream.normal(shape), exponents))
+
+
 def _subnormal(stream: Stream, shape: Shape, dtype: str, *_: object) -> Array:
     form = FORMATS[dtype]
     return _scaled(stream, shape, form.min_exponent - form.precision, form.min_exponent + 2)
@@ -75,9 +81,9 @@ def _basis(stream: Stream, shape: Shape, *_: object) -> Array:
 
 def _cancel(stream: Stream, shape: Shape, _: str, spec: RopeSpec, positions: Positions) -> Array:
     """Pairs that turn onto an axis, so that one result is all rounding error."""
-    values = stream.normal(shape)
-    cos, sin = (table[:, None, :] for table in Plan(spec).tables(positions))
-    first, second = spec.channels()
+    values, rotation = stream.normal(shape), spec.as_rotation()
+    cos, sin = (table[:, None, :] for table in Plan(rotation).tables(positions))
+    first, second = rotation.channels()
     length, cancels_y0 = values[..., first].copy(), values[..., second] > 0
     values[..., first] = length * np.where(cancels_y0, sin, cos)
     values[..., second] = length * np.where(cancels_y0, cos, -sin)
@@ -96,6 +102,7 @@ _KINDS: dict[InputKind, Callable[[Stream, Shape, str, RopeSpec, Positions], Arra
     "wide": _wide,
     "basis": _basis,
     "cancel": _cancel,
+    "small": _small,
     "subnormal": _subnormal,
     "nonfinite": _nonfinite,
 }

@@ -17,6 +17,8 @@ from ropecheck.spec import RopeSpec
 MAX_POSITION = 2**31 - 1
 # For a spec that states no length of its own.
 DEFAULT_CONTEXT = 4096
+# The coordinates on each axis of a grid.
+Coordinates = tuple[tuple[float, ...], ...]
 
 
 def as_positions(values: ArrayLike) -> Array:
@@ -73,6 +75,20 @@ def on_every_axis(positions: Array, spec: RopeSpec) -> Array:
     if spec.axes is None or positions.ndim == 2:
         return positions
     return np.tile(positions, (spec.axis_count, 1))
+
+
+def on_grid(grid: Coordinates, tokens: Array) -> Array:
+    """`[axes, tokens]`: where these tokens of a grid lie, counted with the last axis fastest.
+
+    The type is the whole grid's, whichever tokens are asked for.
+    """
+    sizes = [len(axis) for axis in grid]
+    with np.errstate(over="ignore"):
+        given = np.concatenate(grid)
+        is_whole = np.array_equal(given, np.trunc(given))
+        values = as_positions(given if is_whole else given.astype(np.float32))
+    starts = np.cumsum([0, *sizes[:-1]])
+    return np.asarray(values[starts[:, None] + np.unravel_index(tokens, sizes)])
 
 
 def first_axis(positions: Array) -> Array:

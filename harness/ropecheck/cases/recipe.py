@@ -1,5 +1,6 @@
 """`Recipe`: a short description from which a case is built."""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -7,10 +8,10 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from ropecheck.arrays import DType, Positions
+from ropecheck.arrays import Array, DType
 from ropecheck.cases.case import Case, Marks, Source, declared_group, require_size
 from ropecheck.cases.inputs import InputKind, Stream, make_input
-from ropecheck.cases.positions import require_reach
+from ropecheck.cases.positions import Coordinates, first_axis, on_every_axis, on_grid, require_reach
 from ropecheck.errors import InputError
 from ropecheck.spec import RopeSpec
 
@@ -35,14 +36,19 @@ class Span(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __len__(self) -> int:
         return self.random or len(range(self.start, self.stop, self.step))
 
-    def draw(self, stream: Stream) -> Positions:
+    def draw(self, stream: Stream) -> Array:
         if self.random:
             return stream.integers(self.start, self.stop, (self.random,))
         return np.arange(self.start, self.stop, self.step, dtype=np.int64)
 
 
 class Recipe(Marks, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The values depend on `seed` and not on the name, so a renamed case keeps its id."""
+    """The values depend on `seed` and not on the name, so a renamed case keeps its id.
+
+    With `axes`, each axis gets the positions in another order, unless one of these is given:
+        text: every axis has the same positions.
+        grid: the coordinates on each axis. `positions` then counts its tokens, row by row.
+    """
 
     name: str
     spec: RopeSpec
@@ -52,9 +58,25 @@ class Recipe(Marks, frozen=True, kw_only=True, forbid_unknown_fields=True):
     q_heads: Count = 2
     kv_heads: Count = 1
     seed: int = 0
+    text: bool = False
+    grid: Coordinates | None = None
 
     def __post_init__(self) -> None:
         require_size(self.tokens, self.q_heads + self.kv_heads, self.spec.head_dim)
+        if self.grid is not None:
+            self._check_grid(self.grid)
+
+    def _check_grid(self, grid: Coordinates) -> None:
+        if self.text:
+            raise InputError("give text or grid, not both")
+        if len(grid) != max(self.spec.axis_count, 1):
+            raise InputError(f"grid has {len(grid)} axes, but `axes` has {self.spec.axis_count}")
+        if self.spec.anchor is not None:
+            raise InputError("a grid has no length for dynamic or longrope scaling to read")
+        size = math.prod(map(len, grid))
+        if any(span.start < 0 or span.stop > size for span in self._spans()):
+            raise InputError(f"with a grid, positions count its tokens, from 0 to {size - 1}")
+        on_grid(grid, np.zeros(1, np.int64))
 
     @property
     def tokens(self) -> int:
@@ -66,16 +88,23 @@ class Recipe(Marks, frozen=True, kw_only=True, forbid_unknown_fields=True):
             for item in self.positions
         ]
 
+    def _positions(self, stream: Stream) -> Array:
+        drawn = np.concatenate([span.draw(stream) for span in self._spans()])
+        if self.grid is not None:
+            rows = on_grid(self.grid, drawn)
+            return rows if self.spec.axes else first_axis(rows)
+        if self.text or self.spec.axes is None:
+            return on_every_axis(drawn, self.spec)
+        # The axes must differ widely, or a slow pair would not show which one it reads.
+        others = [
+            stream.shuffled(drawn) if len(drawn) > 2 else drawn // (axis + 1)
+            for axis in range(1, self.spec.axis_count)
+        ]
+        return np.stack([drawn, *others])
+
     def build(self) -> Case:
         stream = Stream(f"{self.seed} {self.inputs} {self.spec.head_dim} {self.spec.rotary_dim}")
-        positions = np.concatenate([span.draw(stream) for span in self._spans()])
-        if self.spec.axes is not None:
-            # The axes must differ widely, or a slow pair would not show which one it reads.
-            others = [
-                stream.shuffled(positions) if len(positions) > 2 else positions // (axis + 1)
-                for axis in range(1, self.spec.axis_count)
-            ]
-            positions = np.stack([positions, *others])
+        positions = self._positions(stream)
         q, k = (
             make_input(self.inputs, stream, self.spec, positions, heads, self.dtype)
             for heads in (self.q_heads, self.kv_heads)
@@ -91,5 +120,5 @@ class Recipe(Marks, frozen=True, kw_only=True, forbid_unknown_fields=True):
             self.tokens,
             elements,
             declared_group(self.name),
-            **self.marks(),
+            **self.set_marks(),
         )

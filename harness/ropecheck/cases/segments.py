@@ -1,110 +1,235 @@
-"""Every position of a model's context, cut into segments and those into calls."""
+"""Every position of a model's context or grid, cut into segments and those into calls."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ropecheck.arrays import Array, numpy_dtype
-from ropecheck.cases.case import Case, digest
+from ropecheck.cases.case import Case, digest, require_size
 from ropecheck.cases.for_model import name_prefix, rotating_specs
 from ropecheck.cases.inputs import Stream, make_input
-from ropecheck.cases.positions import MAX_POSITION, context, with_anchor
+from ropecheck.cases.narrowing import LeftOut, narrow
+from ropecheck.cases.operation import sized_for_norm
+from ropecheck.cases.positions import (
+    MAX_POSITION,
+    Coordinates,
+    context,
+    on_grid,
+    with_anchor,
+)
+from ropecheck.cases.selection import model_notes, settings_model, settings_request
 from ropecheck.errors import InputError
 from ropecheck.models.model import Model
+from ropecheck.results import Shard
+from ropecheck.settings import Settings
 from ropecheck.spec import RopeSpec
 
 MAX_SEGMENTS = 32
 # Of q and k together in one call: enough that the cost of making a call does not count.
 CALL_ELEMENTS = 1 << 20
+CALL_TOKENS = 4096
+_ONE_HEAD_EACH = (1, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One spec at positions 0 to `stop` − 1, with one q head and one k head.
+    """One spec at tokens 0 to `stop` − 1. Every call has the same values.
 
-    Every call has the same values, since it is the position that is under test.
+    Token i lies at position i; at −i if the series goes `back`; or is the grid's ith.
+    `heads` counts those of q and of k.
     """
 
     prefix: str
     spec: RopeSpec
     dtype: str
     stop: int
+    heads: tuple[int, int] = _ONE_HEAD_EACH
+    max_tokens: int | None = None
+    back: bool = False
+    grid: Coordinates | None = None
 
     @property
+    def token_elements(self) -> int:
+        return sum(self.heads) * self.spec.head_dim
+
+    @property
+    def anchor_tokens(self) -> int:
+        """The tokens that a call has after its own."""
+        return 0 if self.spec.anchor is None else 1
+
+    @cached_property
     def call_tokens(self) -> int:
-        return min(CALL_ELEMENTS // (2 * self.spec.head_dim), 4096)
+        tokens = min(CALL_ELEMENTS // self.token_elements, CALL_TOKENS)
+        if self.max_tokens is not None:
+            tokens = min(tokens, self.max_tokens - self.anchor_tokens)
+        return max(tokens, 1)
 
     @cached_property
     def _values(self) -> list[Array]:
         stream, tokens = Stream("sweep"), np.zeros(self.call_tokens + 1, np.int64)
-        return [make_input("normal", stream, self.spec, tokens, 1, self.dtype) for _ in "qk"]
+        values = [
+            make_input("normal", stream, self.spec, tokens, heads, self.dtype)
+            for heads in self.heads
+        ]
+        norm = self.spec.norm
+        return [sized_for_norm(x, norm) for x in values] if norm else values
 
-    def case(self, start: int, stop: int) -> Case:
-        """The call from `start`. If the length matters, position seq_len − 1 follows the rest."""
-        positions = np.arange(start, stop, dtype=np.int64)
-        if self.spec.axes is not None:
+    def _positions(self, start: int, stop: int) -> Array:
+        tokens = np.arange(start, stop, dtype=np.int64)
+        if self.grid is not None:
+            positions = on_grid(self.grid, tokens)
+        elif self.spec.axes is not None:
             # Each axis gets the same positions in another order, so each pair meets them all.
             count = self.spec.axis_count
-            shifts = [axis * len(positions) // count for axis in range(count)]
-            positions = np.stack([np.roll(positions, shift) for shift in shifts])
-        positions = with_anchor(positions, self.spec)
+            shifts = [axis * len(tokens) // count for axis in range(count)]
+            positions = np.stack([np.roll(tokens, shift) for shift in shifts])
+        else:
+            positions = tokens
+        return -positions if self.back else positions
+
+    def case(self, start: int, stop: int) -> Case:
+        """The call with these tokens, and then the anchor if the spec has one."""
+        positions = with_anchor(self._positions(start, stop), self.spec)
         q, k = (values[: positions.shape[-1]] for values in self._values)
+        return Case(f"{self.prefix}sweep", self.spec, q, k, positions)
+
+    def case_of(self, tokens: Sequence[int]) -> Case:
+        """These tokens, each with the position and the values that it had in its call."""
+        columns = []
+        for token in tokens:
+            start = token - token % self.call_tokens
+            call = self._positions(start, min(start + self.call_tokens, self.stop))
+            columns.append(call[..., token - start])
+        positions = with_anchor(np.stack(columns, axis=-1), self.spec)
+        rows = [token % self.call_tokens for token in tokens]
+        if self.anchor_tokens:
+            rows.append(self.call_tokens)
+        q, k = (values[rows] for values in self._values)
         return Case(f"{self.prefix}sweep", self.spec, q, k, positions)
 
 
 @dataclass(frozen=True)
 class Segment:
-    """A run of positions that is reported as one case."""
+    """A run of a series' tokens that is reported as one case."""
 
     series: Series
     positions: range
+    added = False
+    beyond_budget = False
 
     @property
     def name(self) -> str:
-        return f"{self.series.prefix}positions-{self.positions[0]}-to-{self.positions[-1]}"
+        unit = "positions" if self.series.grid is None else "tokens"
+        return f"{self.series.prefix}{unit}-{self.positions[0]}-to-{self.positions[-1]}"
 
     @property
     def group(self) -> str:
         return self.name
 
     @property
+    def tokens(self) -> int:
+        """Those of its largest call."""
+        return min(len(self.positions), self.series.call_tokens) + self.series.anchor_tokens
+
+    @property
+    def elements(self) -> int:
+        return len(self.positions) * self.series.token_elements
+
+    @property
     def id(self) -> str:
         series, positions = self.series, self.positions
-        return digest(
-            "sweep", series.spec.identity(), series.dtype, positions.start, positions.stop
-        )
+        parts = [series.spec.identity(), series.dtype, positions.start, positions.stop]
+        # Only where they are set, so that the ids of plain sweeps stay as they were released.
+        if (series.heads, series.back, series.grid) != (_ONE_HEAD_EACH, False, None):
+            parts += [series.heads, series.back, series.grid]
+        return digest("sweep", *parts)
 
     def calls(self) -> Iterator[range]:
         size = self.series.call_tokens
         return (self.positions[at : at + size] for at in range(0, len(self.positions), size))
 
 
-def model_segments(model: Model, dtype: str, max_position: int | None) -> list[Segment]:
+class SweepSelection(NamedTuple):
+    """As `Selection`, for a sweep."""
+
+    segments: list[Segment]
+    left_out: list[LeftOut]
+    model: Model
+    shard: Shard | None
+    notes: list[str]
+
+
+def select_segments(settings: Settings, max_position: int | None = None) -> SweepSelection:
+    model = settings_model(settings)
+    if model is None:
+        raise InputError("a sweep needs --model")
+    every = model_segments(model, settings.dtype or "float32", max_position, settings)
+    chosen = narrow(every, settings, _segment_id, _segment_id)
+    notes = model_notes(model, settings) + chosen.notes
+    return SweepSelection(chosen.kept, chosen.left_out, model, chosen.shard, notes)
+
+
+def _segment_id(segment: Segment) -> str:
+    return segment.id
+
+
+def model_segments(
+    model: Model, dtype: str, max_position: int | None, settings: Settings | None = None
+) -> list[Segment]:
     """Segments over the positions below `max_position`, which defaults to the model's context."""
     numpy_dtype(dtype)
     if max_position is not None and not 1 <= max_position <= MAX_POSITION + 1:
         raise InputError(f"--max-position must be from 1 to {MAX_POSITION + 1:,}")
+    settings = settings or Settings()
+    request = settings_request(settings, model)
+    heads = (model.q_heads, model.kv_heads) if settings.heads else _ONE_HEAD_EACH
     segments = []
-    for spec in rotating_specs(model):
-        for series in _series(model, spec, dtype, max_position or context(spec)):
-            calls = -(-series.stop // series.call_tokens)
-            size = -(-calls // MAX_SEGMENTS) * series.call_tokens
-            whole = range(series.stop)
-            segments += [Segment(series, whole[at : at + size]) for at in whole[::size]]
+    for plain in rotating_specs(model, query_scale=settings.query_scale):
+        spec = request.spec(plain)
+        require_size(1, sum(heads), spec.head_dim)
+        stop = max_position or context(spec)
+        whole = Series(name_prefix(spec), spec, dtype, stop, heads, settings.max_tokens)
+        for series in _variants(whole, model, max_position):
+            segments += _cut(series)
+            if spec.op == "shift":
+                segments += _cut(replace(series, prefix=f"{series.prefix}back-", back=True))
     return segments
 
 
-def _series(model: Model, spec: RopeSpec, dtype: str, stop: int) -> list[Series]:
-    prefix = name_prefix(spec)
+def _variants(series: Series, model: Model, max_position: int | None) -> list[Series]:
+    """The series on the model's grid, or at each length that gives other frequencies."""
+    spec, stop = series.spec, series.stop
+    if model.grid is not None:
+        grid = _below(model.grid.coordinates, max_position or math.inf)
+        return [replace(series, grid=grid, stop=math.prod(map(len, grid)))]
     if not spec.depends_on_length:
-        return [Series(prefix, spec, dtype, stop)]
+        return [series]
     if model.length == "configured":
-        return [Series(prefix, spec.replace(seq_len=max(spec.seq_len or 0, stop)), dtype, stop)]
-    # Both sides of the switch have frequencies of their own.
-    lengths = sorted({min(spec.original_length or stop, stop), stop})
+        return [replace(series, spec=spec.replace(seq_len=max(spec.seq_len or 0, stop)))]
     return [
-        Series(f"{prefix}length-{length}-", spec.replace(seq_len=length), dtype, length)
-        for length in lengths
+        replace(
+            series,
+            prefix=f"{series.prefix}length-{length}-",
+            spec=spec.replace(seq_len=length),
+            stop=length,
+        )
+        for length in sorted({min(spec.original_length or stop, stop), stop})
     ]
+
+
+def _below(grid: Coordinates, limit: float) -> Coordinates:
+    kept = tuple(tuple(value for value in axis if value < limit) for axis in grid)
+    if not all(kept):
+        raise InputError(f"--max-position {limit} leaves no token of the model's grid")
+    return kept
+
+
+def _cut(series: Series) -> list[Segment]:
+    calls = math.ceil(series.stop / series.call_tokens)
+    size = math.ceil(calls / MAX_SEGMENTS) * series.call_tokens
+    tokens = range(series.stop)
+    return [Segment(series, tokens[at : at + size]) for at in tokens[::size]]

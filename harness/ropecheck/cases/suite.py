@@ -9,20 +9,24 @@ import msgspec
 
 from ropecheck.arrays import DType
 from ropecheck.cases.inputs import InputKind
+from ropecheck.cases.operation import drawn_norm
 from ropecheck.cases.recipe import Recipe, Span
 from ropecheck.errors import InputError
 from ropecheck.files import naming, read_toml
 from ropecheck.scaling import Formula, Scaling
-from ropecheck.spec import Pairing, RopeSpec
+from ropecheck.spec import Norm, NormOrder, Operation, Pairing, RopeSpec
 
 MAX_CASES = 10_000
-_SPEC_KEYS = set(RopeSpec.__struct_fields__) - {"config"}
+_SPEC_KEYS = set(RopeSpec.__struct_fields__) - {"config", "layer_index"}
 _RECIPE_KEYS = set(Recipe.__struct_fields__) - {"spec"}
 # A list for one of these gives a case for each value, which is added to the name.
 _VARIED = ("pairing", "dtype", "inputs")
 _WORDS = {
     "pairing": get_args(Pairing),
     "output_pairing": get_args(Pairing),
+    "op": get_args(Operation),
+    "norm": get_args(NormOrder),
+    "order": get_args(NormOrder),
     "dtype": get_args(DType),
     "inputs": get_args(InputKind),
     "formula": get_args(Formula),
@@ -103,10 +107,23 @@ def _recipe(keys: dict[str, Any]) -> Recipe:
     fields = {key: value for key, value in keys.items() if key in _SPEC_KEYS}
     if "head_dim" in fields:
         fields.setdefault("rotary_dim", fields["head_dim"])
+    norm = fields.pop("norm", None)
     spec = msgspec.convert(fields, RopeSpec, strict=False)
+    if norm is not None:
+        spec = spec.replace(norm=_norm(norm, spec.head_dim))
     rest = {key: value for key, value in keys.items() if key in _RECIPE_KEYS}
     recipe = msgspec.convert(rest | {"spec": spec}, Recipe, strict=False)
     return _anchored(recipe)
+
+
+def _norm(stated: object, head_dim: int) -> Norm:
+    """A norm from its order alone, or from a table. Weights and an eps that it lacks are chosen."""
+    table = stated if isinstance(stated, dict) else {"order": stated}
+    if "order" not in table:
+        raise InputError("a norm needs an order: before or after")
+    chosen = msgspec.structs.asdict(drawn_norm("before", head_dim))
+    with naming("norm"):
+        return msgspec.convert(chosen | table, Norm, strict=False)
 
 
 def _anchored(recipe: Recipe) -> Recipe:

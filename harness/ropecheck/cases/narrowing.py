@@ -1,0 +1,125 @@
+"""Which of a run's cases or segments are checked: `-k`, `--shard`, `--skip` and `--max-tokens`."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
+
+from ropecheck.errors import InputError
+from ropecheck.results import Shard
+from ropecheck.settings import Settings
+
+Cause = Literal["skip", "max-tokens"]
+
+
+class Checkable(Protocol):
+    """A case's source or a sweep's segment. `tokens` is the size of its largest call."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def group(self) -> str: ...
+    @property
+    def tokens(self) -> int: ...
+    @property
+    def elements(self) -> int: ...
+    @property
+    def added(self) -> bool: ...
+    @property
+    def beyond_budget(self) -> bool: ...
+
+
+Item = TypeVar("Item", bound=Checkable)
+
+
+class LeftOut(NamedTuple):
+    """A case that the settings leave out. It is reported as skipped, and its elements unchecked."""
+
+    name: str
+    id: str
+    elements: int
+    cause: Cause
+    reason: str
+    added: bool = False
+    beyond_budget: bool = False
+
+
+class Narrowed(NamedTuple, Generic[Item]):
+    kept: list[Item]
+    left_out: list[LeftOut]
+    shard: Shard | None
+    notes: list[str]
+
+
+def narrow(
+    items: Sequence[Item],
+    settings: Settings,
+    id_of: Callable[[Item], str],
+    left_out_id: Callable[[Item], str],
+) -> Narrowed[Item]:
+    """Filter by `-k`, take this shard's groups, and set aside what the settings leave out."""
+    if settings.max_tokens is not None and settings.max_tokens < 1:
+        raise InputError(f"--max-tokens must be at least 1, got {settings.max_tokens}")
+    if "" in settings.skip:
+        raise InputError("--skip needs some text: an empty one would leave out every case")
+
+    def reported_id(item: Item) -> str:
+        return left_out_id(item) if _why_left_out(item, settings) else id_of(item)
+
+    selected = _selected(items, settings.select, reported_id)
+    mine, shard = _this_shard(selected, settings.shard, reported_id)
+    kept, left_out = [], []
+    for item in mine:
+        if why := _why_left_out(item, settings):
+            marks = item.added, item.beyond_budget
+            left_out.append(LeftOut(item.name, left_out_id(item), item.elements, *why, *marks))
+        else:
+            kept.append(item)
+    notes = [
+        f"--skip {text!r} is in no case's name, so it left nothing out"
+        for text in settings.skip
+        if not any(text in item.name for item in items)
+    ]
+    return Narrowed(kept, left_out, shard, notes)
+
+
+def _why_left_out(item: Checkable, settings: Settings) -> tuple[Cause, str] | None:
+    for text in settings.skip:
+        if text in item.name:
+            return "skip", f"left out by --skip {text}"
+    limit = settings.max_tokens
+    if limit is not None and item.tokens > limit:
+        return "max-tokens", f"left out by --max-tokens {limit}: it has {item.tokens:,} tokens"
+    return None
+
+
+def _selected(items: Sequence[Item], text: str | None, id_of: Callable[[Item], str]) -> list[Item]:
+    if text is None:
+        return list(items)
+    may_be_id = re.fullmatch(r"[0-9a-f]{8,16}", text)
+    kept = [
+        item for item in items if text in item.name or (may_be_id and id_of(item).startswith(text))
+    ]
+    if not kept:
+        raise InputError(f"-k {text!r} matches none of the {len(items)} cases")
+    return kept
+
+
+def _this_shard(
+    items: list[Item], shard: str | None, id_of: Callable[[Item], str]
+) -> tuple[list[Item], Shard | None]:
+    """The groups are dealt to the shards in turn."""
+    if shard is None:
+        return items, None
+    index, count = _parse_shard(shard)
+    groups = dict.fromkeys(item.group for item in items)
+    is_mine = {group: turn % count == index - 1 for turn, group in enumerate(groups)}
+    elsewhere = tuple(id_of(item) for item in items if not is_mine[item.group])
+    mine = [item for item in items if is_mine[item.group]]
+    return mine, Shard(index=index, count=count, elsewhere=elsewhere)
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    if match is None or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"shard {text!r}: expected I/N with I from 1 to N, such as 1/4")
+    return int(match[1]), int(match[2])
