@@ -7,7 +7,7 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(DEFINITION frequencies.c frequencies_f64.c angles.c rotate.c)
-set(OWN_SOURCES ${DEFINITION} interfaces.c fast_rotate.c compare.c machine.c exit_guard.c)
+set(OWN_SOURCES ${DEFINITION} interfaces.c fast_rotate.c fast_profiles.c compare.c machine.c exit_guard.c)
 set(GENERATED ${CMAKE_CURRENT_BINARY_DIR})
 
 add_custom_command(

@@ -126,15 +126,8 @@ void rc_angle_row(const rc_plan *plan, const double *position, float *restrict a
 
 /* Tables */
 
-/* What is left of the angle, in radians, when whole turns are taken off in float32. */
-static double less_whole_turns(float angle) {
-    float turns = angle * (float)(1 / RC_TURN);
-    float fraction = turns - rintf(turns);
-    return fraction * RC_TURN;
-}
-
 void rc_cos_sin(const rc_profile *profile, float angle, float mscale, float *c, float *s) {
-    double wide = profile->math == RC_MATH_FAST_SINE ? less_whole_turns(angle) : angle;
+    double wide = profile->math == RC_MATH_FAST_SINE ? rc_less_whole_turns(angle) : angle;
     float cosine = profile->math == RC_MATH_LIBM ? cosf(angle) : (float)cos(wide);
     float sine = profile->math == RC_MATH_LIBM ? sinf(angle) : (float)sin(wide);
     *c = cosine * mscale;

@@ -2,6 +2,8 @@
 #ifndef ROPECHECK_CORE_H
 #define ROPECHECK_CORE_H
 
+#include <math.h>
+
 #include "reference.h"
 
 #define RC_TURN 6.283185307179586 /* radians */
@@ -17,6 +19,12 @@ double rc_magnitude_f64(const ropecheck_spec *spec, const rc_profile *profile);
 
 /* angles.c */
 void rc_cos_sin(const rc_profile *profile, float angle, float mscale, float *c, float *s);
+/* What a fast sine leaves of the angle, in radians, as it takes off whole turns in float32. */
+static inline double rc_less_whole_turns(float angle) {
+    float turns = angle * (float)(1 / RC_TURN);
+    float fraction = turns - rintf(turns);
+    return fraction * RC_TURN;
+}
 /* One token's position on each axis. A double holds either kind exactly. */
 void rc_read_position(const rc_plan *plan, const rc_positions *positions, int64_t token,
                       double *position);
@@ -47,5 +55,21 @@ void rc_turn_block(const ropecheck_spec *layout, const rc_profile *profile, int 
 /* The whole operation on one head of the plan's type, given the forward rotation's tables. */
 void rc_rotate_head(const rc_plan *plan, int tensor, const double *position, const float *c,
                     const float *s, const void *x, void *out);
+
+/* fast_profiles.c, on x86 with AVX2 alone, and for RC_LANES pairs or more. */
+enum { RC_LANES = 8 };
+
+/* One token's heads of one tensor, and the tables that turn them. */
+typedef struct {
+    const float *c, *s, *minus_s;
+    int64_t count;
+    const char *x;
+    char *out;
+} rc_heads;
+
+/* Round a row of a table to the data's type, as the profile does. */
+void rc_narrow_lanes(const rc_plan *plan, float *table);
+/* Write the rotated block of every head. Narrow tables must have been rounded already. */
+void rc_turn_lanes(const rc_plan *plan, const rc_heads *heads);
 
 #endif

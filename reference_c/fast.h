@@ -13,8 +13,8 @@ int rc_best_isa(void);
 const char *rc_compiler(void);
 const char *rc_flags(void);
 
-/* rc_cos_sin with the default profile and a magnitude of 1, for `count` angles. */
-void rc_cos_sin_fast(int isa, const float *angles, int count, float *c, float *s);
+/* rc_cos_sin with a magnitude of 1, for `count` angles. `math` is the profile's. */
+void rc_cos_sin_fast(int isa, int math, const float *angles, int count, float *c, float *s);
 
 /* rc_table_row for every token, with the magnitude; c and s are [tokens, pairs]. */
 void rc_tables_fast(int isa, const rc_plan *plan, const rc_positions *positions, float *c,

@@ -27,14 +27,15 @@ BODY uint32_t is_out_of_range(float angle) {
     return (size > (127u + 31) << 23) | (size < (127u - 100) << 23);
 }
 
-BODY void cos_sin_series(const float *restrict angles, int count, float *restrict c,
+BODY void cos_sin_series(int math, const float *restrict angles, int count, float *restrict c,
                          float *restrict s) {
     const double shift = 0x1.8p52; /* adding it leaves the nearest integer in the low bits */
     uint32_t doubtful[RC_MAX_PAIRS], any = 0;
     for (int i = 0; i < count; i++) {
-        double shifted = fma(angles[i], 0x1.45f306dc9c883p-1, shift); /* 2/pi */
+        double angle = math == RC_MATH_FAST_SINE ? rc_less_whole_turns(angles[i]) : angles[i];
+        double shifted = fma(angle, 0x1.45f306dc9c883p-1, shift); /* 2/pi */
         double quarters = shifted - shift;
-        double r = fma(quarters, -0x1.921fb54442d18p0, angles[i]); /* pi/2, in three parts */
+        double r = fma(quarters, -0x1.921fb54442d18p0, angle); /* pi/2, in three parts */
         r = fma(quarters, -0x1.1a62633145c07p-54, r);
         r = fma(quarters, 0x1.f1976b7ed8fbcp-110, r);
         double r2 = r * r;
@@ -57,25 +58,27 @@ BODY void cos_sin_series(const float *restrict angles, int count, float *restric
         any |= doubtful[i];
     }
     for (int i = 0; any && i < count; i++)
-        if (doubtful[i]) rc_cos_sin(&(rc_profile){0}, angles[i], 1, &c[i], &s[i]);
+        if (doubtful[i]) rc_cos_sin(&(rc_profile){.math = math}, angles[i], 1, &c[i], &s[i]);
 }
 
-FOR_AVX2 static void cos_sin_avx2(const float *angles, int count, float *c, float *s) {
-    cos_sin_series(angles, count, c, s);
-}
+#define COS_SIN(name)                                                                              \
+    static void name(int math, const float *angles, int count, float *c, float *s) {               \
+        if (math == RC_MATH_FAST_SINE) cos_sin_series(RC_MATH_FAST_SINE, angles, count, c, s);     \
+        else cos_sin_series(RC_MATH_ROUNDED, angles, count, c, s);                                 \
+    }
+FOR_AVX2 COS_SIN(cos_sin_avx2)
+FOR_AVX512 COS_SIN(cos_sin_avx512)
 
-FOR_AVX512 static void cos_sin_avx512(const float *angles, int count, float *c, float *s) {
-    cos_sin_series(angles, count, c, s);
-}
-
-void rc_cos_sin_fast(int isa, const float *angles, int count, float *c, float *s) {
+void rc_cos_sin_fast(int isa, int math, const float *angles, int count, float *c, float *s) {
+    /* Without a fused multiply-add in hardware, libm is the faster. */
+    if (isa == RC_PORTABLE || math == RC_MATH_LIBM) {
+        for (int i = 0; i < count; i++)
+            rc_cos_sin(&(rc_profile){.math = math}, angles[i], 1, &c[i], &s[i]);
+        return;
+    }
     for (int at = 0; at < count; at += RC_MAX_PAIRS) {
         int size = count - at < RC_MAX_PAIRS ? count - at : RC_MAX_PAIRS;
-        if (isa == RC_AVX512) cos_sin_avx512(angles + at, size, c + at, s + at);
-        else if (isa == RC_AVX2) cos_sin_avx2(angles + at, size, c + at, s + at);
-        else /* without a fused multiply-add in hardware, libm is the faster */
-            for (int i = at; i < at + size; i++)
-                rc_cos_sin(&(rc_profile){0}, angles[i], 1, &c[i], &s[i]);
+        (isa == RC_AVX512 ? cos_sin_avx512 : cos_sin_avx2)(math, angles + at, size, c + at, s + at);
     }
 }
 
@@ -83,14 +86,14 @@ void rc_cos_sin_fast(int isa, const float *angles, int count, float *c, float *s
 
 static void table_row(int isa, const rc_plan *plan, const double *position, float mscale,
                       float *restrict c, float *restrict s) {
-    if (plan->profile.math != RC_MATH_ROUNDED || rc_has_f64_angles(&plan->profile)) {
+    if (rc_has_f64_angles(&plan->profile)) {
         rc_table_row(plan, position, mscale, c, s);
         return;
     }
     int pairs = plan->spec->rotary_dim / 2;
     float angles[RC_MAX_PAIRS];
     rc_angle_row(plan, position, angles);
-    rc_cos_sin_fast(isa, angles, pairs, c, s);
+    rc_cos_sin_fast(isa, plan->profile.math, angles, pairs, c, s);
     if (mscale != 1)
         for (int i = 0; i < pairs; i++) c[i] *= mscale, s[i] *= mscale;
 }
@@ -149,13 +152,17 @@ static int is_plain_float32(const rc_plan *plan) {
            profile->narrow != RC_NARROW_MSCALE;
 }
 
+static int has_lanes(int isa, const rc_plan *plan) {
+    return RC_X86 && isa != RC_PORTABLE && plan->spec->rotary_dim / 2 >= RC_LANES;
+}
+
 static void rotate_token(int isa, const rc_plan *plan, const token_row *row, int tensor,
                          int64_t heads, const void *x, void *out) {
     const ropecheck_spec *layout = &plan->layout;
     size_t head_bytes = (size_t)layout->head_dim * rc_element_size(plan->dtype);
     const char *from = (const char *)x + (size_t)(row->index * heads) * head_bytes;
     char *to = (char *)out + (size_t)(row->index * heads) * head_bytes;
-    if (rc_is_fused(layout, tensor) || !is_plain_float32(plan)) {
+    if (rc_is_fused(layout, tensor) || !(is_plain_float32(plan) || has_lanes(isa, plan))) {
         for (int64_t head = 0; head < heads; head++, from += head_bytes, to += head_bytes)
             rc_rotate_head(plan, tensor, row->position, row->c, row->s, from, to);
         return;
@@ -164,10 +171,28 @@ static void rotate_token(int isa, const rc_plan *plan, const token_row *row, int
     int is_backward = layout->op == ROPECHECK_OP_BACKWARD;
     const float *s = is_backward ? row->minus_s : row->s;
     const float *minus_s = is_backward ? row->s : row->minus_s;
+#if RC_X86
+    if (!is_plain_float32(plan)) {
+        rc_turn_lanes(plan, &(rc_heads){row->c, s, minus_s, heads, from, to});
+        return;
+    }
+#endif
     (isa == RC_AVX512 ? turn_heads_avx512
      : isa == RC_AVX2 ? turn_heads_avx2
                       : turn_heads_portable)(layout, row->c, s, minus_s, heads, (const float *)from,
                                              (float *)to);
+}
+
+static void fill_row(int isa, const rc_plan *plan, const rc_positions *positions, token_row *row) {
+    rc_read_position(plan, positions, row->index, row->position);
+    table_row(isa, plan, row->position, rc_table_scale(plan), row->c, row->s);
+#if RC_X86
+    if (plan->profile.narrow >= RC_NARROW_TABLES && has_lanes(isa, plan)) {
+        rc_narrow_lanes(plan, row->c);
+        rc_narrow_lanes(plan, row->s);
+    }
+#endif
+    for (int i = 0; i < plan->spec->rotary_dim / 2; i++) row->minus_s[i] = -row->s[i];
 }
 
 void rc_rotate_fast(int isa, const rc_plan *plan, const rc_positions *positions, int64_t q_heads,
@@ -178,11 +203,8 @@ void rc_rotate_fast(int isa, const rc_plan *plan, const rc_positions *positions,
         return;
     }
     token_row row;
-    int pairs = plan->spec->rotary_dim / 2;
     for (row.index = 0; row.index < positions->tokens; row.index++) {
-        rc_read_position(plan, positions, row.index, row.position);
-        table_row(isa, plan, row.position, rc_table_scale(plan), row.c, row.s);
-        for (int i = 0; i < pairs; i++) row.minus_s[i] = -row.s[i];
+        fill_row(isa, plan, positions, &row);
         rotate_token(isa, plan, &row, RC_Q, q_heads, q, q_out);
         rotate_token(isa, plan, &row, RC_K, k_heads, k, k_out);
     }

@@ -1,17 +1,20 @@
 """Each fast path that this CPU runs, bit for bit against the plain loop that defines it."""
 
+from itertools import product
+
 import drawn
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ropecheck import compare
+from ropecheck import RopeSpec, compare
 from ropecheck._native import lib
-from ropecheck.arrays import bits, numpy_dtype, same_bits
-from ropecheck.profile import ROUNDED
+from ropecheck.arrays import FORMATS, bits, numpy_dtype, same_bits
+from ropecheck.profile import CHOICES, ROUNDED, Profile
 from ropecheck.reference import BEST_ISA, ISA_NAMES, Plan
 from ropecheck.reference.batched import pointer
+from ropecheck.scaling import Yarn
 
 pytestmark = pytest.mark.parametrize("isa", range(BEST_ISA + 1), ids=ISA_NAMES.__getitem__)
 
@@ -29,7 +32,25 @@ def test_rotation(isa, call, profile):
         assert same_bits(without_nan_bits(got), without_nan_bits(expected))
 
 
-def test_cos_and_sin(isa):
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_every_16_bit_value_under_every_way_to_round(isa, dtype):
+    spec = RopeSpec(head_dim=26, rotary_dim=26, scaling=Yarn(8, 64), output_pairing="interleaved")
+    every = np.arange(2**16, dtype=np.uint16).view(
+        numpy_dtype(dtype.replace("float32", "bfloat16"))
+    )
+    # Neighbours are of one size, so that neither product of a sum hides the other.
+    with np.errstate(invalid="ignore"):
+        x = np.resize(every, (40, 64, 26)).astype(numpy_dtype(dtype))
+    positions = np.arange(40) ** 3
+    for choices in product(*(CHOICES[field] for field in ("flush", "narrow", "store"))):
+        flush, narrow, store = choices
+        plan = Plan(spec, Profile(flush=flush, narrow=narrow, store=store), dtype)
+        fast, _ = plan.rotate(x, x[:, :0], positions, isa)
+        assert compare(fast, plan.rotate_plain(x, positions)).max == 0, choices
+
+
+@pytest.mark.parametrize("math", [lib.RC_MATH_ROUNDED, lib.RC_MATH_FAST_SINE])
+def test_cos_and_sin(isa, math):
     random = np.random.default_rng(0)
     any_finite = random.integers(0, 0x7F800000, 100_000, np.uint32).view(np.float32)
     usual = random.uniform(0, 2**20, 1_000_000).astype(np.float32)
@@ -38,7 +59,10 @@ def test_cos_and_sin(isa):
     angles = np.concatenate([angles, -angles])
     cos, sin = np.empty((2, len(angles)), np.float32)
     at, *tables = (pointer(array, "float") for array in (angles, cos, sin))
-    lib.rc_cos_sin_fast(isa, at, len(angles), *tables)
+    lib.rc_cos_sin_fast(isa, math, at, len(angles), *tables)
+    if math == lib.RC_MATH_FAST_SINE:
+        turns = angles * np.float32(1 / (2 * np.pi))
+        angles = (turns - np.rint(turns)).astype(np.float64) * (2 * np.pi)
     assert same_bits(cos, np.cos(angles, dtype=np.float64).astype(np.float32))
     assert same_bits(sin, np.sin(angles, dtype=np.float64).astype(np.float32))
 
