@@ -2,14 +2,23 @@
 
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
 from ropecheck.errors import InputError
+from ropecheck.layouts import Layout
+from ropecheck.spec import NormOrder, Operation
 
 Framework = Literal["numpy", "torch", "jax", "mlx"]
 MAX_JOBS = 256
+_CHOICES = {
+    "framework": get_args(Framework),
+    "layout": get_args(Layout),
+    "heads": ("model",),
+    "op": get_args(Operation),
+    "norm": get_args(NormOrder),
+}
 
 
 class KnownFailure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -59,11 +68,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     device: str | None = None
     tables: bool = False
     args: str | None = None
-    layout: Literal["thd", "bthd", "bhtd", "flat"] | None = None
+    layout: Layout | None = None
     heads: Literal["model"] | None = None
     header: str | None = None
-    op: Literal["forward", "backward", "shift"] | None = None
-    norm: Literal["before", "after"] | None = None
+    op: Operation | None = None
+    norm: NormOrder | None = None
     query_scale: bool = False
     python: str | None = None
     in_process: bool = False
@@ -86,6 +95,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError(f"timeout must be above 0 and at most 1e6 seconds, got {self.timeout}")
         if not 1 <= self.jobs <= MAX_JOBS:
             raise InputError(f"jobs must be between 1 and {MAX_JOBS}, got {self.jobs}")
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise InputError(f"max-tokens must be at least 1, got {self.max_tokens}")
+        if "" in self.skip:
+            raise InputError("skip has an empty value, which would leave out every case")
+        for name, choices in _CHOICES.items():
+            if (given := getattr(self, name)) not in (None, *choices):
+                raise InputError(f"{name} must be one of {', '.join(choices)}, got {given!r}")
 
     @property
     def in_this_process(self) -> bool:

@@ -11,12 +11,18 @@ import msgspec
 from ropecheck.contract import Contract
 from ropecheck.errors import InputError
 from ropecheck.files import naming, read_toml
-from ropecheck.runners.target import SHIPPED, parse_target
+from ropecheck.layouts import Layout
+from ropecheck.misnamed_settings import refuse_misnamed_files, refuse_misnamed_tables
+from ropecheck.runners.target import adapter_named, parse_target
 from ropecheck.settings import Framework, KnownFailure, Settings
+from ropecheck.spec import NormOrder, Operation
 
 # What the file says of its own model or port does not carry over to another.
-_OF_MODEL = ("model", "overrides", "pairing", "layer_type", "dtype")
-_OF_PORT = ("port", "framework", "device", "tables")
+_OF_MODEL = ("model", "overrides", "pairing", "layer_type", "part", "dtype")
+_OF_PORT = (
+    *("port", "framework", "device", "tables", "args", "layout", "header", "python"),
+    *("heads", "op", "norm", "query_scale", "skip", "max_tokens"),
+)
 
 
 class _Keys(msgspec.Struct, kw_only=True, rename="kebab", omit_defaults=True):
@@ -28,7 +34,11 @@ class _Keys(msgspec.Struct, kw_only=True, rename="kebab", omit_defaults=True):
     overrides: str | list[str] | None = msgspec.field(default=None, name="set")
     pairing: Literal["half", "interleaved"] | None = None
     layer_type: str | None = None
+    part: str | None = None
     dtype: Literal["float32", "float16", "bfloat16"] | None = None
+    skip: str | list[str] | None = None
+    max_tokens: int | None = None
+    complete: bool | None = None
     contract: str | None = None
     reference: str | None = None
     cc: str | None = None
@@ -36,6 +46,14 @@ class _Keys(msgspec.Struct, kw_only=True, rename="kebab", omit_defaults=True):
     framework: Framework | None = None
     device: str | None = None
     tables: bool | None = None
+    args: str | list[str] | None = None
+    layout: Layout | None = None
+    heads: Literal["model"] | None = None
+    header: str | None = None
+    op: Operation | None = None
+    norm: NormOrder | None = None
+    query_scale: bool | None = None
+    python: str | None = None
     in_process: bool | None = None
     timeout: float | None = None
     jobs: int | None = None
@@ -66,7 +84,7 @@ class SettingsFile(NamedTuple):
 
     def settings(self, **flags: Any) -> Settings:
         """`flags` over the file's values, over the defaults. None and () count as not given."""
-        given = {name: value for name, value in flags.items() if value not in (None, ())}
+        given = {name: value for name, value in flags.items() if value not in (None, (), [])}
         values = dict(self.values)
         dropped: list[str] = []
         if "cases" in given or "model" in given:
@@ -97,9 +115,8 @@ def find_settings_file(*, ignore: bool = False) -> SettingsFile:
     for folder in () if ignore else _upwards():
         own, shared = folder / "ropecheck.toml", folder / "pyproject.toml"
         project = read_toml(shared) if shared.is_file() else {}
-        if "ropecheck" in project:
-            raise InputError(f"{shared}: [ropecheck] must be [tool.ropecheck] in this file")
         table = _tool_table(project)
+        refuse_misnamed_tables(shared, project)
         if own.exists() or own.is_symlink():
             if table is not None:
                 raise InputError(f"{own}: {shared} has [tool.ropecheck] too; keep one of the two")
@@ -108,6 +125,7 @@ def find_settings_file(*, ignore: bool = False) -> SettingsFile:
             return _understood(own, document if nested is None else nested)
         if table is not None:
             return _understood(shared, table)
+        refuse_misnamed_files(folder)
     return SettingsFile()
 
 
@@ -131,15 +149,16 @@ def _understood(path: Path, table: object) -> SettingsFile:
     with naming(path):
         keys = msgspec.convert(_with_known_keys(table), _Keys)
         values = {k: v for k, v in msgspec.structs.asdict(keys).items() if v is not None}
-        for name in ("cases", "overrides"):
+        for name in ("cases", "overrides", "skip"):
             if name in values:
                 listed = values[name]
                 values[name] = (listed,) if isinstance(listed, str) else tuple(listed)
+        if isinstance(keys.args, list):
+            values["args"] = ",".join(keys.args)
         if values.get("cases") == ():
             raise InputError("cases is empty; leave it out to check the bundled cases")
-        named = {name: (values.get(name),) for name in ("port", "model", "baseline")}
-        for name, texts in (named | {"cases": values.get("cases", ())}).items():
-            if "" in texts:
+        for name in ("cases", "port", "model", "part", "baseline", "args", "header", "python"):
+            if "" in (values.get(name, ()) if name == "cases" else [values.get(name)]):
                 raise InputError(f"{name} has an empty value")
         if keys.known_failures is not None:
             values["known_failures"] = _known_failures(keys.known_failures)
@@ -212,6 +231,10 @@ def _rebased(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         text = values.get(name, "")
         if text.endswith(endings) or (name == "model" and text and (folder / text).exists()):
             moved[name] = _beside(folder, text)
+    if "header" in values:
+        moved["header"] = _beside(folder, values["header"])
+    if "/" in values.get("python", ""):  # a bare name is looked up on PATH
+        moved["python"] = _beside(folder, values["python"])
     if "cc" in values:
         moved["cc"] = _command(folder, values["cc"])
     if "port" in values:
@@ -220,7 +243,7 @@ def _rebased(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _port(folder: Path, text: str) -> str:
-    if text in SHIPPED:
+    if adapter_named(text):
         return text
     if Path(_beside(folder, text)).is_dir():
         return _beside(folder, text)

@@ -7,7 +7,20 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_OPTIONS = (
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """One decorator for several options, which `--help` lists in this order."""
+
+    def add(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+# They are named as `load_model` takes them.
+model_options = together(
     click.option(
         "--set",
         "overrides",
@@ -23,10 +36,8 @@ _OPTIONS = (
     ),
     click.option("--layer-type", metavar="NAME", help="Keep only this layer type of the model."),
 )
-
-
-def model_options(command: Command) -> Command:
-    """Add `overrides`, `pairing` and `layer_type`, named as `load_model` takes them."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+part_option = click.option(
+    "--part",
+    metavar="NAME",
+    help="Which of the model's rotations, such as vision or indexer.  [default: text]",
+)
