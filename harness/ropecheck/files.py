@@ -5,7 +5,7 @@ import re
 import stat
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +52,8 @@ def write_atomically(path: Path, data: bytes | str) -> None:
     with naming(path):
         if path.exists() and not path.is_file():
             # A device or pipe such as /dev/stdout must be written to, never replaced.
-            path.write_bytes(content)
+            with suppress(BrokenPipeError):  # its reader has all that it wants
+                path.write_bytes(content)
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -2,15 +2,14 @@
 
 import atexit
 import gc
-import io
 import os
 import signal
-import sys
 from importlib import import_module
 
 import click
 
 from ropecheck import __version__
+from ropecheck.cli.process import INTERRUPTED, NO_VERDICT, complain, guarded
 from ropecheck.errors import InputError
 
 # Each command's module, imported only when it is needed.
@@ -45,13 +44,11 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            from ropecheck.render.text import printable
-
-            click.echo(f"ropecheck: {printable(str(error))}", err=True)
-            ctx.exit(2)
+            complain(str(error))
+            ctx.exit(NO_VERDICT)
         except KeyboardInterrupt:
-            click.echo("ropecheck: interrupted", err=True)
-            ctx.exit(130)
+            complain("interrupted")
+            ctx.exit(INTERRUPTED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -60,7 +57,7 @@ def commands() -> None:
     """Check a port of rotary position embeddings against a compiled C reference.
 
     Exit status: 0 the contract holds; 1 it is broken, or the port failed; 2 bad usage, bad input,
-    or nothing was checked.
+    nothing was checked, or ropecheck could not finish, as on a full disk.
     """
 
 
@@ -74,12 +71,11 @@ def _import_numpy() -> None:
 
 
 def main() -> None:
-    _import_numpy()
-    # The collector would otherwise walk every module's objects while they load, and again at exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    # A cancelled CI job then stops its workers and removes its drafts, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
-    commands(prog_name="ropecheck")
+    with guarded():
+        _import_numpy()
+        # The collector would otherwise walk every module's objects as they load, and again at exit.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+        # A cancelled CI job then stops its workers and removes its drafts, as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        commands(prog_name="ropecheck")

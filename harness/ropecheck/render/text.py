@@ -1,15 +1,22 @@
 """The console, and users' text made safe to show."""
 
-from rich.console import Console
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
     """A console on which strings are plain text: no markup, emoji codes or highlighting."""
+    from rich.console import Console  # `printable` must work even where rich cannot be loaded
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def printable(text: str) -> str:
     """`text` on one line, with control characters written as escapes so that they do nothing."""
+    if text.isprintable():
+        return text
     return "".join(
         char if char.isprintable() else char.encode("unicode_escape").decode() for char in text
     )

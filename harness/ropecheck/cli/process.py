@@ -1,0 +1,88 @@
+"""The command's streams and exit status. Status 1 is a verdict, so no accident may give it."""
+
+import io
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TextIO
+
+from ropecheck.render.text import printable
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+NO_VERDICT = 2
+INTERRUPTED = 130
+_STDIN, _STDOUT, _STDERR = range(3)
+
+
+def complain(message: str) -> None:
+    print(f"ropecheck: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Around the whole command: an error that nothing else handles ends it with `NO_VERDICT`."""
+    _fill_closed_descriptors()
+    output = _Sink(_STDOUT)
+    sys.stdout = _as_text(output, sys.stdout, "replace")
+    sys.stderr = _as_text(_Sink(_STDERR), sys.stderr, "backslashreplace")
+    try:
+        yield
+    except Exception as error:
+        complain(_explained(error))
+        raise SystemExit(NO_VERDICT) from error
+    finally:
+        sys.stdout.flush()
+        # A reader such as `head` that leaves early has all that it wants.
+        if output.error is not None and not isinstance(output.error, BrokenPipeError):
+            complain(f"standard output: {output.error.strerror}")
+            raise SystemExit(NO_VERDICT)
+
+
+def _explained(error: Exception) -> str:
+    """What the machine refused, in one line. Anything else is a bug, and gets its traceback."""
+    if isinstance(error, MemoryError):
+        return f"out of memory: {error}".removesuffix(": ")
+    if isinstance(error, OSError):
+        cause = error.strerror or str(error)
+        return cause if error.filename is None else f"{error.filename}: {cause}"
+    if isinstance(error, ImportError):
+        # A library that cannot be mapped into memory raises this, and numpy wraps it in an essay.
+        return f"cannot load a module: {error.__cause__ or error}"
+    traceback.print_exception(error)
+    return "this is a bug in ropecheck, and says nothing about the port"
+
+
+class _Sink(io.FileIO):
+    """A standard stream that keeps its first error and from then on drops what it is given."""
+
+    error: OSError | None = None
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        if self.error is None:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self.error = error
+        return memoryview(data).nbytes
+
+
+def _as_text(sink: _Sink, original: TextIO | None, errors: str) -> TextIO:
+    encoding = None if original is None else original.encoding
+    return io.TextIOWrapper(io.BufferedWriter(sink), encoding, errors, line_buffering=True)
+
+
+def _fill_closed_descriptors() -> None:
+    """Or the next file that is opened would be taken for a standard stream."""
+    for descriptor in (_STDIN, _STDOUT, _STDERR):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            # `open` takes the lowest descriptor that is free, which is this one.
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
