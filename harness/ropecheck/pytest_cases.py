@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import pytest
 
 from ropecheck.cases.case import Source
@@ -13,15 +14,18 @@ from ropecheck.cases.selection import select_cases
 from ropecheck.contract import Contract
 from ropecheck.errors import InputError
 from ropecheck.gate.baseline import missing_from
-from ropecheck.gate.gate import Gate
-from ropecheck.render.changes import KINDS, sentence
+from ropecheck.gate.case_gate import CaseGate
+from ropecheck.gate.gate import GateFlags, open_gate
+from ropecheck.render.changes import sentence
+from ropecheck.render.conclusions import remarks
 from ropecheck.render.plain import case_text
-from ropecheck.render.summary import closing_lines
+from ropecheck.render.summary import WHY_UNCHECKED, amount_unchecked
 from ropecheck.render.text import printable
-from ropecheck.results import CaseResult
+from ropecheck.results import CaseResult, Run
 from ropecheck.run.session import Session
 from ropecheck.settings_file import find_settings_file
 
+_PREFIX = "--ropecheck-"
 _NEXT_STEP = (
     "A failure's rerun command also diagnoses a fault, or gives the contract that rounding needs."
 )
@@ -32,86 +36,122 @@ class _Named(NamedTuple):
     name: str
 
 
+class _Outcome(NamedTuple):
+    """What one test adds to the summary. It must survive xdist, as a plain list."""
+
+    measured: bool = False
+    unchecked_cases: int = 0
+    unchecked_elements: int = 0
+    notes: tuple[str, ...] = ()
+
+
+class _Opened(NamedTuple):
+    """`blank` is a run of this port with no cases."""
+
+    session: Session
+    blank: Run
+    gate: CaseGate | None
+
+
 class _Checks:
     """One process's port and cases. The port starts when the first test needs it."""
 
     def __init__(self, flags: Mapping[str, Any], stack: ExitStack) -> None:
-        flags = {**flags, "cases": tuple(flags.get("cases", ()))}
-        file = find_settings_file(ignore=flags.pop("no_config", False))
-        named = None if flags.pop("no_baseline", False) else file.baseline
-        path, growth = flags.pop("baseline", named), flags.pop("allow_growth", None)
-        if path is None and growth is not None:
-            raise InputError("--ropecheck-allow-growth needs a baseline")
-        self._settings = settings = file.settings(**flags)
-        self._contract = Contract.parse(settings.contract)
-        self.gate = None if path is None else Gate.read(path, growth or file.growth)
-        if self.gate is not None:
-            self.gate.admit("run", settings)
+        file = find_settings_file(ignore=flags.get("no_config", False))
+        not_settings = (*GateFlags._fields, "no_config")
+        settings = file.settings(**{k: v for k, v in flags.items() if k not in not_settings})
+        Contract.parse(settings.contract)
+        gate_flags = GateFlags.among(flags, _PREFIX)
+        self.gate = open_gate(gate_flags, file)
+        if self.gate is None:
+            gate_flags.require_none_in_vain()
+        else:
+            self.gate.admit("run", settings, port_is_named="port" in {*flags, *file.values})
         self.selection = select_cases(settings)
-        self._stack = stack
-        self._results: dict[Source, CaseResult] = {}
+        self._settings, self._stack = settings, stack
+        self._groups: dict[str, list[Source]] = {}
+        for source in self.selection.sources:
+            self._groups.setdefault(source.group, []).append(source)
+        self._results: dict[str, CaseResult] = {}
 
     @cached_property
-    def _opened(self) -> Session | InputError:
+    def _present(self) -> list[_Named]:
+        return [_Named(source.load().id, source.name) for source in self.selection.sources]
+
+    @cached_property
+    def _opened(self) -> _Opened | InputError:
         """A port that cannot be loaded is tried once, and not again for each case."""
+        model = self.selection.model
         try:
             session = self._stack.enter_context(Session(self._settings))
-            _ = session.runner.traits
+            blank = session.conclude([], model.warnings if model else ())
+            return _Opened(session, blank, self.gate and CaseGate(self.gate, blank, self._present))
         except InputError as error:
             return error
-        return session
 
     def _result(self, session: Session, source: Source) -> CaseResult:
         """An ordered group runs whole, wherever xdist or -k puts each of its tests."""
-        if source not in self._results:
-            for each in self.selection.sources:
-                if each.group == source.group:
-                    judged = session.judge(session.ask(each), self.selection.names)
-                    self._results[each] = judged.result
-        return self._results[source]
+        if source.name not in self._results:
+            for each in self._groups[source.group]:
+                judged = session.judge(session.ask(each), self.selection.names)
+                self._results[each.name] = judged.result
+        return self._results[source.name]
 
     def check_case(self, source: Source, item: "_Test") -> None:
-        if isinstance(session := self._opened, InputError):
-            raise InputError(str(session))
-        result, model = self._result(session, source), self.selection.model
-        run = session.conclude([result], model.warnings if model else ())
-        item.checked = result.status != "skip"
-        item.notes = [
-            f"Port {run.port} against reference {run.reference}, under {run.contract}.",
-            *([*run.notes, _NEXT_STEP] if result.failed else closing_lines(run)),
-        ]
-        problems = [case_text(result, self._contract)] if result.failed else []
-        if self.gate is not None:
-            comparison = self.gate.judge(run).comparison
-            assert comparison is not None
-            item.notes += comparison.notes
-            problems += [
-                printable(f"{change.name} is {sentence(change, self._contract.unit)}")
-                for change in comparison.changes
-                if KINDS[change.kind].fails and change.kind != "missing"
-            ]
-        if problems:
-            pytest.fail("\n".join(problems), pytrace=False)
+        if isinstance(opened := self._opened, InputError):
+            raise InputError(str(opened))
+        result, regression = self._result(opened.session, source), None
+        if opened.gate is not None:
+            result, regression = opened.gate.judge(result)
+        run = msgspec.structs.replace(opened.blank, cases=(result,))
+        item.outcome = _outcome(result, run, opened.gate.notes if opened.gate else [])
+        problems = []
+        if regression is not None:
+            problems.append(f"{result.name} is {sentence(regression, run.contract.unit)}")
+        if self._settings.complete and result.incomplete:
+            problems.append(f"{result.name} is not complete: {_gap(result)}")
+        if problems or result.failed:
+            pytest.fail(
+                "\n".join([*map(printable, problems), case_text(result, run)]), pytrace=False
+            )
         if result.status == "xfail":
             pytest.xfail(printable(result.known_failure or ""))
         if result.status == "skip":
             pytest.skip(printable(result.reason or ""))
 
     def check_none_missing(self, item: "_Test") -> None:
-        present = [_Named(source.load().id, source.name) for source in self.selection.sources]
-        if self.gate is not None and (missing := missing_from(present, self.gate.baseline)):
+        if self.gate is not None and (missing := missing_from(self._present, self.gate.baseline)):
             names = ", ".join(case.name for case in missing)
-            pytest.fail(
-                printable(f"in {self.gate.label}, but missing here: {names}"), pytrace=False
-            )
+            pytest.fail(printable(f"in {self.gate.path}, but missing here: {names}"), pytrace=False)
+
+
+def _gap(case: CaseResult) -> str:
+    if case.status == "skip":
+        return f"skipped, {case.reason}"
+    return f"{case.unchecked:,} of {case.elements:,} elements unchecked, as {WHY_UNCHECKED}"
+
+
+def _outcome(case: CaseResult, run: Run, gate_notes: list[str]) -> _Outcome:
+    notes = [f"Port {run.port} against reference {run.reference}, under {run.contract}."]
+    notes += [*map(str, remarks(run)), *gate_notes]
+    if case.failed:
+        notes.append(_NEXT_STEP)
+    if case.passes_with_fault:
+        found = "".join(f"; the port {finding.message}" for finding in case.findings)
+        notes.append(f"{case.name} holds {run.contract}, but has a fault{found}.")
+    return _Outcome(
+        measured=case.measured,
+        unchecked_cases=int(not case.measured and not case.failed),
+        unchecked_elements=case.unchecked if case.measured else 0,
+        notes=tuple(notes),
+    )
 
 
 class _Test(pytest.Item):
     def __init__(self, *, check: Callable[["_Test"], None], **arguments: Any) -> None:
         super().__init__(**arguments)
         self._check = check
-        self.checked = False
-        self.notes: list[str] = []
+        self.outcome = _Outcome()
         self.add_marker("ropecheck")
 
     def runtest(self) -> None:
@@ -140,7 +180,7 @@ class _Cases(pytest.Collector):
         for source in checks.selection.sources:
             check = partial(checks.check_case, source)
             yield _Test.from_parent(self, name=printable(source.name), check=check)
-        if checks.gate is not None:
+        if checks.gate is not None and not checks.gate.rules.allow_missing:
             yield _Test.from_parent(
                 self, name="no case is missing", check=checks.check_none_missing
             )
@@ -151,8 +191,11 @@ class Plugin:
 
     def __init__(self, flags: Mapping[str, Any]) -> None:
         self._flags = flags
-        self._ran = self._checked = False
-        self._notes: dict[str, None] = {}
+        self._outcomes: list[_Outcome] = []
+
+    @property
+    def _checked_nothing(self) -> bool:
+        return bool(self._outcomes) and not any(each.measured for each in self._outcomes)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -173,25 +216,27 @@ class Plugin:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, _Test) and (report.when == "call" or report.skipped):
-            vars(report)["ropecheck"] = {"checked": item.checked, "notes": item.notes}
+            vars(report)["ropecheck"] = list(item.outcome)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if found := vars(report).get("ropecheck"):
-            self._ran = True
-            self._checked |= found["checked"]
-            self._notes |= dict.fromkeys(found["notes"])
+            self._outcomes.append(_Outcome(*found))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         is_worker = hasattr(session.config, "workerinput")
-        if self._ran and not self._checked and not is_worker:
+        if self._checked_nothing and not is_worker:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
-        unchecked = self._ran and not self._checked
-        if self._notes or unchecked:
-            terminalreporter.section("ropecheck")
-        for note in self._notes:
+        if not self._outcomes:
+            return
+        terminalreporter.section("ropecheck")
+        for note in dict.fromkeys(note for each in self._outcomes for note in each.notes):
             terminalreporter.line(printable(note))
-        if unchecked:
+        cases = sum(each.unchecked_cases for each in self._outcomes)
+        elements = sum(each.unchecked_elements for each in self._outcomes)
+        if self._checked_nothing:
             terminalreporter.line("Nothing was checked, so this session fails.", red=True)
+        elif cases or elements:
+            terminalreporter.line(f"{amount_unchecked(cases, elements)} unchecked.", yellow=True)

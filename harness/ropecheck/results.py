@@ -4,6 +4,7 @@ import math
 import string
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -12,9 +13,24 @@ from ropecheck.calls import FailureKind
 from ropecheck.contract import Contract
 
 FORMAT_VERSION = 1
+# Rises when the same outputs may get another verdict, or another count of unchecked elements.
+REVISION = 2
 Status = Literal["pass", "fail", "error", "skip", "xfail"]
 Verdict = Literal["match", "rounding", "fault"]
 Blame = Literal["port", "reference"]
+# Why a run does not pass. Of several, the first here counts.
+Shortfall = Literal[
+    "reference-in-doubt", "failed", "nothing-checked", "sweep-has-gaps", "regressed", "incomplete"
+]
+_EXIT_STATUSES: dict[Shortfall | None, int] = {
+    None: 0,
+    "failed": 1,
+    "regressed": 1,
+    "incomplete": 1,
+    "reference-in-doubt": 2,
+    "nothing-checked": 2,
+    "sweep-has-gaps": 2,
+}
 
 HISTOGRAM_BINS = (
     *("0", "1", "2", "3", "4", "5–16", "17–256", "257–4096", "4097–65536", "above 65536"),
@@ -129,6 +145,7 @@ class CaseResult(_Value, frozen=True, kw_only=True):
         group: what it must run with, in order: `x@` for the cases `x@1`, `x@2` and so on.
         beyond_budget: it was built to lie beyond the budget, so `--complete` excuses it.
         first_fault_position: the lowest position that rounding cannot explain, in a sweep.
+        first_unchecked_position: the lowest position that a sweep's skipped segment left out.
         series: what a sweep's segment is part of: its layer type and length, where they differ.
         max_ulp, score: the largest distance, in ULP and in the contract's metric. Where there is
             none, or it has no bound, they are None and `reason` says why.
@@ -165,11 +182,26 @@ class CaseResult(_Value, frozen=True, kw_only=True):
     group: str | None = None
     beyond_budget: bool = False
     first_fault_position: int | None = None
+    first_unchecked_position: int | None = None
     series: str | None = None
 
     @property
     def failed(self) -> bool:
         return self.status in ("fail", "error")
+
+    @property
+    def measured(self) -> bool:
+        """Whether there was an output, and some of it was held to the contract."""
+        return bool(self.histogram) and self.status != "skip"
+
+    @property
+    def passes_with_fault(self) -> bool:
+        return self.status == "pass" and self.verdict == "fault"
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether `--complete` fails on it."""
+        return (self.status == "skip" or self.unchecked > 0) and not self.beyond_budget
 
 
 class Advice(_Value, frozen=True, kw_only=True):
@@ -207,11 +239,12 @@ ChangeKind = Literal["newly-failing", "worse", "missing", "better", "new"]
 
 
 class Standing(_Value, frozen=True, kw_only=True):
-    """One case's result in one run."""
+    """One case's result in one run. With no score, it is `unbounded` or was not measured."""
 
     status: Status
     verdict: Verdict | None
     score: float | None
+    unbounded: bool = False
 
 
 class Change(_Value, frozen=True, kw_only=True):
@@ -224,28 +257,48 @@ class Change(_Value, frozen=True, kw_only=True):
 
 
 class Comparison(_Value, frozen=True, kw_only=True):
-    """A run against its baseline. Unchanged cases are only counted."""
+    """A run against its baseline. Unchanged cases are only counted.
+
+    `rerun_flags` end the rerun command of each case that passes, but is worse than it was.
+    """
 
     baseline: str
     passed: bool
     changes: tuple[Change, ...]
     unchanged: int
     notes: tuple[str, ...] = ()
+    rerun_flags: str = ""
 
 
 class CaseTrend(_Value, frozen=True, kw_only=True):
-    """One case in each run of a trend, and the index of the first run in which it got worse."""
+    """One case in each run of a trend. The last three fields are indices of runs.
+
+    Attributes:
+        healed: since this run it has been as good as it was before `first_worse`.
+        worse_again: it recovered, but has been worse ever since this run.
+    """
 
     id: str
     name: str
     standings: tuple[Standing | None, ...]
     first_worse: int | None
+    healed: int | None = None
+    worse_again: int | None = None
+
+
+class Origin(_Value, frozen=True, kw_only=True):
+    """Where one run of a trend came from. `label` is its file's name."""
+
+    label: str
+    started: datetime
+    commit: str | None
+    branch: str | None
 
 
 class Trend(_Value, frozen=True, kw_only=True):
     """Several runs, oldest first. It is derived from run files, and not stored."""
 
-    labels: tuple[str, ...]
+    origins: tuple[Origin, ...]
     cases: tuple[CaseTrend, ...]
 
 
@@ -253,7 +306,8 @@ class Run(_Value, frozen=True, kw_only=True):
     """A whole run or sweep.
 
     Attributes:
-        passed: the contract holds, something was checked, and so does the baseline's gate if any.
+        revision: of the rules that judged it. A file that does not say is of revision 1.
+        passed: it has no `shortfall`.
         max_ulp: over the measured cases; None if there is none, or one has no bound.
         reference: the profile, or what the reference was built from.
         tables: the port was given its cos and sin tables.
@@ -266,6 +320,7 @@ class Run(_Value, frozen=True, kw_only=True):
     """
 
     format_version: int
+    revision: int = REVISION
     passed: bool
     max_ulp: int | None
     contract: Contract
@@ -293,12 +348,30 @@ class Run(_Value, frozen=True, kw_only=True):
         return Counter(case.status for case in self.cases)
 
     @property
+    def shortfall(self) -> Shortfall | None:
+        if any(case.status == "error" and case.verdict is None for case in self.cases):
+            return "reference-in-doubt"
+        if any(case.failed for case in self.cases):
+            return "failed"
+        if not any(case.measured for case in self.cases):
+            return "nothing-checked"
+        if self.command == "sweep" and self.counts["skip"]:
+            return "sweep-has-gaps"
+        if self.comparison is not None and not self.comparison.passed:
+            return "regressed"
+        if self.complete and any(case.incomplete for case in self.cases):
+            return "incomplete"
+        return None
+
+    @property
     def exit_status(self) -> int:
-        """0 if it passed; 2 if nothing was checked or the reference is in doubt; else 1."""
-        if self.passed:
-            return 0
-        in_doubt = any(case.status == "error" and case.verdict is None for case in self.cases)
-        return 2 if in_doubt or self.counts["skip"] == len(self.cases) else 1
+        """0 if it passed; 2 if too little was checked, or the reference is in doubt; else 1."""
+        return _EXIT_STATUSES[self.shortfall]
+
+    def settled(self) -> "Run":
+        """With `passed` and `max_ulp` as they follow from the rest."""
+        passed = self.shortfall is None
+        return msgspec.structs.replace(self, passed=passed, max_ulp=largest_ulp(self.cases))
 
     @property
     def histogram(self) -> tuple[int, ...]:
@@ -307,14 +380,13 @@ class Run(_Value, frozen=True, kw_only=True):
 
 
 def holds(cases: Iterable[CaseResult]) -> bool:
-    """Whether these cases pass as a run: none failed, and not all were skipped."""
-    statuses = {case.status for case in cases}
-    return bool(statuses - {"skip"}) and not statuses & {"fail", "error"}
+    """Whether none of these cases failed, and some were measured."""
+    cases = tuple(cases)
+    return any(case.measured for case in cases) and not any(case.failed for case in cases)
 
 
 def largest_ulp(cases: Iterable[CaseResult]) -> int | None:
     """The value of `Run.max_ulp` for these cases."""
-    measured = [case.max_ulp for case in cases if case.histogram and case.status != "skip"]
-    return (
-        None if None in measured else max(filter(None, measured), default=0 if measured else None)
-    )
+    distances = [case.max_ulp for case in cases if case.measured]
+    bounded = [distance for distance in distances if distance is not None]
+    return max(bounded, default=None) if len(bounded) == len(distances) else None

@@ -1,7 +1,7 @@
 import pytest
 
 from ropecheck.errors import InputError
-from ropecheck.gate.baseline import with_baseline
+from ropecheck.gate.baseline import Rules, with_baseline
 from ropecheck.gate.changes import Growth
 from ropecheck.gate.trend import trend_of
 from ropecheck.results import Shard
@@ -88,13 +88,13 @@ def test_a_case_in_another_shard_is_not_missing(make_run, make_case):
 )
 def test_growth_is_allowed_up_to_its_limit(make_run, make_case, allowed, score, passed):
     old, new = (make_run(make_case(score=each), contract="pair-ulp") for each in (2, score))
-    assert with_baseline(new, old, growth=Growth.parse(allowed)).passed == passed
+    assert with_baseline(new, old, rules=Rules(Growth.parse(allowed))).passed == passed
 
 
 def test_growth_excuses_neither_a_failure_nor_a_skip(make_run, make_case):
     old = make_run(*map(make_case, "ab"))
     new = make_run(make_case("a", **XFAIL), make_case("b", **SKIP))
-    run = with_baseline(new, old, growth=Growth(1e9))
+    run = with_baseline(new, old, rules=Rules(Growth(1e9)))
     assert kinds(run) == [("newly-failing", "a"), ("worse", "b")]
 
 
@@ -120,7 +120,7 @@ def test_other_terms_are_refused_or_noted(make_run, make_case, terms):
     old, new = make_run(make_case(), **terms), make_run(make_case(score=1))
     with pytest.raises(InputError, match=r"old\.json: made with .*--allow-mismatch"):
         with_baseline(new, old, "old.json")
-    run = with_baseline(new, old, "old.json", allow_mismatch=True)
+    run = with_baseline(new, old, "old.json", Rules(allow_mismatch=True))
     assert kinds(run) == [("worse", "a")]
     assert "old.json was made with" in run.comparison.notes[0]
 
@@ -136,7 +136,7 @@ def test_another_port_is_compared_and_named(make_run, make_case):
 def test_scores_in_different_metrics_are_not_compared(make_run, make_case):
     old = make_run(*map(make_case, "ab"), contract="budget")
     new = make_run(make_case("a", 3), make_case("b", **SKIP))
-    run = with_baseline(new, old, allow_mismatch=True)
+    run = with_baseline(new, old, rules=Rules(allow_mismatch=True))
     assert kinds(run) == [("worse", "b")]
     assert "only statuses" in run.comparison.notes[1]
 

@@ -3,8 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from ropecheck.gate.runfile import read_run
+from ropecheck.gate.runfile import read_run, write_run
 
 # A port that cannot be loaded: a refusal that names something else came before the run.
 NEVER_RUN = "run cases --port absent.py"
@@ -29,8 +30,10 @@ def test_a_regression_within_the_contract_fails_in_every_report(cli, baseline):
 
 
 def test_an_improvement_passes_and_a_filter_does_not(cli, baseline):
-    assert "v width-20 pass 1 pass 0" in cli("run cases --baseline base.json", 0)
-    assert "- width-6-half pass 1 absent" in cli("run cases -k width-2 --baseline base.json", 1)
+    assert "v width-20 pass 1 pass 0" in cli("run cases --port numpy --baseline base.json", 0)
+    assert "- width-6-half pass 1 absent" in cli(
+        "run cases -k width-2 --port numpy --baseline base.json", 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,7 +105,7 @@ def test_an_interrupted_run_writes_nothing(cli, project):
 
 def test_shards_pass_the_gate_alone_and_report_needs_them_all(cli, baseline):
     for index in (1, 2):
-        cli(f"run cases --shard {index}/2 --baseline base.json --json {index}.json", 0)
+        cli(f"run cases --port numpy --shard {index}/2 --baseline base.json --json {index}.json", 0)
     assert "shard 2/2 is missing" in cli("report 1.json", 2)
     assert "3 better" in cli("report 2.json 1.json --json whole.json", 0)
     assert (len(read_run("whole.json").cases), read_run("whole.json").shard) == (3, None)
@@ -117,14 +120,19 @@ def test_merged_shards_face_the_baseline_of_the_settings_file(cli, baseline, cou
     assert "3 worse" in cli(["report", *files], 1)
 
 
-def test_several_runs_give_a_trend_and_the_last_one_s_status(cli, baseline):
-    cli("run cases --json 2.json", 0)
-    cli("run cases --port ports.py:narrowest_broken --json 3.json", 1)
-    text = cli("report base.json 2.json 3.json --markdown trend.md --html trend.html", 1)
-    assert "first worse in run 3, 3.json ^ width-2 pass 0 fail fault" in text
-    assert "| `width-2` | `3.json` |" in Path("trend.md").read_text()
-    assert "the first in <code>3.json</code>" in Path("trend.html").read_text()
-    assert "no case got worse" in cli("report 3.json 2.json", 0)
+def test_several_runs_give_a_trend_and_the_latest_one_s_status(cli):
+    for day, name in ((8, "off_by_1"), (9, "exact"), (12, "narrowest_broken")):
+        Path("kernel.py").write_text(f"from ports import {name} as port\n")
+        cli(f"run cases --port kernel.py --json run-{day}.json", int(day == 12))
+        started = f"2026-03-{day:02}T09:30:00+00:00"
+        run = replace(read_run(f"run-{day}.json"), started=started, commit=f"{day:x}" * 40)
+        write_run(run, f"run-{day}.json")
+    text = cli("report run-12.json run-8.json run-9.json --markdown t.md --html t.html", 1)
+    origin = "commit cccccccccc, 2026-03-12 09:30 UTC"
+    assert f"first worse in run 3, run-12.json ({origin}) ^ width-2 pass 0 fail fault" in text
+    assert f"| `width-2` | `run-12.json` | {origin} |" in Path("t.md").read_text()
+    assert f"the first in <code>run-12.json</code> ({origin})" in Path("t.html").read_text()
+    assert "no case got worse" in cli("report run-9.json run-8.json", 0)
 
 
 def test_a_sweep_is_gated_too(cli, baseline):

@@ -61,6 +61,6 @@ def test_a_run_of_format_1_gives_every_report(cli):
 
 
 def test_the_stored_case_is_gated_on_the_stored_run(cli):
-    text = cli(["run", str(CASE), "--baseline", str(RUN)], 0)
+    text = cli(["run", str(CASE), "--port", "numpy", "--baseline", str(RUN)], 0)
     assert "1 better, 0 unchanged" in text
     assert "1 passed; max 0 ULP" in text

@@ -39,10 +39,15 @@ def every_state(make_run, make_case):
             make_case("mended", known_failure=text),
             port=text,
             model=text,
+            commit=text,
+            branch=text,
+            warnings=(text,),
+            conventions=(text,),
             notes=(text,),
             seconds=12345.678,
         )
-        return with_baseline(new, old, text), trend_of([(text, old), (text, new)])[1]
+        _, trend = trend_of([(text, old), (text, new)], allow_mismatch=True)
+        return with_baseline(new, old, text), trend
 
     return make
 

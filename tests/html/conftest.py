@@ -62,6 +62,25 @@ def moody_port(q, k, positions, spec):
     return q, k
 
 
+def trend_by_day(days):
+    """Runs of one port, a day apart. The commit of day 3 is 3333…"""
+    return trend_of(
+        [
+            (
+                label,
+                msgspec.structs.replace(
+                    run,
+                    port="kernel.py",
+                    started=f"2026-06-{day:02}T08:00:00+00:00",
+                    commit=f"{day:x}" * 40,
+                    branch="main",
+                ),
+            )
+            for day, (label, run) in enumerate(days.items(), 1)
+        ]
+    )
+
+
 @pytest.fixture(scope="session")
 def check_suite(tmp_path_factory):
     def check(port, suite=SUITE, **settings):
@@ -100,7 +119,7 @@ def regressed(mixed, check_suite):
 def trending(passing, mixed):
     """(run, trend): all is well until Wednesday."""
     days = {"monday": passing, "tuesday": passing, "wednesday": mixed, "thursday": mixed}
-    return trend_of(list(days.items()))
+    return trend_by_day(days)
 
 
 @pytest.fixture(scope="session")
@@ -115,7 +134,7 @@ def thousand(check_suite):
     )
     good = check_suite(rope_ports.port, THOUSAND)
     run = with_baseline(msgspec.structs.replace(run, cases=cases), good)
-    return trend_of([("before", good)] * 9 + [("after", run)])
+    return trend_by_day({f"before-{day}": good for day in range(9)} | {"after": run})
 
 
 @pytest.fixture(scope="module")

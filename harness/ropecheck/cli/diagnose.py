@@ -12,6 +12,7 @@ from ropecheck.cli.check_options import (
     reference_option,
     select_option,
     settings_from,
+    skip_options,
 )
 from ropecheck.cli.reporting import require_safe_outputs
 from ropecheck.files import write_atomically
@@ -27,6 +28,7 @@ _FILE = click.Path(path_type=Path, readable=False)
 @click.argument("cases", metavar="[PATH]...", nargs=-1)
 @port_options
 @select_option
+@skip_options
 @contract_option
 @reference_option
 @click.option("--json", type=_FILE, metavar="FILE", help="Write the diagnosis.")
@@ -42,9 +44,10 @@ def diagnose(json: Path | None, save: Path | None, verbose: bool, **options: Any
 
     The port is probed on a model, on the cases at PATH, or else on the bundled cases.
     """
-    require_safe_outputs({"json": json}, find_settings_file(ignore=options["no_config"]))
-    diagnosis = run_diagnosis(settings_from(**options), save)
+    settings = settings_from(**options)
+    require_safe_outputs({"json": json}, find_settings_file(ignore=options["no_config"]), settings)
+    diagnosis = run_diagnosis(settings, save)
+    print_diagnosis(console(), diagnosis, verbose=verbose)
     if json is not None:
         write_atomically(json, msgspec.json.format(msgspec.json.encode(diagnosis)) + b"\n")
-    print_diagnosis(console(), diagnosis, verbose=verbose)
     raise SystemExit(diagnosis.exit_status)

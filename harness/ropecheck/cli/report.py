@@ -1,20 +1,14 @@
 """`ropecheck report` and `ropecheck schema`."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ropecheck.cli.check_options import no_config_option
-from ropecheck.cli.reporting import (
-    allowed_growth,
-    deliver,
-    open_gate,
-    report_options,
-    require_safe_outputs,
-)
-from ropecheck.errors import InputError
-from ropecheck.gate.changes import Growth
+from ropecheck.cli.reporting import deliver, report_options, require_safe_outputs
+from ropecheck.gate.gate import GateFlags, open_gate
 from ropecheck.gate.merge import merge_shards
 from ropecheck.gate.runfile import read_run, run_schema
 from ropecheck.gate.trend import trend_of
@@ -28,12 +22,13 @@ from ropecheck.settings_file import find_settings_file
 def report(paths: tuple[str, ...], **options: Any) -> None:
     """Show a stored run, merge its shards, or show a trend.
 
-    Shards are merged, and all of them must be given. Of several whole runs, oldest first, the last
-    is shown, with the run in which each case first got worse. The exit status is that run's.
+    Shards are merged, and all of them must be given. Of several whole runs, in any order, the
+    latest is shown, with the run in which each case first got worse. The exit status is that run's.
     """
     file = find_settings_file(ignore=options["no_config"])
-    growth = Growth.parse(allowed_growth(options, file))
-    require_safe_outputs(options, file, paths)
+    flags = GateFlags.among(options)
+    rules = flags.rules(file)
+    require_safe_outputs(options, file, inputs={Path(p): f"the run file {p}" for p in paths})
     runs = [(path, read_run(path)) for path in paths]
     run, trend = runs[-1][1], None
     # Shard 1/1 is a matrix of one job if it comes alone, and a whole run in a trend.
@@ -41,12 +36,12 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
     if merging:
         run = merge_shards(runs)
     elif len(runs) > 1:
-        run, trend = trend_of(runs, growth=growth, allow_mismatch=options["allow_mismatch"])
+        run, trend = trend_of(runs, growth=rules.growth, allow_mismatch=rules.allow_mismatch)
     # Shards that faced no gate face the one that the whole run would have.
     ungated = merging and run.comparison is None and run.command == "run"
-    gate = open_gate(options, file, use_named=ungated)
-    if gate is None and trend is None and options["allow_growth"] is not None:
-        raise InputError("--allow-growth needs a baseline, or several runs")
+    gate = open_gate(flags, file, use_named=ungated)
+    if gate is None and trend is None:
+        flags.require_none_in_vain()
     deliver(run if gate is None else gate.judge(run), options, trend)
 
 

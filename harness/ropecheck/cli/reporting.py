@@ -1,21 +1,20 @@
-"""The report flags of `run`, `sweep` and `report`. What a flag needs is imported if it is given."""
+"""The report flags of the commands that give a run. What a flag needs is imported if it is used."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import click
 
-from ropecheck.cli.model_options import Command
+from ropecheck.cli.model_options import together
 from ropecheck.errors import InputError
 from ropecheck.files import write_atomically
+from ropecheck.gate.gate import GateFlags, open_gate
 from ropecheck.render.terminal import print_run, print_verdict
 from ropecheck.render.text import console, printable
 from ropecheck.results import Run, Trend
+from ropecheck.settings import Settings
 from ropecheck.settings_file import SettingsFile, find_settings_file
-
-if TYPE_CHECKING:
-    from ropecheck.gate.gate import Gate
 
 _FORMATS = {
     "json": "Write the run file.",
@@ -24,7 +23,7 @@ _FORMATS = {
     "html": "Write a report in one file that works offline.",
 }
 _FILE = click.Path(path_type=Path, readable=False)
-_OPTIONS = (
+report_options = together(
     click.option(
         "--baseline",
         type=_FILE,
@@ -42,7 +41,12 @@ _OPTIONS = (
     click.option(
         "--allow-mismatch",
         is_flag=True,
-        help="Compare runs even if their contracts or references differ.",
+        help="Compare runs even if their contracts or references differ, or a trend's ports.",
+    ),
+    click.option(
+        "--allow-missing",
+        is_flag=True,
+        help="Compare only the cases that this run has, as with -k.",
     ),
     *(
         click.option(f"--{name}", type=_FILE, metavar="FILE", help=text)
@@ -50,93 +54,74 @@ _OPTIONS = (
     ),
     click.option("--verbose", "-v", is_flag=True, help="Show every failure and change in full."),
 )
-_NAMES = ("baseline", "no_baseline", "allow_growth", "allow_mismatch", *_FORMATS, "verbose")
-_OF_TERMS = ("port", "contract", "reference", "cc", "cflags", "tables")
-
-
-def report_options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+_OF_GATE = ("baseline", "no_baseline", "allow_growth", "allow_mismatch", "allow_missing")
 
 
 def take_report_options(options: dict[str, Any]) -> dict[str, Any]:
     """Remove the report flags from a command's options, and return them.
 
-    The flags that decide which baselines fit are returned too, under `check`, but not removed.
+    `port` and `no_config`, which the gate needs as they were given, are copied.
     """
-    reports = {name: options.pop(name) for name in _NAMES}
-    check = {name: options.get(name) for name in _OF_TERMS}
-    return reports | {"check": check, "no_config": options.get("no_config", False)}
+    reports = {name: options.pop(name) for name in (*_OF_GATE, *_FORMATS, "verbose")}
+    return reports | {"port": options.get("port"), "no_config": options.get("no_config", False)}
 
 
-def publish(make_run: Callable[[], Run], options: dict[str, Any]) -> NoReturn:
-    """Check the report flags, make the run, show and write it, and exit with its status."""
+def publish(
+    make_run: Callable[[], Run],
+    options: Mapping[str, Any],
+    settings: Settings,
+    inputs: Mapping[Path, str] | None = None,
+) -> NoReturn:
+    """Check the report flags, make the run, show and write it, and exit with its status.
+
+    `inputs` are the files that the command reads beyond those in `settings`, each with what it is.
+    """
     command = click.get_current_context().command.name or "run"
     file = find_settings_file(ignore=options["no_config"])
-    require_safe_outputs(options, file)
-    # The file's baseline is one of `run`: a sweep has none of its cases.
-    gate = open_gate(options, file, use_named=command == "run")
-    if gate is not None:
-        gate.admit(command, file.settings(**options["check"]))
-    elif options["allow_growth"] is not None:
-        raise InputError("--allow-growth needs a baseline")
+    require_safe_outputs(options, file, settings, inputs)
+    flags = GateFlags.among(options)
+    # The file's baseline is one of `run`: no other command has its cases.
+    gate = open_gate(flags, file, use_named=command == "run")
+    if gate is None:
+        flags.require_none_in_vain()
+    else:
+        takes_a_port = command in ("run", "sweep")
+        is_named = options["port"] is not None or "port" in file.values or not takes_a_port
+        gate.admit(command, settings, port_is_named=is_named)
     run = make_run()
     deliver(run if gate is None else gate.judge(run), options, source=file.path)
 
 
 def require_safe_outputs(
-    options: Mapping[str, Any], file: SettingsFile, runs: Sequence[str] = ()
+    options: Mapping[str, Any],
+    file: SettingsFile,
+    settings: Settings | None = None,
+    inputs: Mapping[Path, str] | None = None,
 ) -> None:
-    """Each output can be written, and spares the baselines, the settings file and `runs`."""
-    outputs = {f"--{name}": options[name] for name in _FORMATS if options.get(name) is not None}
-    saved = click.get_current_context().params.get("save")  # a sweep's case file, or its directory
-    if saved is not None and not saved.is_dir():
-        outputs["--save"] = saved
-    if not outputs:
+    """Each output can be written, and spares the baselines, the settings file and every input."""
+    reports = {f"--{name}": options[name] for name in _FORMATS if options.get(name) is not None}
+    saved_case = click.get_current_context().params.get("save")
+    if not reports and (saved_case is None or saved_case.is_dir()):
         return
-    from ropecheck.gate.outputs import require_writable
+    from ropecheck.gate.outputs import inputs_of, require_writable
 
     named = None if options.get("no_baseline") else file.baseline
-    inputs: dict[Path | None, str] = {
+    spared: dict[Path | None, str] = {
         options.get("baseline"): "the baseline",
         named: f"the baseline in {file.path}; to record a new one, add --no-baseline",
         file.path: "the settings file",
         Path("/dev/stdout"): "the file that standard output goes to; use a pipe, or another file",
-        **{Path(path): f"the run file {path}" for path in runs},
     }
-    require_writable(outputs, {path: role for path, role in inputs.items() if path is not None})
-
-
-def allowed_growth(options: Mapping[str, Any], file: SettingsFile) -> str | None:
-    given: str | None = options["allow_growth"]
-    return file.growth if given is None else given
-
-
-def open_gate(options: Mapping[str, Any], file: SettingsFile, *, use_named: bool) -> "Gate | None":
-    """`use_named` lets the settings file's baseline stand in for `--baseline`."""
-    path = options["baseline"]
-    if options["no_baseline"]:
-        if path is not None:
-            raise InputError("give either --baseline or --no-baseline")
-        return None
-    if path is None and use_named and (path := file.baseline) and not path.exists():
-        raise InputError(
-            f"{file.path}: the baseline {path} does not exist; record it by adding "
-            f"--no-baseline --json {path}"
-        )
-    if path is None:
-        return None
-    from ropecheck.gate.gate import Gate
-
-    return Gate.read(path, allowed_growth(options, file), allow_mismatch=options["allow_mismatch"])
+    known = {path: role for path, role in spared.items() if path is not None}
+    of_settings = inputs_of(file.settings() if settings is None else settings)
+    require_writable(reports, {**known, **of_settings, **(inputs or {})}, saved_case)
 
 
 def deliver(
     run: Run, options: Mapping[str, Any], trend: Trend | None = None, source: Path | None = None
 ) -> NoReturn:
-    """The files come first, so that a pipe that closes early costs none of them."""
-    _write_reports(run, trend, options)
+    """A report that cannot be written costs neither the others nor the verdict, but is exit 2."""
+    problems = list(_write_reports(run, trend, options))
     out, verbose = console(), options["verbose"]
     if source is not None:
         out.print(f"Settings from {printable(str(source))}", style="dim", soft_wrap=True)
@@ -148,23 +133,34 @@ def deliver(
             print_trend(out, run, trend, verbose=verbose)
         print_comparison(out, run, verbose=verbose)
     print_verdict(out, run)
+    if problems:
+        raise InputError("; ".join(problems))
     raise SystemExit(run.exit_status)
 
 
-def _write_reports(run: Run, trend: Trend | None, options: Mapping[str, Any]) -> None:
-    if options["json"]:
-        from ropecheck.gate.runfile import write_run
+def _write_reports(run: Run, trend: Trend | None, options: Mapping[str, Any]) -> Iterator[str]:
+    """Yields what went wrong."""
+    for name in _FORMATS:
+        if options[name] is not None:
+            try:
+                write_atomically(options[name], _rendered(name, run, trend))
+            except InputError as error:
+                yield f"--{name} {error}"
 
-        write_run(run, options["json"])
-    if options["junit"]:
+
+def _rendered(form: str, run: Run, trend: Trend | None) -> str:
+    if form == "json":
+        from ropecheck.gate.runfile import run_as_json
+
+        return run_as_json(run)
+    if form == "junit":
         from ropecheck.render.junit import render_junit
 
-        write_atomically(options["junit"], render_junit(run))
-    if options["markdown"]:
+        return render_junit(run)
+    if form == "markdown":
         from ropecheck.render.markdown import render_markdown
 
-        write_atomically(options["markdown"], render_markdown(run, trend))
-    if options["html"]:
-        from ropecheck.render.html import render_html
+        return render_markdown(run, trend)
+    from ropecheck.render.html import render_html
 
-        write_atomically(options["html"], render_html(run, trend))
+    return render_html(run, trend)

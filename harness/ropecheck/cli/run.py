@@ -4,7 +4,13 @@ from typing import Any
 
 import click
 
-from ropecheck.cli.check_options import judging_options, port_options, select_option, settings_from
+from ropecheck.cli.check_options import (
+    judging_options,
+    port_options,
+    select_option,
+    settings_from,
+    skip_options,
+)
 from ropecheck.cli.reporting import publish, report_options, take_report_options
 from ropecheck.render.progress import progress_bar
 from ropecheck.results import Run
@@ -15,6 +21,7 @@ from ropecheck.run.checking import run_checks
 @click.argument("cases", metavar="[PATH]...", nargs=-1)
 @port_options
 @select_option
+@skip_options
 @judging_options
 @report_options
 def run(**options: Any) -> None:
@@ -30,4 +37,4 @@ def run(**options: Any) -> None:
         with progress_bar("cases") as progress:
             return run_checks(settings, progress)
 
-    publish(make_run, reports)
+    publish(make_run, reports, settings)

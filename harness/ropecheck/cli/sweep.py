@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from ropecheck.cli.check_options import judging_options, port_options, select_option, settings_from
+from ropecheck.cli.check_options import (
+    judging_options,
+    port_options,
+    select_option,
+    settings_from,
+    skip_options,
+)
 from ropecheck.cli.reporting import publish, report_options, take_report_options
 from ropecheck.render.progress import progress_bar
 from ropecheck.results import Run
@@ -28,6 +34,7 @@ from ropecheck.run.sweeping import run_sweep
     "[default: sweep-ID.safetensors here]",
 )
 @select_option
+@skip_options
 @judging_options
 @report_options
 def sweep(max_position: int | None, save: Path, **options: Any) -> None:
@@ -39,4 +46,4 @@ def sweep(max_position: int | None, save: Path, **options: Any) -> None:
         with progress_bar("positions") as progress:
             return run_sweep(settings, max_position, save, progress)
 
-    publish(make_run, reports)
+    publish(make_run, reports, settings)

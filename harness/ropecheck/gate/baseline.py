@@ -1,5 +1,7 @@
 """The gate: a run against its baseline."""
 
+import os
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -13,11 +15,25 @@ from ropecheck.gate.changes import (
     REGRESSIONS,
     Growth,
     Identified,
+    Yardstick,
     change_between,
     partners,
     standing,
 )
-from ropecheck.results import CaseResult, Change, Comparison, Run, holds
+from ropecheck.results import CaseResult, Change, Comparison, Run
+from ropecheck.runners.target import SHIPPED
+from ropecheck.settings import Settings
+
+
+class Rules(NamedTuple):
+    """What `--allow-growth`, `--allow-mismatch` and `--allow-missing` say."""
+
+    growth: Growth = NO_GROWTH
+    allow_mismatch: bool = False
+    allow_missing: bool = False
+
+
+STRICT = Rules()
 
 
 class Terms(NamedTuple):
@@ -45,6 +61,15 @@ class Terms(NamedTuple):
                 ports = ("a port that computes its tables", "one that is given them")
             found.append(", not ".join(ports))
         return found
+
+
+def same_port(one: str, other: str) -> bool:
+    """`numpy` is `rope_ports:port`, and `./kernel.py` is `kernel.py:port`."""
+
+    def spelled_out(name: str) -> str:
+        return os.path.normpath(SHIPPED.get(name, name)).removesuffix(":port")
+
+    return spelled_out(one) == spelled_out(other)
 
 
 def require_comparable(earlier: Run, label: str, terms: Terms, allow_mismatch: bool) -> list[str]:
@@ -79,43 +104,74 @@ def with_baseline(
     run: Run,
     baseline: Run,
     label: str = "the baseline",
+    rules: Rules = STRICT,
     *,
-    growth: Growth = NO_GROWTH,
-    allow_mismatch: bool = False,
+    is_file: bool = False,
 ) -> Run:
-    """`run` with its comparison, in place of any that it had. A regression clears `passed`."""
-    notes = require_baseline(baseline, label, Terms.of(run), allow_mismatch)
-    if run.port != baseline.port:
-        notes.append(f"{label} was made with the port {baseline.port}, not {run.port}.")
-    metric = run.contract.metric if run.contract.metric == baseline.contract.metric else None
-    if growth != NO_GROWTH and metric is not None:
-        unit = "" if growth.share else f" {run.contract.unit}"
-        notes.append(f"A score may grow by {growth}{unit}.")
+    """`run` with its comparison, in place of any that it had. A regression clears `passed`.
+
+    With `is_file`, `label` is the baseline's path, which a rerun command can then name.
+    """
+    notes = comparison_notes(run, baseline, label, rules)
+    yardstick = Yardstick.between(baseline, run, rules.growth)
     matched = partners(baseline.cases, run.cases)
-    compared = [
-        change_between(baseline.cases[matched[index]], case, metric, growth)
-        if index in matched
-        else Change(
-            kind="new", id=case.id, name=case.name, before=None, after=standing(case, metric)
-        )
-        for index, case in enumerate(run.cases)
-    ]
-    changes = [change for change in compared if change is not None]
-    unchanged = len(compared) - len(changes)
-    new_names = {change.name for change in changes if change.kind == "new"}
-    changes += [
-        Change(
-            kind="missing",
-            id=case.id,
-            name=case.name,
-            before=standing(case, metric),
-            after=None,
-            reason="a case of this name has other inputs or another spec now"
-            * (case.name in new_names),
-        )
-        for case in missing_from(run.cases, baseline, run.shard.elsewhere if run.shard else ())
-    ]
-    return with_comparison(run, label, changes, unchanged, notes)
+    before = {index: baseline.cases[partner] for index, partner in matched.items()}
+    found = (
+        change_between(before.get(index), case, yardstick) for index, case in enumerate(run.cases)
+    )
+    changes = [change for change in found if change is not None]
+    unchanged = len(run.cases) - len(changes)
+    missing = missing_from(run.cases, baseline, run.shard.elsewhere if run.shard else ())
+    if not rules.allow_missing:
+        new_names = {change.name for change in changes if change.kind == "new"}
+        changes += [_gone(case, yardstick, case.name in new_names) for case in missing]
+    elif missing:
+        notes.append(f"This run lacks {len(missing):,} of the cases in {label}, which is allowed.")
+    flags = rerun_flags(run, baseline, label, rules) if is_file else ""
+    return with_comparison(run, label, changes, unchanged, notes, flags)
+
+
+def comparison_notes(run: Run, baseline: Run, label: str, rules: Rules) -> list[str]:
+    """What a reader must know of this comparison. Refuses one that would mean nothing."""
+    notes = require_baseline(baseline, label, Terms.of(run), rules.allow_mismatch)
+    if not same_port(run.port, baseline.port):
+        notes.append(f"{label} was made with the port {baseline.port}, not {run.port}.")
+    if rules.growth != NO_GROWTH and run.contract.metric == baseline.contract.metric:
+        unit = "" if rules.growth.share else f" {run.contract.unit}"
+        notes.append(f"A score may grow by {rules.growth}{unit}.")
+    return notes
+
+
+def rerun_flags(run: Run, baseline: Run, path: str, rules: Rules) -> str:
+    """What holds a rerun of one case to this baseline, and to nothing else in it."""
+    words = [f"--baseline={path}"] if path.startswith("-") else ["--baseline", path]
+    words.append("--allow-missing")
+    if rules.growth != NO_GROWTH:
+        words += ["--allow-growth", str(rules.growth)]
+    if rules.allow_mismatch:
+        words.append("--allow-mismatch")
+    # A rerun command leaves the default port out, which the baseline of another port refuses.
+    if run.port == Settings().port and not same_port(run.port, baseline.port):
+        words += ["--port", run.port]
+    return shlex.join(words)
+
+
+def with_rerun_flags(case: CaseResult, flags: str) -> CaseResult:
+    """For a case that is worse than its baseline. One that fails does so without the flags too."""
+    if case.failed or not (case.rerun and flags):
+        return case
+    return msgspec.structs.replace(case, rerun=f"{case.rerun} {flags}")
+
+
+def _gone(case: CaseResult, yardstick: Yardstick, name_is_reused: bool) -> Change:
+    return Change(
+        kind="missing",
+        id=case.id,
+        name=case.name,
+        before=standing(case, yardstick.metric),
+        after=None,
+        reason="a case of this name has other inputs or another spec now" if name_is_reused else "",
+    )
 
 
 def missing_from(
@@ -128,19 +184,42 @@ def missing_from(
     for index, case in enumerate(baseline.cases):
         if index not in matched:
             excused[case.id] -= 1
-            missing += [case] if excused[case.id] < 0 else []
+            if excused[case.id] < 0:
+                missing.append(case)
     return missing
 
 
 def with_comparison(
-    run: Run, label: str, changes: Sequence[Change], unchanged: int, notes: Sequence[str]
+    run: Run,
+    label: str,
+    changes: Sequence[Change],
+    unchanged: int,
+    notes: Sequence[str],
+    flags: str,
 ) -> Run:
+    """`flags` are as `rerun_flags` gives them, or empty."""
+    regressed = {(change.id, change.name) for change in changes if change.kind in REGRESSIONS}
     comparison = Comparison(
         baseline=label,
-        passed=not any(change.kind in REGRESSIONS for change in changes),
+        passed=not regressed,
         changes=tuple(changes),
         unchanged=unchanged,
         notes=tuple(notes),
+        rerun_flags=flags,
     )
-    passed = holds(run.cases) and comparison.passed
-    return msgspec.structs.replace(run, comparison=comparison, passed=passed)
+    cases = tuple(
+        with_rerun_flags(case, flags) if (case.id, case.name) in regressed else case
+        for case in without_comparison(run).cases
+    )
+    return msgspec.structs.replace(run, comparison=comparison, cases=cases).settled()
+
+
+def without_comparison(run: Run) -> Run:
+    """As it was before it met a baseline."""
+    if run.comparison is None:
+        return run
+    ending = f" {run.comparison.rerun_flags}"
+    cases = tuple(
+        msgspec.structs.replace(case, rerun=case.rerun.removesuffix(ending)) for case in run.cases
+    )
+    return msgspec.structs.replace(run, comparison=None, cases=cases).settled()

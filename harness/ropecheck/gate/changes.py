@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 
 from ropecheck.contract import Metric
 from ropecheck.errors import InputError
-from ropecheck.results import CaseResult, Change, ChangeKind, Standing
+from ropecheck.results import CaseResult, Change, ChangeKind, Run, Standing
 
 REGRESSIONS: tuple[ChangeKind, ...] = ("newly-failing", "worse", "missing")
-# A budget score rests on the oracle's float64 trigonometry, whose last bits vary by machine.
-_BUDGET_NOISE = 1e-6
+# A score that is no count of ULP varies by machine and by release, by about a tenth of this share.
+_SCORE_NOISE = 1e-5
 
 
 class Growth(NamedTuple):
@@ -37,10 +37,23 @@ class Growth(NamedTuple):
         return cls(share=number / 100) if "%" in text else cls(amount=number)
 
     def __str__(self) -> str:
-        return f"{self.share * 100:g}%" if self.share else f"{self.amount:g}"
+        return f"{self.share * 100:.12g}%" if self.share else f"{self.amount:.12g}"
 
 
 NO_GROWTH = Growth()
+
+
+class Yardstick(NamedTuple):
+    """How the cases of two runs are compared. With no `metric`, only by status and verdict."""
+
+    metric: Metric | None
+    growth: Growth = NO_GROWTH
+    same_revision: bool = True
+
+    @classmethod
+    def between(cls, before: Run, after: Run, growth: Growth = NO_GROWTH) -> "Yardstick":
+        metric = after.contract.metric if after.contract.metric == before.contract.metric else None
+        return cls(metric, growth, before.revision == after.revision)
 
 
 class Identified(Protocol):
@@ -74,26 +87,26 @@ def standing(case: CaseResult, metric: Metric | None) -> Standing:
     """A metric of None leaves the score out."""
     # Unlike the score, `max_ulp` also covers the channels that are not rotated.
     score = None if metric is None else case.max_ulp if metric == "ulp" else case.score
-    return Standing(status=case.status, verdict=case.verdict, score=score)
+    unbounded = metric is not None and score is None and case.measured
+    return Standing(status=case.status, verdict=case.verdict, score=score, unbounded=unbounded)
 
 
 def change_between(
-    before: CaseResult, after: CaseResult, metric: Metric | None, growth: Growth = NO_GROWTH
+    before: CaseResult | None, after: CaseResult, yardstick: Yardstick
 ) -> Change | None:
-    """None if nothing changed. With a metric of None, only status and verdict are compared.
-
-    A case that is worse in one respect and better in another is worse.
-    """
+    """None if nothing changed. Worse in one respect and better in another is worse."""
+    now = standing(after, yardstick.metric)
+    if before is None:
+        return Change(kind="new", id=after.id, name=after.name, before=None, after=now)
     kind: ChangeKind
+    mended = _is_broken(before) and not _is_broken(after)
     if after.failed and before.status == "xfail":
         kind, reason = "newly-failing", "no longer excused as a known failure"
     elif _is_broken(after) and not _is_broken(before):
-        kind, reason = "newly-failing", "listed as a known failure" * (not after.failed)
-    elif (loss := _loss(before, after, metric, growth)) is not None:
+        kind, reason = "newly-failing", "" if after.failed else "listed as a known failure"
+    elif (loss := _loss(before, after, yardstick)) is not None:
         kind, reason = "worse", loss
-    elif _loss(after, before, metric, growth) is not None or (
-        _is_broken(before) and not _is_broken(after)
-    ):
+    elif mended or _loss(after, before, yardstick) is not None:
         kind, reason = "better", ""
     else:
         return None
@@ -101,8 +114,8 @@ def change_between(
         kind=kind,
         id=after.id,
         name=after.name,
-        before=standing(before, metric),
-        after=standing(after, metric),
+        before=standing(before, yardstick.metric),
+        after=now,
         reason=reason,
     )
 
@@ -111,21 +124,25 @@ def _is_broken(case: CaseResult) -> bool:
     return case.failed or case.status == "xfail"
 
 
-def _loss(
-    before: CaseResult, after: CaseResult, metric: Metric | None, growth: Growth
-) -> str | None:
+def _loss(before: CaseResult, after: CaseResult, yardstick: Yardstick) -> str | None:
     """How `after` is worse, if it is. The text is empty where the two scores say it all."""
+    metric, growth, same_revision = yardstick
     if before.status == "skip":
         return None
     if after.status == "skip":
         return "no longer checked"
-    if (before.verdict, after.verdict) == ("rounding", "fault"):
-        return "rounding became a fault"
-    if not after.histogram:
-        return "no longer gives an output to measure" if before.histogram else None
-    if metric is None or not before.histogram:
+    # Another revision may see a fault in the very same outputs.
+    only_rules_changed = not same_revision and before.histogram == after.histogram
+    if after.verdict == "fault" and not only_rules_changed:
+        if before.verdict == "rounding":
+            return "rounding became a fault"
+        if before.verdict == "match" and after.passes_with_fault:
+            return "holds the contract, but now has a fault"
+    if not after.measured:
+        return "no longer gives an output to measure" if before.measured else None
+    if metric is None or not before.measured:
         return None
-    if after.unchecked > before.unchecked:
+    if same_revision and after.unchecked > before.unchecked:
         return f"unchecked elements rose from {before.unchecked:,} to {after.unchecked:,}"
     old, new = standing(before, metric).score, standing(after, metric).score
     # A pass is better than a failure whatever the scores: it may have failed on something else.
@@ -137,5 +154,5 @@ def _loss(
         return f"failing elements rose from {before.over:,} to {after.over:,}" if spread else None
     if new is None:
         return "the error no longer has a bound"
-    noise = _BUDGET_NOISE * max(old, 1) if metric == "budget" else 0
+    noise = 0 if metric == "ulp" else _SCORE_NOISE * max(old, 1)
     return "" if new - old > growth.amount + growth.share * old + noise else None

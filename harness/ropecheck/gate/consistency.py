@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ropecheck.contract import Contract
 from ropecheck.gate.changes import REGRESSIONS
-from ropecheck.results import HISTOGRAM_BINS, CaseResult, Run, holds
+from ropecheck.gate.revision_1 import passed_then
+from ropecheck.results import HISTOGRAM_BINS, CaseResult, Run
 
 MAX_SHARDS = 10**6
 _MAX_COUNT = 2**64
@@ -12,11 +12,15 @@ _MAX_COUNT = 2**64
 
 def contradictions(run: Run) -> Iterator[str]:
     for case in run.cases:
-        yield from (f"case {case.name} {problem}" for problem in _of_case(case, run.contract))
+        yield from (f"case {case.name} {problem}" for problem in _of_case(case, run))
     comparison = run.comparison
     if comparison and comparison.passed == any(c.kind in REGRESSIONS for c in comparison.changes):
         yield "comparison.passed does not follow from its changes"
-    if run.passed != (holds(run.cases) and (comparison is None or comparison.passed)):
+    # A file of revision 1 that was read and written again has `passed` by today's rule.
+    due = (
+        {run.shortfall is None, passed_then(run)} if run.revision == 1 else {run.shortfall is None}
+    )
+    if run.passed not in due:
         yield f"passed is {str(run.passed).lower()}, which does not follow from its cases"
     all_pass = all(case.status in ("pass", "skip") for case in run.cases)
     if all_pass and run.contract.metric == "ulp" and (run.max_ulp or 0) > run.contract.limit:
@@ -27,18 +31,28 @@ def contradictions(run: Run) -> Iterator[str]:
         yield "seconds is out of range"
 
 
-def _of_case(case: CaseResult, contract: Contract) -> Iterator[str]:
+def _of_pass(case: CaseResult, run: Run) -> Iterator[str]:
+    contract = run.contract
+    if contract.metric == "rounding":
+        if case.verdict is None or (case.verdict == "fault" and case.blame != "reference"):
+            yield f"passes with the verdict {case.verdict}"
+        return
+    scores = (case.score, case.max_ulp) if contract.metric == "ulp" else (case.score,)
+    if case.over or any(score is None or score > contract.limit for score in scores):
+        yield f"passes with figures that break {contract}"
+    # Pooled evidence can show a fault within the contract, and then someone is blamed for it.
+    if case.verdict != "match" and not (case.verdict == "fault" and case.blame):
+        yield f"passes with the verdict {case.verdict}"
+
+
+def _of_case(case: CaseResult, run: Run) -> Iterator[str]:
     counts = (case.max_ulp or 0, case.elements, case.over, case.unchecked, *case.histogram)
     if min(counts) < 0 or max(counts) > _MAX_COUNT or (case.score or 0) < 0:
         yield "has a figure that is out of range"
     if len(case.histogram) not in (0, len(HISTOGRAM_BINS)):
         yield f"has a histogram of {len(case.histogram)} bins, not {len(HISTOGRAM_BINS)}"
     if case.status == "pass":
-        scores = (case.score, case.max_ulp) if contract.metric == "ulp" else (case.score,)
-        if case.over or any(score is None or score > contract.limit for score in scores):
-            yield f"passes with figures that break {contract}"
-        if case.verdict != "match":
-            yield f"passes with the verdict {case.verdict}"
+        yield from _of_pass(case, run)
     if case.status == "skip" and (case.over or case.verdict):
         yield "is skipped, but was judged"
     if case.status == "xfail" and case.known_failure is None:

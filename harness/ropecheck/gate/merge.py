@@ -9,8 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from ropecheck.errors import InputError
-from ropecheck.gate.baseline import Terms, with_comparison
-from ropecheck.results import Advice, CaseResult, Change, Run, Shard, holds, largest_ulp
+from ropecheck.gate.baseline import Terms, with_comparison, without_comparison
+from ropecheck.results import Advice, CaseResult, Change, Run, Shard
 
 _NAMED_GAPS = 8
 
@@ -27,7 +27,7 @@ class _Part(NamedTuple):
 def merge_shards(labelled: Sequence[tuple[str, Run]]) -> Run:
     """Takes (file name, run) in any order. Refuses a missing, repeated or foreign shard."""
     parts = _complete(labelled)
-    runs = [part.run for part in parts]
+    runs = [without_comparison(part.run) for part in parts]
     cases = _interleaved(runs)
     if Counter(case.id for case in cases) != parts[0].all_ids():
         raise InputError(
@@ -45,16 +45,16 @@ def merge_shards(labelled: Sequence[tuple[str, Run]]) -> Run:
         notes.append("The shards ran in different environments; the first shard's is recorded.")
     merged = msgspec.structs.replace(
         runs[0],
-        passed=holds(cases),
-        max_ulp=largest_ulp(cases),
+        complete=any(run.complete for run in runs),
         started=min(run.started for run in runs),
         seconds=round(sum(run.seconds for run in runs), 3),
         shard=None,
         advice=advice,
         notes=tuple(dict.fromkeys(notes)),
-        comparison=None,
+        warnings=tuple(dict.fromkeys(text for run in runs for text in run.warnings)),
+        conventions=tuple(dict.fromkeys(text for run in runs for text in run.conventions)),
         cases=cases,
-    )
+    ).settled()
     return _with_their_comparisons(merged, parts)
 
 
@@ -94,22 +94,24 @@ def _differences(part: _Part, first: _Part) -> list[str]:
         "port": (part.run.port, first.run.port),
         "model": (part.run.model, first.run.model),
         "ropecheck": (part.run.environment.ropecheck, first.run.environment.ropecheck),
+        "revision": (part.run.revision, first.run.revision),
+        "commit": (part.run.commit or first.run.commit, first.run.commit or part.run.commit),
     }
     found = Terms.of(part.run).differences(Terms.of(first.run))
     found += [f"{key} {its}, not {due}" for key, (its, due) in pairs.items() if its != due]
     if (part.run.comparison is None) != (first.run.comparison is None):
         found.append("only one of the two was compared with a baseline")
-    return found or ["it was cut from other cases"] * (part.all_ids() != first.all_ids())
+    if not found and part.all_ids() != first.all_ids():
+        found.append("it was cut from other cases")
+    return found
 
 
 def _interleaved(runs: Sequence[Run]) -> tuple[CaseResult, ...]:
-    """Shards take cases in turns, and an ordered group `x@1`, `x@2` in one turn."""
-
-    def group(case: CaseResult) -> str:
-        stem, at, step = case.name.rpartition("@")
-        return stem + at if step.isdecimal() and at else case.name
-
-    turns = ([list(cases) for _, cases in groupby(run.cases, group)] for run in runs)
+    """Shards take cases in turns, and an ordered group in one turn."""
+    turns = (
+        [list(cases) for _, cases in groupby(run.cases, lambda case: case.group or case.name)]
+        for run in runs
+    )
     return tuple(case for row in zip_longest(*turns) for turn in row for case in turn or ())
 
 
@@ -154,4 +156,5 @@ def _with_their_comparisons(merged: Run, parts: Sequence[_Part]) -> Run:
         changes + [change for group in missing.values() for change in group],
         sum(comparison.unchanged for comparison in comparisons),
         list(dict.fromkeys(notes)),
+        comparisons[0].rerun_flags,
     )

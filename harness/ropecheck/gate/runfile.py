@@ -9,6 +9,7 @@ import msgspec
 from ropecheck.errors import InputError
 from ropecheck.files import naming, require_file, write_atomically
 from ropecheck.gate.consistency import contradictions
+from ropecheck.gate.revision_1 import brought_up_to_date
 from ropecheck.results import FORMAT_VERSION, Run
 
 MAX_RUN_BYTES = 128 << 20
@@ -16,6 +17,7 @@ MAX_RUN_BYTES = 128 << 20
 
 class _Header(msgspec.Struct):
     format_version: int
+    revision: int = 1
 
 
 def read_run(path: str | Path) -> Run:
@@ -24,7 +26,8 @@ def read_run(path: str | Path) -> Run:
         require_file(Path(path), MAX_RUN_BYTES)
         text = Path(path).read_text(encoding="utf-8-sig")
         try:
-            version = msgspec.json.decode(text, type=_Header).format_version
+            header = msgspec.json.decode(text, type=_Header)
+            version = header.format_version
             if version != FORMAT_VERSION:
                 hint = ": upgrade it" if version > FORMAT_VERSION else ""
                 raise InputError(
@@ -35,18 +38,24 @@ def read_run(path: str | Path) -> Run:
             raise InputError(f"not a run file: {error}") from error
         except msgspec.DecodeError as error:
             raise InputError(f"not a whole run file: {error}") from error
+        run = msgspec.structs.replace(run, revision=header.revision)
         if problem := next(contradictions(run), None):
             raise InputError(f"the run file contradicts itself: {problem}")
-        return run
+        return brought_up_to_date(run) if run.revision == 1 else run
 
 
 def write_run(run: Run, path: str | Path) -> None:
-    """Write atomically, with a line for each case, so that a committed baseline diffs by case."""
-    fields = msgspec.to_builtins(run)
+    """Write the run file, in one step."""
     with naming(path):
-        cases = ",\n".join(map(_compact, fields.pop("cases")))
-        text = f'{_compact(fields).removesuffix("}")},"cases":[\n{cases}\n]}}\n'
+        text = run_as_json(run)
     write_atomically(Path(path), text)
+
+
+def run_as_json(run: Run) -> str:
+    """With a line for each case, so that a committed baseline diffs by case."""
+    fields = msgspec.to_builtins(run)
+    cases = ",\n".join(map(_compact, fields.pop("cases")))
+    return f'{_compact(fields).removesuffix("}")},"cases":[\n{cases}\n]}}\n'
 
 
 def _compact(value: object) -> str:
@@ -57,5 +66,7 @@ def _compact(value: object) -> str:
 def run_schema() -> dict[str, Any]:
     """The JSON Schema of a run file."""
     schema = msgspec.json.schema(Run)
-    schema["$defs"]["Run"]["properties"]["format_version"] = {"const": FORMAT_VERSION}
+    fields = schema["$defs"]["Run"]["properties"]
+    fields["format_version"] = {"const": FORMAT_VERSION}
+    fields["revision"]["default"] = 1
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -2,9 +2,10 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ropecheck.render.changes import KINDS, sentence
+from ropecheck.render.changes import sentence
 from ropecheck.render.plain import case_text, verdict_lines
-from ropecheck.render.summary import breach, headline
+from ropecheck.render.ranking import regressions
+from ropecheck.render.summary import WHY_UNCHECKED, breach, headline, unchecked, words
 from ropecheck.render.text import printable
 from ropecheck.results import CaseResult, Run
 
@@ -17,10 +18,13 @@ def render_junit(run: Run) -> str:
     suite = _child(root, "testsuite", name=title, timestamp=run.started)
     properties = _child(suite, "properties")
     facts = {
-        "port": run.port,
+        words(run).label: run.port,
         "reference": run.reference,
         "contract": str(run.contract),
         "model": run.model,
+        "commit": run.commit,
+        "branch": run.branch,
+        "unchecked": unchecked(run) or None,
         "baseline": run.comparison.baseline if run.comparison else None,
     }
     for name, value in facts.items():
@@ -49,34 +53,47 @@ def _add_tests(suite: Element, run: Run) -> None:
         return _child(suite, "testcase", classname=f"ropecheck.{run.command}", name=name)
 
     changes = run.comparison.changes if run.comparison else ()
-    regressions = {
-        (change.id, change.name): change
-        for change in changes
-        if KINDS[change.kind].fails and change.after
-    }
+    regressed = regressions(run)
     for case in run.cases:
-        test, change = add_test(case.name), regressions.get((case.id, case.name))
+        test, change = add_test(case.name), regressed.get((case.id, case.name))
         if change and not case.failed:
             message = sentence(change, run.contract.unit)
             failure = _child(test, "failure", type=change.kind, message=message)
-            failure.text = f"{printable(message)}\n{case_text(case, run.contract)}"
+            failure.text = f"{printable(message)}\n{case_text(case, run)}"
         else:
             _add_outcome(test, case, run)
     for change in changes:
         if change.kind == "missing":
             message = sentence(change, run.contract.unit)
             _child(add_test(f"{change.name} (missing)"), "failure", type="missing", message=message)
-    if not run.passed and not suite.findall("testcase/failure") + suite.findall("testcase/error"):
-        _child(add_test("the run as a whole"), "failure", type="run", message=headline(run))
+    if run.exit_status and not suite.findall("testcase/failure") + suite.findall("testcase/error"):
+        whole = _child(add_test("the run as a whole"), "failure", type="run", message=headline(run))
+        whole.text = "\n".join(verdict_lines(run))
 
 
 def _add_outcome(test: Element, case: CaseResult, run: Run) -> None:
     if case.failed:
         tag = "failure" if case.status == "fail" else "error"
         message = breach(case, run.contract)
-        problem = _child(test, tag, type=case.verdict or "reference", message=message)
-        problem.text = case_text(case, run.contract)
+        problem = _child(test, tag, type=_kind_of_failure(case), message=message)
+        problem.text = case_text(case, run)
     elif case.status == "xfail":
         _child(test, "skipped", message=f"known failure: {case.known_failure}")
     elif case.status == "skip":
         _child(test, "skipped", message=case.reason or "")
+    if remarks := _remarks(case, run):
+        _child(test, "system-out").text = "\n".join(remarks)
+
+
+def _kind_of_failure(case: CaseResult) -> str:
+    return "reference" if case.blame == "reference" else case.verdict or "reference"
+
+
+def _remarks(case: CaseResult, run: Run) -> list[str]:
+    """What a test that does not fail must still say."""
+    remarks = [case_text(case, run)] if case.passes_with_fault else []
+    if case.measured and case.unchecked:
+        remarks.append(
+            f"{case.unchecked:,} of {case.elements:,} elements unchecked: {WHY_UNCHECKED}"
+        )
+    return remarks

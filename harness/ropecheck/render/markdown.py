@@ -1,12 +1,31 @@
 """A run as GitHub-flavoured Markdown, for a job summary or a pull request."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ropecheck.render.changes import grouped, sides, tally
-from ropecheck.render.plain import MAX_DETAILED, case_text, failures_first
-from ropecheck.render.summary import breach, closing_lines, counted, figure, headline, outcome
+from ropecheck.render.changes import (
+    grouped,
+    sides,
+    since_then,
+    tally,
+    trend_tally,
+    whence,
+    worsened,
+)
+from ropecheck.render.conclusions import conclusions, remarks
+from ropecheck.render.plain import MAX_DETAILED, case_text
+from ropecheck.render.ranking import troubled
+from ropecheck.render.summary import (
+    WHY_UNCHECKED,
+    breach,
+    counted,
+    excuses,
+    figure,
+    outcome,
+    result_line,
+    unchecked_elements,
+    words,
+)
 from ropecheck.render.text import printable
 from ropecheck.results import CaseResult, Comparison, Run, Trend
 
@@ -14,6 +33,8 @@ from ropecheck.results import CaseResult, Comparison, Run, Trend
 MAX_BYTES = 60_000
 MAX_ROWS = 40
 _MAX_NOTES = 12
+# In characters: a name, a table's cell, a paragraph, and a line of a failure's details.
+_MAX_NAME, _MAX_CELL, _MAX_PARAGRAPH, _MAX_DETAIL = 120, 200, 600, 1000
 _MARKS = {"PASS": "✅", "FAIL": "❌", "ERROR": "⚠️"}
 # Letters and digits with the punctuation of a sentence: no markup, link, mention or emoji code.
 _PLAIN_WORD = re.compile(r"\(?[^\W_]+(?:[-,:'/][^\W_]+|\.\d+|(?<=\de)\+\d+)*%?\)?[.,;:]?|[×–…]|")
@@ -33,33 +54,32 @@ def render_markdown(run: Run, trend: Trend | None = None) -> str:
 
 
 def _blocks(run: Run, trend: Trend | None) -> Iterator[str]:
-    yield f"## {_MARKS[outcome(run)]} {outcome(run)}: {_prose(headline(run))}"
+    label, _, noun = words(run)
+    result = _prose(result_line(run), _MAX_PARAGRAPH)
+    yield f"## {_MARKS[outcome(run)]} {outcome(run)}: {result}; {label} {_code(run.port)}"
     model = f", model {_code(run.model)}" if run.model else ""
+    commit = f", commit {_code(run.commit)}" if run.commit else ""
     shard = f", **shard {run.shard.index}/{run.shard.count} only**" if run.shard else ""
-    yield f"Port {_code(run.port)} against reference {_code(run.reference)}{model}{shard}."
-    yield from _notes(closing_lines(run))
+    yield f"Against reference {_code(run.reference)}{model}{commit}{shard}."
+    yield from _notes(conclusions(run))
     if run.advice:
         yield _fenced(printable(run.advice.flags))
+    yield from _notes([str(remark) for remark in remarks(run)])
     if run.comparison:
-        yield from _comparison(run.comparison, run.contract.unit)
+        yield from _comparison(run.comparison, run)
     if trend:
-        yield from _trend(trend)
-    if failed := failures_first(run):
-        yield "### Failures"
-        yield _cases(failed, run)
-        for case in failed[:MAX_DETAILED]:
-            lines = case_text(case, run.contract).splitlines()
-            yield _fenced("\n".join(_clipped(line, 1000) for line in lines))
-    excused = Counter(
-        case.reason or "" if case.status == "skip" else f"known failure: {case.known_failure}"
-        for case in run.cases
-        if case.status in ("skip", "xfail")
-    )
-    if excused:
+        yield from _trend(trend, noun)
+    if cases := troubled(run):
+        yield "### Failures" if cases[0].failed else "### Faults within the contract"
+        yield _cases(cases, run)
+        for case in cases[:MAX_DETAILED]:
+            lines = case_text(case, run).splitlines()
+            yield _fenced("\n".join(_clipped(line, _MAX_DETAIL) for line in lines))
+    if excused := excuses(run):
         yield "### Skipped or known to fail"
-        yield _table(("cases", "why"), [(f"{n:,}", _prose(why)) for why, n in excused.items()])
-    if unchecked := sum(case.unchecked for case in run.cases):
-        yield f"Unchecked: {counted(unchecked, 'element')} where the contract can show nothing."
+        yield _table((f"{noun}s", "why"), [(f"{n:,}", _prose(why)) for why, n in excused.items()])
+    if count := unchecked_elements(run):
+        yield f"Unchecked: {counted(count, 'element')}, as {WHY_UNCHECKED}."
 
 
 def _notes(lines: Sequence[str]) -> Iterator[str]:
@@ -67,10 +87,10 @@ def _notes(lines: Sequence[str]) -> Iterator[str]:
     if len(lines) > _MAX_NOTES:
         half = _MAX_NOTES // 2
         lines = [*lines[:half], f"{len(lines) - _MAX_NOTES:,} notes are left out.", *lines[-half:]]
-    return (_prose(line, 600) for line in lines)
+    return (_prose(line, _MAX_PARAGRAPH) for line in lines)
 
 
-def _comparison(comparison: Comparison, unit: str) -> Iterator[str]:
+def _comparison(comparison: Comparison, run: Run) -> Iterator[str]:
     yield f"### Against {_code(comparison.baseline)}: {tally(comparison)}"
     yield from _notes(comparison.notes)
     rows = [
@@ -83,19 +103,25 @@ def _comparison(comparison: Comparison, unit: str) -> Iterator[str]:
         for kind, changes in grouped(comparison)
         for change in changes
     ]
+    heads = ("change", words(run).noun, f"before ({run.contract.unit})", "after", "note")
     if rows:
-        yield _table(("change", "case", f"before ({unit})", "after", "note"), rows)
+        yield _table(heads, rows)
 
 
-def _trend(trend: Trend) -> Iterator[str]:
+def _trend(trend: Trend, noun: str) -> Iterator[str]:
     rows = [
-        (_code(case.name), _code(trend.labels[step]), *sides(*case.standings[step - 1 : step + 1]))
-        for case in trend.cases
-        if (step := case.first_worse) is not None
+        (
+            _code(case.name),
+            _code(trend.origins[step].label),
+            _prose(whence(trend.origins[step])),
+            *sides(case.standings[step - 1], case.standings[step]),
+            _prose(since_then(case, trend)),
+        )
+        for step, case in worsened(trend)
     ]
-    yield f"### Trend over {len(trend.labels)} runs: {counted(len(rows), 'case')} got worse"
+    yield f"### Trend over {counted(len(trend.origins), 'run')}: {trend_tally(trend, noun)}"
     if rows:
-        yield _table(("case", "first worse in", "before", "after"), rows)
+        yield _table((noun, "first worse in", "made at", "before", "after", "since"), rows)
 
 
 def _cases(cases: Sequence[CaseResult], run: Run) -> str:
@@ -103,12 +129,12 @@ def _cases(cases: Sequence[CaseResult], run: Run) -> str:
         (
             _code(case.name),
             case.verdict or "–",
-            figure(case.score),
+            "∞" if case.measured and case.score is None else figure(case.score),
             _prose(breach(case, run.contract)),
         )
         for case in cases
     ]
-    return _table(("case", "verdict", f"max ({run.contract.unit})", "what"), rows)
+    return _table((words(run).noun, "verdict", f"max ({run.contract.unit})", "what"), rows)
 
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -129,17 +155,19 @@ def _backticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(found) + 1 for found in re.findall("`+", text))])
 
 
-def _code(text: str, limit: int = 120) -> str:
+def _code(text: str, limit: int = _MAX_NAME) -> str:
     """Users' text goes in a code span, where GitHub also makes no link and notifies nobody."""
     text = _clipped(printable(text), limit) or " "
     ticks = _backticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
 
 
-def _prose(text: str, limit: int = 200) -> str:
+def _prose(text: str, limit: int = _MAX_CELL) -> str:
     """A sentence that may hold users' text: each word that is not plain becomes code."""
-    words = _clipped(printable(text), limit).split()
-    line = " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word, limit) for word in words)
+    line = " ".join(
+        word if _PLAIN_WORD.fullmatch(word) else _code(word, limit)
+        for word in _clipped(printable(text), limit).split()
+    )
     return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", line)  # or it would start a numbered list
 
 

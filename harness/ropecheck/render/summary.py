@@ -1,8 +1,33 @@
 """The sentences that every kind of report shares. They are plain text: escape them to show them."""
 
-from ropecheck.contract import Contract
-from ropecheck.results import CaseResult, Element, Finding, Number, Run, Status
+from collections import Counter
+from typing import NamedTuple
 
+from ropecheck.contract import BUDGET, Contract
+from ropecheck.render.ranking import leading_findings
+from ropecheck.results import CaseResult, Distance, Element, Finding, Number, Run, Status
+
+
+class Words(NamedTuple):
+    """How a command's reports speak.
+
+    Attributes:
+        label: what stands before `Run.port`.
+        actor: the subject of a finding.
+        noun: what a `CaseResult` is.
+    """
+
+    label: str
+    actor: str
+    noun: str
+
+
+_WORDS = {
+    "run": Words("port", "the port", "case"),
+    "sweep": Words("port", "the port", "segment"),
+    "audit": Words("engine", "the engine", "layer"),
+    "judge": Words("outputs", "the code that made the outputs", "tensor"),
+}
 _STATUS_WORDS: dict[Status, str] = {
     "pass": "passed",
     "fail": "failed",
@@ -10,6 +35,24 @@ _STATUS_WORDS: dict[Status, str] = {
     "xfail": "known to fail",
     "skip": "skipped",
 }
+# What happened in a call that gave nothing to measure, by `CaseResult.failure`.
+_MISHAPS: dict[str | None, str] = {
+    "raised": "raised an exception",
+    "crashed": "crashed",
+    "exited": "exited",
+    "timeout": "timed out",
+    "shape": "gave the wrong shape",
+    "dtype": "gave the wrong type",
+    "stray-write": "wrote outside its output",
+    "input-changed": "changed an input",
+    "stale": "gave the output of other inputs",
+    "no-gradient": "gave no gradient",
+}
+WHY_UNCHECKED = "the budget is too wide there, or the input not finite"
+
+
+def words(run: Run) -> Words:
+    return _WORDS[run.command]
 
 
 def figure(value: float | None) -> str:
@@ -21,83 +64,137 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def share(value: float | None) -> str:
+    """A share of an allowance. One that is above 1 never reads as 1."""
+    if value is None:
+        return "unbounded"
+    return "1.01" if value > 1 and figure(value) == "1" else figure(value)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def sentence(finding: Finding) -> str:
-    return f"The port {finding.message}."
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def sentence(finding: Finding, actor: str = "the port") -> str:
+    return f"{capitalised(actor)} {finding.message}."
+
+
+def culprit(case: CaseResult, run: Run) -> str:
+    """The subject of this case's findings."""
+    return "the reference" if case.blame == "reference" else words(run).actor
+
+
+def mishap(case: CaseResult) -> str:
+    return _MISHAPS.get(case.failure, "gave no output")
 
 
 def outcome(run: Run) -> str:
-    """PASS, FAIL, or ERROR for a run that says nothing about the port."""
+    """PASS, FAIL, or ERROR for a run that says too little about the port."""
     return ("PASS", "FAIL", "ERROR")[run.exit_status]
 
 
+def title(run: Run) -> str:
+    model = f", model {run.model}" if run.model else ""
+    shard = f", shard {run.shard.index}/{run.shard.count}" if run.shard else ""
+    subject = f"{capitalised(words(run).label)} {run.port}"
+    return f"{subject} against reference {run.reference}{model}{shard}"
+
+
 def headline(run: Run) -> str:
-    """What follows the outcome: the contract, the counts and the largest distance."""
-    counts = run.counts
-    total = counted(len(run.cases), "segment" if run.command == "sweep" else "case")
-    tally = ", ".join(f"{counts[key]} {word}" for key, word in _STATUS_WORDS.items() if counts[key])
-    parts = [f"{run.contract} on {total}: {tally or 'none in this shard'}"]
-    if counts["skip"] == len(run.cases):
-        parts.append("nothing was checked")
-    scores = [case.score for case in run.cases if case.histogram and case.status != "skip"]
+    """What follows the outcome: the result, and whose it is."""
+    return f"{result_line(run)}; {words(run).label} {run.port}"
+
+
+def result_line(run: Run) -> str:
+    """The contract, the counts, the largest distance, and what went unchecked."""
+    parts = [f"{run.contract} on {counted(len(run.cases), words(run).noun)}: {_tally(run)}"]
+    scores = [case.score for case in run.cases if case.measured]
     if scores:
-        largest = None if None in scores else max(score or 0 for score in scores)
-        bounded = f"{figure(largest)} {run.contract.unit}"
-        parts.append(f"max {'unbounded' if largest is None else bounded}")
+        bounded = [score for score in scores if score is not None]
+        largest = (
+            f"{figure(max(bounded))} {run.contract.unit}" if bounded == scores else "unbounded"
+        )
+        some_gave_none = any(case.failed and not case.measured for case in run.cases)
+        parts.append(f"max {largest}" + (" in those that gave an output" if some_gave_none else ""))
+    else:
+        parts.append("nothing was measured" if run.shortfall == "failed" else "nothing was checked")
+    if faulty := sum(case.passes_with_fault for case in run.cases):
+        parts.append(f"a fault in {faulty:,} that passed")
+    if scores and (gaps := unchecked(run)):
+        parts.append(f"{gaps} unchecked")
     if run.comparison is not None:
         parts.append("no regression" if run.comparison.passed else "worse than the baseline")
     return "; ".join(parts)
 
 
-def top_findings(run: Run) -> list[Finding]:
-    """At most three, one of each id. What is named comes before what is only described."""
-    firsts: dict[str, Finding] = {}
-    # A larger case shows more of a fault.
-    failed = sorted((case for case in run.cases if case.failed), key=lambda case: -case.elements)
-    for finding in (finding for case in failed for finding in case.findings):
-        firsts.setdefault(finding.id, finding)
-    return sorted(firsts.values(), key=lambda finding: finding.id == "unexplained")[:3]
+def _tally(run: Run) -> str:
+    counts, parts = run.counts, []
+    for status, word in _STATUS_WORDS.items():
+        if counts[status]:
+            parts.append(f"{counts[status]:,} {word}{_mishaps(run) if status == 'error' else ''}")
+    return ", ".join(parts) or "none in this shard"
 
 
-def closing_lines(run: Run, *, findings: bool = True) -> list[str]:
-    """What the verdict means and what to do next, one paragraph each."""
-    failed = [case for case in run.cases if case.failed]
-    faults = sum(case.verdict == "fault" for case in failed)
-    rounding = sum(case.verdict == "rounding" for case in failed)
-    lines = list(run.notes)
-    lines += [
-        f"{case.name} is listed as a known failure ({case.known_failure}) but now passes: "
-        "remove it from the list."
+def _mishaps(run: Run) -> str:
+    """What the errors were, in brackets."""
+    errors = [case for case in run.cases if case.status == "error"]
+    kinds = Counter(mishap(case) for case in errors if case.failure and case.verdict)
+    if list(kinds.values()) == [len(errors)]:
+        return f" ({next(iter(kinds))})"
+    return f" ({', '.join(f'{count:,} {kind}' for kind, count in kinds.items())})" if kinds else ""
+
+
+def unchecked(run: Run) -> str:
+    """Such as "2 cases and 96 elements": those elements are in other cases. Empty if none is."""
+    whole = sum(not case.measured and not case.failed for case in run.cases)
+    return amount_unchecked(whole, unchecked_elements(run), words(run).noun)
+
+
+def amount_unchecked(cases: int, elements: int, noun: str = "case") -> str:
+    amounts = ((cases, noun), (elements, "element"))
+    return " and ".join(counted(count, what) for count, what in amounts if count)
+
+
+def unchecked_elements(run: Run) -> int:
+    return sum(case.unchecked for case in run.cases if case.measured)
+
+
+def excuses(run: Run) -> Counter[str]:
+    """Why cases were skipped or allowed to fail, and how many for each reason."""
+    return Counter(
+        case.reason or "" if case.status == "skip" else f"known failure: {case.known_failure}"
         for case in run.cases
-        if case.known_failure is not None and case.status == "pass"
-    ]
-    firsts = [case.first_failing_position for case in failed]
-    if run.command == "sweep" and (known := [first for first in firsts if first is not None]):
-        lines.append(f"The first failing position is {min(known)}.")
-    if faults:
-        also = f" The other {rounding} differ only by rounding." if rounding else ""
-        lines.append(f"Rounding cannot explain {faults} of the failures: there is a fault.{also}")
-        tops = top_findings(run) if findings else []
-        lines += [f"{sentence(top)} {top.fix or ''}".rstrip() for top in tops]
-    elif rounding:
-        lines.append(
-            "No fault was found: in every failure the port is as close to the exact result as "
-            "honest rounding allows, but it does not round the way the reference does."
-        )
-    if run.advice is not None:
-        lines.append(run.advice.explanation)
-    return lines
+        if case.status in ("skip", "xfail")
+    )
+
+
+def top_findings(run: Run) -> list[Finding]:
+    return [finding for finding, _ in leading_findings(run)]
+
+
+def allowance_used(distance: Distance) -> float | None:
+    """What a table's budget column shows: above 1 just where that side has a fault."""
+    return distance.budget if distance.rounding is None else distance.rounding
 
 
 def breach(case: CaseResult, contract: Contract) -> str:
-    """One line on why a case did not pass."""
-    parts = [case.reason] if case.reason else []
+    """One line on what is wrong with a case."""
+    parts = []
     if case.over:
-        limit = "the budget" if str(contract) == "budget" else f"{contract.limit} {contract.unit}"
-        parts.insert(0, f"{case.over:,} of {case.elements:,} elements above {limit}")
+        limit = f"{contract.limit} {contract.unit}"
+        if contract.metric == "rounding":
+            limit = "what rounding explains"
+        elif contract == BUDGET:
+            limit = "the budget"
+        parts.append(f"{case.over:,} of {case.elements:,} elements above {limit}")
+    if case.passes_with_fault:
+        parts.append(f"holds {contract}, but has a fault")
+    if case.reason:
+        parts.append(case.reason)
     return "; ".join(parts)
 
 
@@ -113,8 +210,9 @@ def both_forms(number: Number) -> str:
     return f"{number.decimal} ({number.hex})"
 
 
-def details(case: CaseResult, contract: Contract) -> list[tuple[str, str]]:
+def details(case: CaseResult, run: Run) -> list[tuple[str, str]]:
     """A failure for a stranger, as labelled lines: worst element, diagnosis, rerun command."""
+    contract, label = run.contract, words(run).label
     lines = [("case", case.description)] if case.description else []
     for element in case.worst[:1]:
         apart = "NaN or infinity on one side" if element.ulp is None else f"{element.ulp:,} ULP"
@@ -123,18 +221,22 @@ def details(case: CaseResult, contract: Contract) -> list[tuple[str, str]]:
         lines += [
             ("worst", place(element)),
             ("input", ", ".join(map(both_forms, element.inputs))),
-            ("port", both_forms(element.got)),
+            (label, both_forms(element.got)),
             ("reference", both_forms(element.expected)),
             ("exact", element.exact),
             ("apart", apart),
         ]
     if case.port_distance and case.reference_distance:
-        port, reference = case.port_distance.budget, case.reference_distance.budget
-        shown = "unbounded" if port is None else f"{figure(port)} × budget"
-        lines.append(("oracle", f"port {shown} from exact, reference {figure(reference)}"))
+        own, reference = map(allowance_used, (case.port_distance, case.reference_distance))
+        shown = "unbounded" if own is None else f"{share(own)} × budget"
+        lines.append(("oracle", f"{label} {shown} from exact, reference {share(reference)}"))
     for finding in case.findings:
-        lines.append(("convention" if finding.convention else "finding", finding.message))
-        lines += [("fix", finding.fix)] if finding.fix else []
+        kind = "convention" if finding.convention else "finding"
+        lines.append((kind, f"{culprit(case, run)} {finding.message}"))
+        if finding.fix:
+            lines.append(("fix", finding.fix))
     if case.known_failure is not None:
         lines.append(("known", case.known_failure))
-    return lines + ([("rerun", case.rerun)] if case.rerun else [])
+    if case.rerun:
+        lines.append(("rerun", case.rerun))
+    return lines

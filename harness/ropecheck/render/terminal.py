@@ -8,9 +8,24 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ropecheck.render.summary import breach, closing_lines, details, figure, headline, outcome
+from ropecheck.render.conclusions import conclusions, remarks
+from ropecheck.render.ranking import regressions, troubled
+from ropecheck.render.summary import (
+    WHY_UNCHECKED,
+    allowance_used,
+    breach,
+    details,
+    excuses,
+    figure,
+    headline,
+    outcome,
+    share,
+    title,
+    unchecked_elements,
+    words,
+)
 from ropecheck.render.text import printable
-from ropecheck.results import HISTOGRAM_BINS, CaseResult, Run
+from ropecheck.results import HISTOGRAM_BINS, CaseResult, Distance, Run
 
 MAX_DETAILED = 5
 STATUS_STYLES = {
@@ -19,11 +34,19 @@ STATUS_STYLES = {
     "error": "bold red",
     "skip": "yellow",
     "xfail": "yellow",
+    "worse": "red",
 }
 _BAR_WIDTH = 30
+_MAX_WIDTH = 100
+MIN_NAME_WIDTH = 12
+_STATUS_WIDTH = len("ERROR ")
+_VERDICT_WIDTH = len("rounding")
+_GAP = "  "
+# The bins up to the default contract's limit are shown even if they are empty.
+_LEAST_BINS = HISTOGRAM_BINS.index("4") + 1
 _LEGEND = (
-    "The last two columns are the port's and the reference's distance from the exact result, as "
-    "shares of the error budget."
+    "The last two columns are how far the {label} and the reference are from the exact result, as "
+    "shares of the error budget. Above 1 is more than rounding explains."
 )
 
 
@@ -41,15 +64,17 @@ def paragraph(text: str, width: int, first: str = "", style: str = "") -> Iterat
         yield Text.assemble((" " * len(first) if index else first, style), line)
 
 
+def text_width(console: Console) -> int:
+    return min(console.width, _MAX_WIDTH)
+
+
 def print_run(console: Console, run: Run, *, verbose: bool = False) -> None:
     """Everything but the verdict, which `print_verdict` adds after any comparison."""
-    width = min(console.width, 100)
-    model = f", model {run.model}" if run.model else ""
-    shard = f", shard {run.shard.index}/{run.shard.count}" if run.shard else ""
-    title = f"Port {run.port} against reference {run.reference}{model}{shard}"
-    lines = [*paragraph(title, width), Text(), *_table(run, width)]
+    width = text_width(console)
+    lines = [*paragraph(title(run), width), Text(), *_table(run, width)]
     if any(case.port_distance for case in run.cases):
-        lines += [Text(), *(Text(line.plain, "dim") for line in paragraph(_LEGEND, width))]
+        legend = paragraph(_LEGEND.format(label=words(run).label), width)
+        lines += [Text(), *(Text(line.plain, "dim") for line in legend)]
     lines += _failures(run, width, verbose)
     lines += _skips(run, width)
     lines += _histogram(run.histogram, console.encoding.startswith("utf"))
@@ -57,90 +82,105 @@ def print_run(console: Console, run: Run, *, verbose: bool = False) -> None:
 
 
 def print_verdict(console: Console, run: Run) -> None:
-    width = min(console.width, 100)
+    """A terminal is read from its end, so the remarks come first, and the verdict is one line."""
+    width = text_width(console)
     lines = [Text()]
-    for line in closing_lines(run):
+    for remark in remarks(run):
+        wrapped = list(paragraph(str(remark), width))
+        wrapped[0].stylize("yellow", 0, len(remark.label) + 1)
+        lines += [*wrapped, Text()]
+    for line in conclusions(run):
         lines += [*paragraph(line, width), Text()]
     if run.advice is not None:
         lines += [Text(f"    {printable(run.advice.flags)}", "bold"), Text()]
-    style = "bold green" if run.passed else "bold red"
-    lines += paragraph(headline(run), max(width, console.width), f"{outcome(run)} ", style)
+    style = "bold green" if run.exit_status == 0 else "bold red"
+    lines.append(Text.assemble((f"{outcome(run)} ", style), printable(headline(run))))
     print_lines(console, lines)
 
 
 def _table(run: Run, width: int) -> Iterator[Text]:
     """Laid out by hand, as rich's table takes longer over a row than a case takes to check."""
-    scored = run.contract.metric == "pair-ulp"
-    heads = ("max ULP", *["pair ULP"] * scored, "budget", "ref. budget"[: 4 if scored else 11])
-    rows = [(case, _cells(case, scored)) for case in run.cases]
-    sizes = [max(map(len, column)) for column in zip(heads, *(row for _, row in rows), strict=True)]
+    in_pair_ulp = run.contract.metric == "pair-ulp"
+    heads = ["max ULP", "budget", "ref. budget"]
+    if in_pair_ulp:
+        heads = ["max ULP", "pair ULP", "budget", "ref."]
+    rows = [_cells(case, in_pair_ulp) for case in run.cases]
+    sizes = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
     names = [printable(case.name) for case in run.cases]
-    room = max(
-        12, min(max(map(cell_len, names), default=0), width - 16 - sum(sizes) - 2 * len(sizes))
-    )
+    beside_name = _STATUS_WIDTH + sum(len(_GAP) + size for size in (_VERDICT_WIDTH, *sizes))
+    longest = max(map(cell_len, names), default=0)
+    room = max(MIN_NAME_WIDTH, min(longest, width - beside_name))
 
-    def line(status: str, name: str, verdict: str, cells: Sequence[str], style: str) -> Text:
-        figures = "".join(f"  {cell:>{size}}" for cell, size in zip(cells, sizes, strict=True))
-        gap = " " * (room - cell_len(name)) if cell_len(name) <= room else "\n" + " " * (room + 6)
-        return Text.assemble((f"{status:6}", style), f"{name}{gap}  {verdict:8}{figures}")
-
-    header = line("", "segment" if run.command == "sweep" else "case", "verdict", heads, "")
-    header.stylize("bold")
-    yield header
-    for name, (case, cells) in zip(names, rows, strict=True):
-        yield line(
-            case.status.upper(), name, case.verdict or "–", cells, STATUS_STYLES[case.status]
+    def line(status: str, name: str, verdict: str, cells: Sequence[str]) -> Text:
+        figures = "".join(f"{_GAP}{cell:>{size}}" for cell, size in zip(cells, sizes, strict=True))
+        return Text.assemble(
+            (status.upper().ljust(_STATUS_WIDTH), STATUS_STYLES.get(status, "")),
+            padded(name, room, _STATUS_WIDTH) + _GAP,
+            (verdict.ljust(_VERDICT_WIDTH), "red" if verdict == "fault" else ""),
+            figures,
         )
 
+    header = line("", words(run).noun, "verdict", heads)
+    header.stylize("bold")
+    yield header
+    regressed = regressions(run)
+    for name, case, cells in zip(names, run.cases, rows, strict=True):
+        only_worse = not case.failed and (case.id, case.name) in regressed
+        yield line("worse" if only_worse else case.status, name, case.verdict or "–", cells)
 
-def _cells(case: CaseResult, scored: bool) -> tuple[str, ...]:
-    def shown(value: float | None, measured: object) -> str:
-        return "inf" if value is None and measured else figure(value)
 
-    measured = case.histogram and case.status != "skip"
-    distances = (case.port_distance, case.reference_distance)
-    return (
-        shown(case.max_ulp, measured),
-        *[shown(case.score, measured)] * scored,
-        *(shown(distance.budget if distance else None, distance) for distance in distances),
-    )
+def padded(name: str, room: int, indent: int) -> str:
+    """`name` in a column that starts at `indent`. After a longer one the row goes on below."""
+    spare = room - cell_len(name)
+    return name + (" " * spare if spare >= 0 else "\n" + " " * (indent + room))
+
+
+def _cells(case: CaseResult, in_pair_ulp: bool) -> list[str]:
+    def score(value: float | None) -> str:
+        return "inf" if value is None and case.measured else figure(value)
+
+    def budget(distance: Distance | None) -> str:
+        if distance is None:
+            return figure(None)
+        used = allowance_used(distance)
+        return "inf" if used is None else share(used)
+
+    scores = [case.max_ulp, case.score] if in_pair_ulp else [case.max_ulp]
+    return [*map(score, scores), budget(case.port_distance), budget(case.reference_distance)]
 
 
 def _failures(run: Run, width: int, verbose: bool) -> Iterator[Text]:
-    failed = [case for case in run.cases if case.failed]
-    # What is diagnosed comes first, then faults. One example of a finding or of rounding will do.
-    failed.sort(key=lambda case: (not case.findings, case.verdict == "rounding"))
-    shown = failed
-    if not verbose:
-        firsts = {case.findings or case.id: case for case in reversed(failed)}
-        examples = [case for case in failed if firsts[case.findings or case.id] is case]
-        shown = [case for case in examples if case.verdict != "rounding"][:MAX_DETAILED]
-        shown = failed if len(run.cases) <= MAX_DETAILED else shown or failed[:1]
+    cases = troubled(run)
+    shown = cases if verbose or len(run.cases) <= MAX_DETAILED else _examples(cases)
     for case in shown:
         yield Text()
-        label = f"{case.status.upper()} "
+        label = f"{case.status.upper()} " if case.failed else "FAULT "
         yield from paragraph(f"{case.name}  {breach(case, run.contract)}", width, label, "bold red")
-        for key, value in details(case, run.contract):
+        for key, value in details(case, run):
             label = f"  {key + ':':12}"
             if key == "rerun":
                 yield Text.assemble((label, "dim"), printable(value))
             else:
                 yield from paragraph(value, width, label, "dim")
-    if len(failed) > len(shown):
+    if len(cases) > len(shown):
+        what = "failed" if all(case.failed for case in cases) else "failed or have a fault"
         yield Text()
-        yield Text(f"{len(failed) - len(shown)} more failed; --verbose shows them all.")
+        yield Text(f"{len(cases) - len(shown):,} more {what}; --verbose shows them all.")
+
+
+def _examples(cases: Sequence[CaseResult]) -> list[CaseResult]:
+    """The first case with each set of findings; or one case, if all differ only by rounding."""
+    firsts: dict[object, CaseResult] = {}
+    for case in cases:
+        if case.verdict != "rounding":
+            firsts.setdefault(case.findings or case.id, case)
+    return list(firsts.values())[:MAX_DETAILED] or list(cases[:1])
 
 
 def _skips(run: Run, width: int) -> Iterator[Text]:
-    reasons: dict[str, int] = {}
-    for case in run.cases:
-        if case.status in ("skip", "xfail"):
-            why = case.reason if case.status == "skip" else f"known failure: {case.known_failure}"
-            reasons[why or ""] = reasons.get(why or "", 0) + 1
-    if unchecked := sum(case.unchecked for case in run.cases):
-        reasons["elements are unchecked: the budget is too wide there, or the input not finite"] = (
-            unchecked
-        )
+    reasons = excuses(run)
+    if count := unchecked_elements(run):
+        reasons[f"elements are unchecked: {WHY_UNCHECKED}"] = count
     if reasons:
         yield Text()
     for reason, count in reasons.items():
@@ -153,6 +193,8 @@ def _histogram(counts: Sequence[int], unicode: bool) -> Iterator[Text]:
     yield Text()
     yield Text(f"{'ULP':>12}  {'elements':>13}  (logarithmic bars)", "bold")
     last = max(index for index, count in enumerate(counts) if count)
-    for label, count in list(zip(HISTOGRAM_BINS, counts, strict=True))[: max(last, 4) + 1]:
+    for label, count in list(zip(HISTOGRAM_BINS, counts, strict=True))[
+        : max(last + 1, _LEAST_BINS)
+    ]:
         length = math.ceil(_BAR_WIDTH * (math.log1p(count) / math.log1p(max(counts))))
         yield Text(f"{label:>12}  {count:>13,}  {('█' if unicode else '#') * length}".rstrip())

@@ -1,9 +1,10 @@
 """The figures that the page's scripts draw, as values that JSON can hold."""
 
-import re
 from collections import Counter
 
+from ropecheck.render.changes import named, short_commit, worsened
 from ropecheck.render.html.view import SYMBOLS
+from ropecheck.render.summary import words
 from ropecheck.render.text import printable
 from ropecheck.results import (
     CELL_LETTERS,
@@ -12,13 +13,11 @@ from ropecheck.results import (
     CaseResult,
     CaseTrend,
     ErrorMap,
+    Origin,
     Run,
     Standing,
     Trend,
 )
-
-# What follows the layer type in the name of a sweep's segment.
-_POSITION_RANGE = re.compile(r"-?positions-\d+-to-\d+$")
 
 
 def of_run(run: Run, trend: Trend | None) -> dict[str, object]:
@@ -28,6 +27,7 @@ def of_run(run: Run, trend: Trend | None) -> dict[str, object]:
     return {
         "contract": {"name": str(run.contract), "limit": run.contract.limit},
         "unit": run.contract.unit,
+        "noun": words(run).noun,
         "unbounded": UNBOUNDED,
         "letters": dict(zip(CELL_LETTERS, key.grid()[0], strict=True)),
         "bins": HISTOGRAM_BINS,
@@ -52,7 +52,7 @@ def _sweep(run: Run) -> list[dict[str, object]]:
     series: dict[str, list[tuple[int, int, float | None]]] = {}
     for case in run.cases:
         if (errors := case.error_map) is not None:
-            points = series.setdefault(_POSITION_RANGE.sub("", case.name), [])
+            points = series.setdefault(case.series or "", [])
             rows = zip(errors.positions, errors.by_position, strict=True)
             points += [(low, high, score) for (low, high), score in rows]
     return [
@@ -65,11 +65,13 @@ def _sweep(run: Run) -> list[dict[str, object]]:
 
 
 def _trend(trend: Trend) -> dict[str, object]:
-    runs = [[case.standings[index] for case in trend.cases] for index in range(len(trend.labels))]
+    runs = [[case.standings[index] for case in trend.cases] for index in range(len(trend.origins))]
     counts = [Counter(standing.status for standing in run if standing) for run in runs]
     scores = [[score for score in map(_score, run) if score is not None] for run in runs]
     return {
-        "labels": [printable(label) for label in trend.labels],
+        "labels": [printable(named(origin)) for origin in trend.origins],
+        "ticks": [_tick(origin) for origin in trend.origins],
+        "firstWorse": min((step for step, _ in worsened(trend)), default=None),
         "statuses": [
             {"status": status, "symbol": symbol, "counts": [count[status] for count in counts]}
             for status, symbol in SYMBOLS.items()
@@ -78,8 +80,14 @@ def _trend(trend: Trend) -> dict[str, object]:
     }
 
 
+def _tick(origin: Origin) -> list[str]:
+    """The lines under a run's place on an axis."""
+    lines = (origin.label, short_commit(origin), f"{origin.started:%Y-%m-%d}")
+    return [printable(line) for line in lines if line]
+
+
 def _score(standing: Standing | None) -> float | None:
-    """As in an `ErrorMap`. A standing has no score either where the run had another metric."""
-    if standing is None or (standing.score is None and standing.status not in ("fail", "xfail")):
+    """As in an `ErrorMap`."""
+    if standing is None:
         return None
-    return UNBOUNDED if standing.score is None else standing.score
+    return UNBOUNDED if standing.unbounded else standing.score

@@ -15,7 +15,7 @@ import msgspec
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from ropecheck.render import changes, summary
+from ropecheck.render import changes, conclusions, summary
 from ropecheck.render.html import chart_data, view
 from ropecheck.render.text import printable
 from ropecheck.results import Run, Trend
@@ -28,12 +28,12 @@ _SCRIPTS = ("packed.js", "plotting.js", "heatmap.js", "charts.js", "cases.js", "
 def render_html(run: Run, trend: Trend | None = None) -> str:
     """The report of `run`. With a `trend`, `run` is the last of its runs."""
     templates = _templates()
-    rows = view.rows(run, trend)
+    rows, words = view.rows(run, trend), summary.words(run)
     panel = templates.get_template("panel.html")
     data = chart_data.of_run(run, trend) | {
         "cases": {
             row.anchor: chart_data.of_case(row.case, row.history)
-            | {"panel": panel.render(row=row, run=run, trend=trend)}
+            | {"panel": panel.render(row=row, run=run, words=words, trend=trend)}
             for row in rows
         }
     }
@@ -43,6 +43,7 @@ def render_html(run: Run, trend: Trend | None = None) -> str:
         run=run,
         trend=trend,
         rows=rows,
+        words=words,
         anchors={(row.case.id, row.case.name): row.anchor for row in rows},
         style=Markup(_asset("page.css") + _asset("cases.css")),
         script=Markup(script),
@@ -61,7 +62,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(changes=changes, summary=summary, view=view)
+    templates.globals.update(changes=changes, conclusions=conclusions, summary=summary, view=view)
     return templates
 
 

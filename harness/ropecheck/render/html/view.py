@@ -5,23 +5,49 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ropecheck.render.summary import figure
-from ropecheck.results import CaseResult, CaseTrend, Finding, Run, Standing, Status, Trend
+from ropecheck.render import changes, ranking
+from ropecheck.render.summary import allowance_used, breach, culprit, figure, sentence, share
+from ropecheck.results import CaseResult, CaseTrend, Change, Finding, Run, Standing, Status, Trend
 
-MAX_HEADLINE_FINDINGS = 3
 # A longer list of changes starts folded, so that the table of cases stays within reach.
 MAX_UNFOLDED = 10
 # In the order in which a reader wants them.
 SYMBOLS: dict[Status, str] = {"fail": "✗", "error": "!", "xfail": "~", "skip": "○", "pass": "✓"}
+# A row's badge is its status, unless that would hide that it fails the gate or has a fault.
+BADGES = {
+    "fail": SYMBOLS["fail"],
+    "error": SYMBOLS["error"],
+    "worse": "▲",
+    "fault": "△",
+    "xfail": SYMBOLS["xfail"],
+    "skip": SYMBOLS["skip"],
+    "pass": SYMBOLS["pass"],
+}
 ABSENT = "·"
 
 
 class Row(NamedTuple):
-    """A case in the table. `anchor` is unique in the page, even where two cases share an id."""
+    """A case in the table.
+
+    Attributes:
+        anchor: unique in the page, even where two cases share an id.
+        regression: how it is worse than its baseline, if it is.
+    """
 
     case: CaseResult
     anchor: str
     history: CaseTrend | None
+    regression: Change | None
+
+    @property
+    def badge(self) -> str:
+        if self.regression is not None and not self.case.failed:
+            return "worse"
+        return "fault" if self.case.passes_with_fault else self.case.status
+
+    @property
+    def rank(self) -> int:
+        return ranking.rank(self.case, self.regression is not None)
 
 
 class Reading(NamedTuple):
@@ -31,37 +57,35 @@ class Reading(NamedTuple):
     key: float
 
 
-def severity(case: CaseResult) -> int:
-    """Rises from a pass to a diagnosed fault."""
-    rank = len(SYMBOLS) - list(SYMBOLS).index(case.status)
-    return rank + 10 * case.failed * (1 + (case.verdict != "rounding") + 2 * bool(case.findings))
-
-
 def rows(run: Run, trend: Trend | None) -> list[Row]:
-    """The most severe first, but a sweep's segments stay in the order of their positions."""
+    """The gravest first. A sweep's segments of one rank stay in the order of their positions."""
     histories = {(case.id, case.name): case for case in trend.cases} if trend else {}
+    regressions = ranking.regressions(run)
     seen: Counter[str] = Counter()
     found = []
     for case in run.cases:
         seen[case.id] += 1
-        repeat = f"-{seen[case.id]}" if seen[case.id] > 1 else ""
-        found.append(Row(case, f"case-{case.id}{repeat}", histories.get((case.id, case.name))))
-    return found if run.command == "sweep" else sorted(found, key=lambda row: -severity(row.case))
+        anchor = f"case-{case.id}" + (f"-{seen[case.id]}" if seen[case.id] > 1 else "")
+        key = case.id, case.name
+        found.append(Row(case, anchor, histories.get(key), regressions.get(key)))
+
+    def place(row: Row) -> tuple[int, float]:
+        in_own_order = run.command == "sweep" or row.badge == "pass"
+        return row.rank, 0 if in_own_order else -ranking.size_of_error(row.case)
+
+    return sorted(found, key=place)
 
 
-def top_findings(table: Sequence[Row]) -> list[tuple[Finding, Row]]:
-    """The first few distinct findings of failed cases, each with a case that shows it."""
-    first: dict[Finding, Row] = {}
-    for row in table:
-        for finding in row.case.findings if row.case.failed else ():
-            first.setdefault(finding, row)
-    return list(first.items())[:MAX_HEADLINE_FINDINGS]
+def badge_counts(table: Sequence[Row]) -> dict[str, int]:
+    counts = Counter(row.badge for row in table)
+    return {badge: counts[badge] for badge in BADGES if counts[badge]}
 
 
-def worsened(trend: Trend) -> list[CaseTrend]:
-    """The cases that got worse, earliest first."""
-    cases = [case for case in trend.cases if case.first_worse is not None]
-    return sorted(cases, key=lambda case: case.first_worse or 0)
+def leading_findings(run: Run, table: Sequence[Row]) -> list[tuple[Finding, Row]]:
+    return [
+        (finding, next(row for row in table if row.case is case))
+        for finding, case in ranking.leading_findings(run)
+    ]
 
 
 def strip(standings: Sequence[Standing | None]) -> str:
@@ -69,7 +93,7 @@ def strip(standings: Sequence[Standing | None]) -> str:
     return "".join(SYMBOLS[standing.status] if standing else ABSENT for standing in standings)
 
 
-def reading(value: float | None, measured: object) -> Reading:
+def reading(value: float | None, measured: bool) -> Reading:
     """A run file has None both for what has no bound and for what was not `measured`."""
     if value is not None:
         return Reading(figure(value), value)
@@ -78,28 +102,36 @@ def reading(value: float | None, measured: object) -> Reading:
 
 def columns(run: Run) -> list[str]:
     """The headings of the table's figures, which `readings` fills."""
-    return [
-        "Max ULP",
-        *["Pair ULP"] * (run.contract.metric == "pair-ulp"),
-        "× budget",
-        "Over limit",
-    ]
+    scores = ["Max ULP", "Pair ULP"] if run.contract.metric == "pair-ulp" else ["Max ULP"]
+    return [*scores, "× budget", "Over limit"]
 
 
 def readings(case: CaseResult, run: Run) -> list[Reading]:
-    measured = case.histogram and case.status != "skip"
-    distance = case.port_distance
+    scores = [case.max_ulp, case.score] if run.contract.metric == "pair-ulp" else [case.max_ulp]
+    used = allowance_used(case.port_distance) if case.port_distance else None
     return [
-        reading(case.max_ulp, measured),
-        *[reading(case.score, measured)] * (run.contract.metric == "pair-ulp"),
-        reading(distance.budget if distance else None, distance),
-        reading(case.over if measured else None, False),
+        *(reading(score, case.measured) for score in scores),
+        reading(None, case.port_distance is not None)
+        if used is None
+        else Reading(share(used), used),
+        reading(case.over if case.measured else None, measured=False),
     ]
 
 
-def remark(case: CaseResult) -> str:
+def remarks(row: Row, run: Run) -> list[str]:
     """What the figures in its row do not say about a case."""
+    case, found = row.case, []
     if case.known_failure is not None:
         stale = ", but passes" if case.status == "pass" else ""
-        return f"known failure{stale}: {case.known_failure}"
-    return case.findings[0].message if case.findings else case.reason or ""
+        found.append(f"known failure{stale}: {case.known_failure}")
+    elif case.findings:
+        found.append(sentence(case.findings[0], culprit(case, run)))
+    elif case.passes_with_fault:
+        found.append(breach(case, run.contract))
+    elif case.reason:
+        found.append(case.reason)
+    if row.regression is not None:
+        found.append(changes.sentence(row.regression, run.contract.unit))
+    if case.measured and case.unchecked:
+        found.append(f"{case.unchecked:,} of {case.elements:,} elements unchecked")
+    return found

@@ -156,25 +156,28 @@ function frequencies({ frequencies: { pairs, expected, recovered } }, { colours 
 }
 
 function runAxis({ report, colours, width }) {
-  return labelAxis(colours, "run", report.trend.labels.map(tail), width);
+  const labels = report.trend.ticks.map((lines) => lines.map(tail).join("<br>"));
+  return labelAxis(colours, "run", labels, width);
 }
 
-function overRuns(scores, context) {
+/** A line at the first run that was worse, whose entry in the legend says which run that is. */
+function firstWorseLines(step, { report, colours }) {
+  if (step === null) return [];
+  const [, ...commitAndDate] = report.trend.ticks[step];
+  const line = {
+    type: "line",
+    name: `first worse: ${commitAndDate.map(plain).join(", ")}`,
+    showlegend: true,
+    ...{ yref: "paper", y0: 0, y1: 1, x0: step, x1: step },
+    line: { color: colours.fail, dash: "dot", width: 1.5 },
+  };
+  return [line];
+}
+
+function overRuns(scores, firstWorse, context) {
   const points = scores.map((score, x) => ({ x, label: context.report.trend.labels[x], score }));
-  return scoreChart([{ name: "", points }], runAxis(context), context);
-}
-
-function caseHistory({ history, firstWorse }, context) {
-  const chart = overRuns(history, context);
-  if (firstWorse !== null) {
-    chart.layout.shapes.push({
-      type: "line",
-      name: "first worse",
-      showlegend: true,
-      ...{ yref: "paper", y0: 0, y1: 1, x0: firstWorse, x1: firstWorse },
-      line: { color: context.colours.fail, dash: "dot", width: 1.5 },
-    });
-  }
+  const chart = scoreChart([{ name: "", points }], runAxis(context), context);
+  chart.layout.shapes.push(...firstWorseLines(firstWorse, context));
   return chart;
 }
 
@@ -206,7 +209,8 @@ function statuses({ trend }, context) {
       barmode: "stack",
       bargap: 0.35,
       xaxis: runAxis(context),
-      yaxis: axis(colours, "cases"),
+      yaxis: axis(colours, `${context.report.noun}s`),
+      shapes: firstWorseLines(trend.firstWorse, context),
     },
     table: [
       ["run", ...present.map(({ status }) => status)],
@@ -225,8 +229,8 @@ const CHARTS = {
   histogram,
   sweep,
   statuses,
-  history: caseHistory,
-  largest: ({ trend }, context) => overRuns(trend.largest, context),
+  history: ({ history, firstWorse }, context) => overRuns(history, firstWorse, context),
+  largest: ({ trend }, context) => overRuns(trend.largest, trend.firstWorse, context),
 };
 
 /** A figure inside a case's row is about that case, and any other about the whole run. */

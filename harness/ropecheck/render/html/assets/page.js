@@ -1,10 +1,20 @@
 // Wiring: clicks, keys, the theme, and what happens when the page opens.
 
+const THEME_KEY = "ropecheck-theme";
 const themeButton = document.getElementById("theme");
 
 function showTheme() {
   themeButton.setAttribute("aria-pressed", isDark());
   drawAll(document);
+}
+
+/** A sandboxed frame, as some CI servers give an artifact, has no storage: it throws. */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
 }
 
 /** Where the clipboard is out of reach, as on a plain HTTP server, the text is left selected. */
@@ -21,7 +31,9 @@ async function copy(button) {
 
 const CLICKS = {
   "#theme": () => {
-    document.documentElement.style.colorScheme = isDark() ? "light" : "dark";
+    const theme = isDark() ? "light" : "dark";
+    document.documentElement.style.colorScheme = theme;
+    withStorage((storage) => storage.setItem(THEME_KEY, theme));
     showTheme();
   },
   ".copy": copy,
@@ -90,6 +102,8 @@ addEventListener("hashchange", followLink);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showTheme);
 
 document.documentElement.classList.add("live");
+document.documentElement.style.colorScheme =
+  withStorage((storage) => storage.getItem(THEME_KEY)) ?? "";
 applyFilters();
 showTheme();
 followLink();

@@ -100,7 +100,8 @@ function axis(colours, title, more = {}) {
 
 /** An axis with one evenly spaced place for each label, of which as many show as fit. */
 function labelAxis(colours, title, labels, width) {
-  const longest = Math.max(...labels.map((label) => label.length));
+  const lines = labels.flatMap((label) => label.split("<br>"));
+  const longest = Math.max(...lines.map((line) => line.length));
   const tickvals = steps(
     0,
     labels.length - 1,

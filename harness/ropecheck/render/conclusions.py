@@ -1,0 +1,141 @@
+"""What a verdict means and what to do next, as paragraphs of plain text."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ropecheck.render.ranking import gravest_first, leading_findings
+from ropecheck.render.summary import capitalised, counted, culprit, mishap, sentence, words
+from ropecheck.results import CaseResult, Run
+
+_NAMED_CASES = 3
+
+
+class Remark(NamedTuple):
+    """What a reader should know beside the verdict. The label keeps it from reading as the fix."""
+
+    label: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.text}"
+
+
+def remarks(run: Run) -> list[Remark]:
+    stale = [
+        f"{case.name} is listed as a known failure ({case.known_failure}) but now passes: "
+        "remove it from the list."
+        for case in run.cases
+        if case.known_failure is not None and case.status == "pass"
+    ]
+    return [
+        *(Remark("Warning about the model", text) for text in run.warnings),
+        *(Remark("Declared convention", text) for text in run.conventions),
+        *(Remark("Note", text) for text in (*run.notes, *stale)),
+    ]
+
+
+def conclusions(run: Run, *, findings: bool = True) -> list[str]:
+    """What went wrong, why, and what to do."""
+    lines = [*_first_position(run), *_mishaps(run), *_verdicts(run), *_faults_within_contract(run)]
+    if findings:
+        for finding, case in leading_findings(run):
+            lines.append(f"{sentence(finding, culprit(case, run))} {finding.fix or ''}".rstrip())
+    lines += _gaps(run)
+    if run.advice is not None:
+        lines.append(run.advice.explanation)
+    return lines
+
+
+def _first_position(run: Run) -> Iterator[str]:
+    failed = [case for case in run.cases if case.failed] if run.command == "sweep" else []
+    failing = _lowest([case.first_failing_position for case in failed])
+    faulty = _lowest([case.first_fault_position for case in failed])
+    if faulty is not None and faulty != failing:
+        yield f"The first position that rounding cannot explain is {faulty}."
+    elif failing is not None:
+        yield f"The first failing position is {failing}."
+
+
+def _lowest(positions: Sequence[int | None]) -> int | None:
+    return min((position for position in positions if position is not None), default=None)
+
+
+def _mishaps(run: Run) -> Iterator[str]:
+    """For each way in which a call gave nothing to measure: how often, and the first reason."""
+    groups: dict[str, list[CaseResult]] = {}
+    for case in run.cases:
+        if case.failed and not case.measured:
+            what = f"{words(run).actor} {mishap(case)}" if case.verdict else "the reference failed"
+            groups.setdefault(what, []).append(case)
+    for what, cases in groups.items():
+        first = cases[0]
+        count = counted(len(cases), words(run).noun)
+        example = f" In {first.name}: {first.reason}" if first.reason else ""
+        yield f"{capitalised(what)} in {count}.{example}"
+
+
+def _verdicts(run: Run) -> Iterator[str]:
+    failed = [case for case in run.cases if case.failed and case.measured]
+    actor = words(run).actor
+    faults = [case for case in failed if case.verdict == "fault"]
+    of_reference = sum(case.blame == "reference" for case in faults)
+    rounding = sum(case.verdict == "rounding" for case in failed)
+    if of_port := len(faults) - of_reference:
+        yield f"Rounding cannot explain {of_port:,} of the failures: there is a fault."
+    if of_reference:
+        yield (
+            f"In {of_reference:,} of the failures the fault is the reference's: {actor} is as "
+            f"close to the exact result as rounding allows, and {run.reference} is not."
+        )
+    if rounding and rounding < sum(case.failed for case in run.cases):
+        yield f"The other {rounding:,} {'differs' if rounding == 1 else 'differ'} only by rounding."
+    elif rounding and not any(case.passes_with_fault for case in run.cases):
+        yield (
+            f"No fault was found: in every failure {actor} is as close to the exact result as "
+            "honest rounding allows, but it does not round the way the reference does."
+        )
+
+
+def _faults_within_contract(run: Run) -> Iterator[str]:
+    cases = gravest_first(case for case in run.cases if case.passes_with_fault)
+    if own := [case for case in cases if case.blame != "reference"]:
+        yield (
+            f"{run.contract} holds in spite of a fault in {_listed(own, run)}: every element is "
+            "within the limit, but rounding cannot explain the errors. --contract rounding fails "
+            "on such a fault."
+        )
+    if others := [case for case in cases if case.blame == "reference"]:
+        yield f"The reference, {run.reference}, has a fault in {_listed(others, run)}."
+
+
+def _gaps(run: Run) -> Iterator[str]:
+    """What went unchecked, where that bears on the verdict."""
+    skipped = [case for case in run.cases if case.status == "skip"]
+    if run.command == "sweep" and skipped:
+        first = _lowest([case.first_unchecked_position for case in skipped])
+        advice = "Give --max-position to sweep only the positions that can be checked."
+        if first:
+            advice = (
+                f"To sweep only the positions before the first gap, add --max-position {first}."
+            )
+        yield (
+            f"A sweep promises every position, but {counted(len(skipped), 'segment')} of "
+            f"{len(run.cases):,} went unchecked. {advice}"
+        )
+    if run.shortfall == "nothing-checked" and run.counts["xfail"]:
+        yield (
+            f"No {words(run).noun} gave an output to measure. Known failures do not make that a "
+            "pass."
+        )
+    if run.complete and (incomplete := [case for case in run.cases if case.incomplete]):
+        yield f"--complete is not met: something went unchecked in {_listed(incomplete, run)}."
+    elif run.complete and (excused := [c for c in run.cases if c.unchecked or c.status == "skip"]):
+        yield f"--complete excuses {_listed(excused, run)}, built to lie beyond the budget."
+
+
+def _listed(cases: Sequence[CaseResult], run: Run) -> str:
+    """Such as "5 cases (a, b, c and 2 more)"."""
+    names = ", ".join(case.name for case in cases[:_NAMED_CASES])
+    if len(cases) > _NAMED_CASES:
+        names += f" and {len(cases) - _NAMED_CASES:,} more"
+    return f"{counted(len(cases), words(run).noun)} ({names})"
