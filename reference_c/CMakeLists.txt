@@ -7,13 +7,14 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(DEFINITION frequencies.c frequencies_f64.c angles.c rotate.c)
-set(OWN_SOURCES ${DEFINITION} interfaces.c fast_rotate.c fast_profiles.c compare.c machine.c exit_guard.c)
+set(OWN_SOURCES ${DEFINITION} interfaces.c fast_rotate.c fast_profiles.c compare.c machine.c
+    exit_guard.c float_mode.c)
 set(GENERATED ${CMAKE_CURRENT_BINARY_DIR})
 
 add_custom_command(
   OUTPUT ${GENERATED}/_native.c ${GENERATED}/_port_abi.py
   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/emit_bindings.py ${GENERATED}
-  DEPENDS emit_bindings.py ropecheck.h reference.h fast.h exit_guard.h)
+  DEPENDS emit_bindings.py ropecheck.h reference.h fast.h exit_guard.h float_mode.h)
 
 python_add_library(_native MODULE WITH_SOABI ${GENERATED}/_native.c ${OWN_SOURCES})
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -7,6 +7,7 @@ from pathlib import Path
 from cffi import FFI
 
 HERE = Path(__file__).parent
+HEADERS = ("reference.h", "fast.h", "exit_guard.h", "float_mode.h")
 
 
 def declarations(header: str) -> str:
@@ -26,8 +27,8 @@ def main(out: Path) -> None:
 
     native = FFI()
     native.cdef(re.sub(r"int ropecheck_port\w*\(.*\);", "", interface))
-    native.cdef(declarations("reference.h") + declarations("fast.h") + declarations("exit_guard.h"))
-    native.set_source("ropecheck._native", '#include "exit_guard.h"\n#include "fast.h"')
+    native.cdef("".join(map(declarations, HEADERS)))
+    native.set_source("ropecheck._native", "\n".join(f'#include "{name}"' for name in HEADERS))
     native.emit_c_code(str(out / "_native.c"))
 
 
