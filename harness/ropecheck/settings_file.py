@@ -61,6 +61,7 @@ class _Keys(msgspec.Struct, kw_only=True, rename="kebab", omit_defaults=True):
     known_failures: list[KnownFailure] | dict[str, str] | None = None
     baseline: str | None = None
     allow_growth: str | float | None = None
+    matrix: dict[str, Any] | None = None
 
 
 # A key may be spelled as its flag, or as its field of `Settings`.
@@ -74,13 +75,15 @@ _SPELLINGS = {
 class SettingsFile(NamedTuple):
     """What a file says, with paths that work from the working directory.
 
-    `values` are fields of `Settings`. With no file, `path` is None and the rest is empty.
+    `values` are fields of `Settings`, and `matrix` is the table of that name, as it was written.
+    With no file, `path` is None and the rest is empty.
     """
 
     path: Path | None = None
     values: Mapping[str, Any] = {}
     baseline: Path | None = None
     growth: str | None = None
+    matrix: Mapping[str, Any] = {}
 
     def settings(self, **flags: Any) -> Settings:
         """`flags` over the file's values, over the defaults. None and () count as not given."""
@@ -122,9 +125,9 @@ def find_settings_file(*, ignore: bool = False) -> SettingsFile:
                 raise InputError(f"{own}: {shared} has [tool.ropecheck] too; keep one of the two")
             document = read_toml(own)
             nested = _tool_table(document) if set(document) == {"tool"} else None
-            return _understood(own, document if nested is None else nested)
+            return understood(own, document if nested is None else nested)
         if table is not None:
-            return _understood(shared, table)
+            return understood(shared, table)
         refuse_misnamed_files(folder)
     return SettingsFile()
 
@@ -145,7 +148,8 @@ def _tool_table(document: Mapping[str, Any]) -> object:
     return tools.get("ropecheck") if isinstance(tools, dict) else None
 
 
-def _understood(path: Path, table: object) -> SettingsFile:
+def understood(path: Path, table: object) -> SettingsFile:
+    """`table` holds the keys of the file at `path`."""
     with naming(path):
         keys = msgspec.convert(_with_known_keys(table), _Keys)
         values = {k: v for k, v in msgspec.structs.asdict(keys).items() if v is not None}
@@ -165,6 +169,7 @@ def _understood(path: Path, table: object) -> SettingsFile:
         if keys.contract is not None:
             Contract.parse(keys.contract)
         baseline, growth = values.pop("baseline", None), values.pop("allow_growth", None)
+        matrix = values.pop("matrix", {})
         if growth is not None:
             from ropecheck.gate.changes import Growth
 
@@ -173,8 +178,9 @@ def _understood(path: Path, table: object) -> SettingsFile:
         return SettingsFile(
             path,
             values | _rebased(values, path.parent),
-            None if baseline is None else Path(_beside(path.parent, baseline)),
+            None if baseline is None else Path(beside(path.parent, baseline)),
             growth,
+            matrix,
         )
 
 
@@ -215,7 +221,8 @@ def _known_failures(listed: list[KnownFailure] | dict[str, str]) -> tuple[KnownF
     return tuple(known)
 
 
-def _beside(folder: Path, text: str) -> str:
+def beside(folder: Path, text: str) -> str:
+    """A path that a file in `folder` gives, as seen from the working directory."""
     if text.startswith("~/"):
         return str(Path(text).expanduser())
     return str(folder / text) if folder.parts else text
@@ -225,16 +232,16 @@ def _rebased(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Those values that are paths, as seen from the working directory."""
     moved: dict[str, Any] = {}
     if "cases" in values:
-        moved["cases"] = tuple(_beside(folder, path) for path in values["cases"])
+        moved["cases"] = tuple(beside(folder, path) for path in values["cases"])
     suffixes = {"model": (".json", ".gguf"), "reference": (".c", ".so", ".dylib")}
     for name, endings in suffixes.items():
         text = values.get(name, "")
         if text.endswith(endings) or (name == "model" and text and (folder / text).exists()):
-            moved[name] = _beside(folder, text)
+            moved[name] = beside(folder, text)
     if "header" in values:
-        moved["header"] = _beside(folder, values["header"])
+        moved["header"] = beside(folder, values["header"])
     if "/" in values.get("python", ""):  # a bare name is looked up on PATH
-        moved["python"] = _beside(folder, values["python"])
+        moved["python"] = beside(folder, values["python"])
     if "cc" in values:
         moved["cc"] = _command(folder, values["cc"])
     if "port" in values:
@@ -245,16 +252,16 @@ def _rebased(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 def _port(folder: Path, text: str) -> str:
     if adapter_named(text):
         return text
-    if Path(_beside(folder, text)).is_dir():
-        return _beside(folder, text)
+    if Path(beside(folder, text)).is_dir():
+        return beside(folder, text)
     with naming(f"port {text}"):
         kind, location, function = parse_target(text)
     if kind == "command":
         return f"cmd:{_command(folder, location)}"
     if kind == "directory":
-        return f"dir:{_beside(folder, location)}"
+        return f"dir:{beside(folder, location)}"
     if kind == "library" or location.endswith(".py"):
-        return _beside(folder, location) + text.removeprefix(location)
+        return beside(folder, location) + text.removeprefix(location)
     if folder.parts and (folder / f"{location}.py").is_file():
         # As a module, one of the same name in the working directory would be taken instead.
         return f"{folder / location}.py:{function}"
@@ -266,6 +273,6 @@ def _command(folder: Path, command: str) -> str:
     if not folder.parts:
         return command
     return shlex.join(
-        _beside(folder, word) if {"/", "."} & set(word) and (folder / word).exists() else word
+        beside(folder, word) if {"/", "."} & set(word) and (folder / word).exists() else word
         for word in shlex.split(command)
     )

@@ -18,6 +18,7 @@ MAX_RUN_BYTES = 128 << 20
 class _Header(msgspec.Struct):
     format_version: int
     revision: int = 1
+    command: object = None
 
 
 def read_run(path: str | Path) -> Run:
@@ -27,6 +28,8 @@ def read_run(path: str | Path) -> Run:
         text = Path(path).read_text(encoding="utf-8-sig")
         try:
             header = msgspec.json.decode(text, type=_Header)
+            if header.command == "matrix":
+                raise InputError("a matrix, not a run; `ropecheck matrix --merge FILE` shows it")
             version = header.format_version
             if version != FORMAT_VERSION:
                 hint = ": upgrade it" if version > FORMAT_VERSION else ""

@@ -27,9 +27,8 @@ _SCRIPTS = ("packed.js", "plotting.js", "heatmap.js", "charts.js", "cases.js", "
 
 def render_html(run: Run, trend: Trend | None = None) -> str:
     """The report of `run`. With a `trend`, `run` is the last of its runs."""
-    templates = _templates()
     rows, words = view.rows(run, trend), summary.words(run)
-    panel = templates.get_template("panel.html")
+    panel = templates().get_template("panel.html")
     data = chart_data.of_run(run, trend) | {
         "cases": {
             row.anchor: chart_data.of_case(row.case, row.history)
@@ -37,24 +36,41 @@ def render_html(run: Run, trend: Trend | None = None) -> str:
             for row in rows
         }
     }
-    script = "\n".join(map(_asset, _SCRIPTS))
-    plotly, plotly_hash = _plotly()
-    return templates.get_template("page.html").render(
-        run=run,
-        trend=trend,
-        rows=rows,
-        words=words,
-        anchors={(row.case.id, row.case.name): row.anchor for row in rows},
-        style=Markup(_asset("page.css") + _asset("cases.css")),
-        script=Markup(script),
-        script_hashes=(_hash(script), plotly_hash),
-        packed={"data": _packed(msgspec.json.encode(data)), "plotly": plotly},
+    style, script, plotly = shared_parts()
+    return (
+        templates()
+        .get_template("page.html")
+        .render(
+            run=run,
+            trend=trend,
+            rows=rows,
+            words=words,
+            anchors={(row.case.id, row.case.name): row.anchor for row in rows},
+            style=Markup(style),
+            script=Markup(script),
+            script_hashes=script_hashes(),
+            packed={"data": packed(msgspec.json.encode(data)), "plotly": plotly},
+        )
     )
 
 
 @cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
+def shared_parts() -> tuple[str, str, str]:
+    """What every report holds: its style sheet, its script, and plotly.js, packed."""
+    style = asset("page.css") + asset("cases.css")
+    return style, "\n".join(map(asset, _SCRIPTS)), packed(get_plotlyjs().encode())
+
+
+@cache
+def script_hashes() -> tuple[str, ...]:
+    """Of the scripts that a report may run."""
+    _, script, _ = shared_parts()
+    return script_hash(script), script_hash(get_plotlyjs())
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE / "templates"),
         autoescape=True,
         finalize=_visible,
@@ -62,8 +78,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(changes=changes, conclusions=conclusions, summary=summary, view=view)
-    return templates
+    environment.globals.update(changes=changes, conclusions=conclusions, summary=summary, view=view)
+    return environment
 
 
 def _visible(value: object) -> object:
@@ -73,20 +89,14 @@ def _visible(value: object) -> object:
     return "\n".join(map(printable, value.split("\n")))
 
 
-@cache
-def _plotly() -> tuple[str, str]:
-    source = get_plotlyjs()
-    return _packed(source.encode()), _hash(source)
-
-
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return (_HERE / "assets" / name).read_text(encoding="utf-8")
 
 
-def _packed(content: bytes) -> str:
+def packed(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, compresslevel=6, mtime=0)).decode()
 
 
-def _hash(script: str) -> str:
+def script_hash(script: str) -> str:
     """How the page's content security policy names a script that may run."""
     return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
