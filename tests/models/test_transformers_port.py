@@ -29,12 +29,30 @@ def error(spec, dtype="float32", positions=(0, 1, 7, 30), due=None):
     return max(np.abs(part[:3]).max() for part in errors)
 
 
-@pytest.mark.parametrize("dtype", FORMATS)
-@pytest.mark.parametrize("name", preset_names())
-def test_every_preset_runs_in_every_dtype(name, dtype):
-    overrides = ["output_pairing=half"] if name == "deepseek-v3" else []
-    for spec in load_model(name, overrides=overrides).specs:
-        assert error(spec, dtype) < max(1e-5, 16 * FORMATS[dtype].roundoff)
+# Kimi K2 brings its own code.
+PRESETS = [name for name in preset_names() if name != "kimi-k2"]
+# transformers has a theta of its own for these, in some layers or in all.
+OWN_THETA = ("gpt-j-6b", "olmo-3.1-32b")
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_runs_in_every_dtype(name):
+    for spec in load_model(name).specs:
+        for dtype, number_format in FORMATS.items():
+            assert error(spec, dtype) < max(1e-5, 16 * number_format.roundoff)
+
+
+@pytest.mark.parametrize("overrides", [[], ["output_pairing=half"]])
+def test_deepseeks_results_come_in_the_order_that_is_due(overrides):
+    assert error(load_model("deepseek-v3", overrides=overrides).specs[0]) < 1e-5
+
+
+def test_a_config_that_transformers_loads_and_cannot_run_is_not_supported():
+    """GLM-4.1V was first published flat, and transformers then loses its partial rotation."""
+    nested = load_model("glm-4.1v-9b").specs[0].to_config()
+    flat = nested.pop("text_config") | nested
+    with pytest.raises(Unsupported, match="transformers cannot load this model"):
+        error(load_model(flat).specs[0])
 
 
 @pytest.mark.parametrize("name", ["phi-3-mini-128k", "internvl3-2b"])
@@ -46,7 +64,7 @@ def test_a_long_call_leaves_nothing_behind(name):
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
-        *((name, ["rope_theta=777"]) for name in preset_names() if name[:5] not in "gpt-j deeps"),
+        *((name, ["rope_theta=777"]) for name in PRESETS if name not in OWN_THETA),
         ("gpt-oss-20b", ["rope_scaling=null"]),
         ("gpt-oss-20b", ["truncate=true"]),
         ("qwen3-8b", ["rope_type=yarn", "factor=4", "original_max_position_embeddings=512"]),
@@ -60,10 +78,15 @@ def test_transformers_reads_an_overridden_config_as_we_do(name, overrides):
         assert error(spec) < 1e-5
 
 
+def test_transformers_drops_olmo_3s_theta_in_the_sliding_layers():
+    sliding, full = load_model("olmo-3.1-32b", overrides=["rope_theta=777"]).specs
+    assert error(full) < 1e-5
+    assert error(sliding, due=sliding.replace(theta=500_000)) < 1e-5
+
+
 def test_the_adapter_follows_the_config_and_not_the_spec():
     (spec,) = load_model("llama-2-7b").specs
     assert error(spec.replace(theta=500), due=spec) < 1e-5
-    assert error(load_model("deepseek-v3").specs[0]) > 1
 
 
 SHORT, LONG = (1.0, 1.5, 2.0, 2.5), (2.0, 3.0, 4.0, 5.0)
@@ -103,7 +126,7 @@ def test_a_bare_spec_runs_on_an_architecture_that_fits(fields):
         ({"head_dim": 16, "rotary_offset": 4}, "no architecture"),
         ({"axes": (1, 0, 0, 1)}, "no architecture"),
         ({"config": '{"model_type": "mystery"}'}, "no model_type mystery"),
-        ({"config": '{"model_type": "llama", "hidden_size": "wide"}'}, "refuses the config"),
+        ({"config": '{"model_type": "llama", "hidden_size": "wide"}'}, "cannot load this model"),
     ],
 )
 def test_what_transformers_cannot_do_is_declined_with_a_reason(fields, reason):

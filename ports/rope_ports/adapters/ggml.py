@@ -3,8 +3,9 @@
     micromamba create -y -p .ggml -c conda-forge --no-deps 'llama.cpp=9222=cpu*'
     ROPECHECK_GGML=.ggml ropecheck run --port ggml --contract budget --reference iterated
 
-ggml computes the angles and the rotation. This file turns a spec into the operator's arguments,
-which is the work of an engine and its model converter, and returns whatever comes out.
+ggml computes the angles and the rotation. This file turns a spec into the best arguments that the
+operator can take. llama.cpp's converter and loader do not always pass those: `--port llama.cpp`
+checks them.
 """
 
 import math
@@ -15,13 +16,11 @@ from typing import Any, NamedTuple
 
 import cffi
 import numpy as np
-from numpy.typing import NDArray
 
+from rope_ports.adapters.common import Array, require_rotation_alone
 from ropecheck import InputError, RopeSpec, Unsupported
 from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
 from ropecheck.spec import section_axes
-
-Array = NDArray[Any]
 
 # The values of ggml_type and GGML_ROPE_TYPE_* in ggml.h.
 _TYPES = {"float32": 0, "float16": 1, "int32": 26}
@@ -86,8 +85,11 @@ def version() -> str:
     return os.fsdecode(_ffi.string(_base.ggml_version()))
 
 
-def port(q: Array, k: Array, positions: NDArray[np.int64], spec: RopeSpec) -> tuple[Array, Array]:
+def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, Array]:
     """q and k are `[tokens, heads, head_dim]`, in float32 or float16."""
+    require_rotation_alone(spec, ("forward", "backward"))
+    if spec.exponents is not None:
+        raise Unsupported("this adapter cannot pass exponents")
     if q.dtype.name not in _TYPES:
         raise Unsupported(f"ggml's rope does not take {q.dtype.name} on the CPU")
     if spec.output_pairing != spec.pairing:
@@ -99,7 +101,8 @@ def port(q: Array, k: Array, positions: NDArray[np.int64], spec: RopeSpec) -> tu
     if spec.axes is not None:
         operator = "ggml_rope_multi"
         positions = np.pad(positions, ((0, _AXES - spec.axis_count), (0, 0)))
-    operator += "_back" if spec.direction < 0 else ""
+    if (spec.direction < 0) != (spec.op == "backward"):
+        operator += "_back"
     rows = positions.astype(np.int32).ravel()
 
     def rotate(x: Array) -> Array:
@@ -154,7 +157,7 @@ def _scaling(spec: RopeSpec) -> tuple[_Scaling, Array | None]:
 
 
 def _yarn(theta: float, yarn: Yarn) -> _Scaling:
-    """The operator has no argument for `truncate`, so an engine can only leave it out."""
+    """In ggml 0.12 (llama.cpp 9222) the operator has no argument for `truncate`."""
     if yarn.formula != "published":
         raise Unsupported("ggml has only the published YaRN formula")
     if yarn.original_max_position >= 2**31:

@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from numpy.typing import NDArray
 
 import ropecheck
+from rope_ports.adapters.common import Array, require_rotation_alone
 from ropecheck import RopeSpec, Unsupported
-
-Array = NDArray[Any]
 
 _OPSET = onnx.helper.make_opsetid("", 23)
 _TYPES = {"float32": onnx.TensorProto.FLOAT, "float16": onnx.TensorProto.FLOAT16}
@@ -25,6 +23,7 @@ _TYPES = {"float32": onnx.TensorProto.FLOAT, "float16": onnx.TensorProto.FLOAT16
 @ropecheck.port(tables=True, batch=True)
 def port(q: Array, k: Array, cos: Array, sin: Array, spec: RopeSpec) -> tuple[Array, Array]:
     """q and k are `[batch, tokens, heads, head_dim]`; the tables are `[batch, tokens, pairs]`."""
+    require_rotation_alone(spec, ("forward", "shift"))
     if q.dtype.name not in _TYPES:
         raise Unsupported(f"onnxruntime has no {q.dtype.name} RotaryEmbedding on the CPU")
     if spec.output_pairing != spec.pairing:

@@ -1,6 +1,6 @@
 """transformers as a port: the model's own rotary module and its own apply function.
 
-    ropecheck run --model llama-3.1-8b --port rope_ports.adapters.transformers:port
+    ropecheck run --model llama-3.1-8b --port transformers
 
 transformers parses the config and does all the arithmetic. This file only slices and transposes,
 as the model's attention does.
@@ -10,77 +10,99 @@ import importlib
 import inspect
 import json
 import re
-import tempfile
-from pathlib import Path
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
-from numpy.typing import NDArray
 
+import ropecheck
+from rope_ports.adapters.common import (
+    TEXT_MODELS,
+    Array,
+    loading,
+    model_directory,
+    names_architecture,
+    reordered,
+    require_text_rotation,
+)
+from rope_ports.adapters.tensors import to_numpy, to_torch
 from ropecheck import RopeSpec, Unsupported
-
-Array = NDArray[Any]
 
 # Their attention cuts the rotated block out of the head. Other apply functions take a whole head.
 _CUT_BY_ATTENTION = ("codegen", "gpt_neox_japanese", "gptj", "persimmon", "phi", "stablelm")
 # Their apply functions take [batch, tokens, heads, dim]. The others take heads before tokens.
 _TOKENS_FIRST = ("codegen", "gptj", "llama4_text")
-_TEXT_MODELS = ("text_config", "llm_config", "language_config")
+_WRITES_HALVES = "apply_rotary_pos_emb_interleave"
 
 
-def port(q: Array, k: Array, positions: NDArray[np.int64], spec: RopeSpec) -> tuple[Array, Array]:
+@ropecheck.port(
+    reads_config=True,
+    conventions="in DeepSeek-V3 and its like, transformers reads interleaved pairs and writes "
+    "halves, which leaves q·k unchanged: the adapter puts them in the order that is due",
+)
+def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, Array]:
     """q and k are `[tokens, heads, head_dim]`, in float32, float16 or bfloat16."""
-    config = text_config(_settings(spec))
+    require_text_rotation(spec, positions)
+    config = _runnable(json.dumps(_settings(spec)), spec.layer_type, spec.head_dim, spec.axis_count)
     with torch.no_grad():
         ids = torch.tensor(positions).unsqueeze(-2)
-        out_q, out_k = rotate(config, spec.layer_type, _to_torch(q), _to_torch(k), ids)
-    return _to_numpy(out_q), _to_numpy(out_k)
+        results = rotate(config, spec.layer_type, to_torch(q), to_torch(k), ids)
+    q, k = map(to_numpy, results)
+    if spec.output_pairing == "interleaved" and _apply_name(config) == _WRITES_HALVES:
+        q, k = (reordered(x, spec, "half", "interleaved") for x in (q, k))
+    return q, k
+
+
+@lru_cache(maxsize=8)
+def _runnable(settings: str, layer_type: str | None, head_dim: int, axes: int) -> Any:
+    """The config, once it has rotated one token at position 0. Some load and then cannot."""
+    config = text_config(json.loads(settings))
+    token = torch.zeros(1, 1, head_dim)
+    ids = torch.zeros((axes, 1, 1) if axes else (1, 1), dtype=torch.int64)
+    with loading("transformers"):
+        rotate(config, layer_type, token, token, ids)
+    return config
 
 
 def text_config(settings: dict[str, Any]) -> Any:
     """transformers' own reading of a config.json, down to the text model."""
     while settings.get("model_type") not in transformers.CONFIG_MAPPING:
-        inner = next((settings[name] for name in _TEXT_MODELS if settings.get(name)), None)
+        inner = next((settings[name] for name in TEXT_MODELS if settings.get(name)), None)
         if inner is None:
             raise Unsupported(f"transformers has no model_type {settings.get('model_type')}")
         settings = inner
-    try:
-        # Only its file reader decodes the {"__float__": "Infinity"} that its writer produces.
-        with tempfile.TemporaryDirectory() as directory:
-            path = Path(directory, "config.json")
-            path.write_text(json.dumps(settings), "utf-8")
-            config = transformers.CONFIG_MAPPING[settings["model_type"]].from_json_file(path)
-    except Exception as error:  # Its validation raises KeyError, TypeError and types of its own.
-        cause = " ".join(str(error).split())
-        raise Unsupported(f"transformers refuses the config: {cause}") from error
+    # Only its file reader decodes the {"__float__": "Infinity"} that its writer produces.
+    with loading("transformers"), model_directory(json.dumps(settings)) as directory:
+        config_class = transformers.CONFIG_MAPPING[settings["model_type"]]
+        config = config_class.from_json_file(directory / "config.json")
     if hasattr(config, "rope_parameters") and not hasattr(config, "text_config"):
         return config
     return config.get_text_config(decoder=True)
 
 
-def rotate(config: Any, layer_type: str | None, q: Any, k: Any, ids: Any) -> tuple[Any, Any]:
-    """q and k are `[tokens, heads, head_dim]`; ids is `[1, tokens]` or `[axes, 1, tokens]`."""
+def rotate(
+    config: Any, layer_type: str | None, q: Any, k: Any, ids: Any, module: Any = None
+) -> tuple[Any, Any]:
+    """q and k are `[tokens, heads, head_dim]`; ids is `[1, tokens]` or `[axes, 1, tokens]`.
+
+    Without a rotary `module`, one is built for this call: dynamic NTK keeps state.
+    """
     modeling = modeling_module(config)
-    tables = _tables(modeling, config, layer_type, q, ids)
+    if module is None:
+        module = _rotary_module(modeling, config, layer_type)
+    tables = _tables(module, config, layer_type, q, ids)
     start = stop = None
     sizes = layer_config(config, layer_type)
-    is_mla = hasattr(sizes, "qk_nope_head_dim")
-    if is_mla:
+    if hasattr(sizes, "qk_nope_head_dim"):
         start = sizes.qk_nope_head_dim
     elif config.model_type in _CUT_BY_ATTENTION:
         stop = tables[0].shape[-1] * (2 if config.model_type in _TOKENS_FIRST else 1)
     order = (0, 1, 2, 3) if config.model_type in _TOKENS_FIRST else (0, 2, 1, 3)
     blocks = [x[None, ..., start:stop].permute(order) for x in (q, k)]
 
-    names = ["apply_rotary_emb", "apply_rotary_pos_emb"]
-    if is_mla and getattr(config, "rope_interleave", True):
-        names.insert(0, "apply_rotary_pos_emb_interleave")
-    apply = next((getattr(modeling, name) for name in names if hasattr(modeling, name)), None)
-    if apply is None:
-        raise Unsupported(f"{modeling.__name__} has no apply function for q and k")
+    apply = getattr(modeling, _apply_name(config))
     if next(iter(inspect.signature(apply).parameters)) in ("x", "tensor"):
         results = [apply(block, *tables) for block in blocks]
     else:
@@ -93,6 +115,18 @@ def rotate(config: Any, layer_type: str | None, q: Any, k: Any, ids: Any) -> tup
         return result if stop is None else torch.cat((result, x[..., stop:]), dim=-1)
 
     return whole(q, results[0]), whole(k, results[1])
+
+
+def _apply_name(config: Any) -> str:
+    modeling = modeling_module(config)
+    names = ["apply_rotary_emb", "apply_rotary_pos_emb"]
+    is_mla = hasattr(layer_config(config, None), "qk_nope_head_dim")
+    if is_mla and getattr(config, "rope_interleave", True):
+        names.insert(0, _WRITES_HALVES)
+    for name in names:
+        if hasattr(modeling, name):
+            return name
+    raise Unsupported(f"{modeling.__name__} has no apply function for q and k")
 
 
 def modeling_module(config: Any) -> ModuleType:
@@ -134,14 +168,15 @@ def layer_config(config: Any, layer_type: str | None) -> Any:
     return config.per_layer_config[types.index(layer_type) if layer_type in types else 0]
 
 
-def _tables(
-    modeling: ModuleType, config: Any, layer_type: str | None, x: Any, ids: Any
-) -> tuple[Any, ...]:
-    """What the rotary module hands to attention. It is built anew: dynamic NTK keeps state."""
+def _rotary_module(modeling: ModuleType, config: Any, layer_type: str | None) -> Any:
     rotary = rotary_class(modeling, config)
     if config.model_type in ("granite_swa", "granitemoe_swa"):
         config.rope_parameters["rope_theta"] = _granite_theta(config, layer_type)
-    module = rotary(config, scaled=False) if layer_type == "unscaled" else rotary(config)
+    return rotary(config, scaled=False) if layer_type == "unscaled" else rotary(config)
+
+
+def _tables(module: Any, config: Any, layer_type: str | None, x: Any, ids: Any) -> tuple[Any, ...]:
+    """What the rotary module hands to attention."""
     if hasattr(module, "embed_positions") and ids.numel():
         rows = len(module.embed_positions)
         if ids.min() < 0 or ids.max() >= rows:
@@ -171,10 +206,8 @@ def _granite_theta(config: Any, layer_type: str | None) -> float:
 
 def _settings(spec: RopeSpec) -> dict[str, Any]:
     """The published config, or for a bare spec the config of an architecture that fits it."""
-    if getattr(spec.scaling, "formula", "published") != "published":
-        raise Unsupported("transformers has only the published YaRN formula")
     published = spec.to_config()
-    if "model_type" in published or any(published.get(name) for name in _TEXT_MODELS):
+    if names_architecture(published):
         return published
     settings = spec.replace(config=None).to_config()
     rope = settings.pop("rope_scaling") or {"rope_type": "default"}
@@ -220,17 +253,3 @@ def _fitting_architecture(spec: RopeSpec, rope: dict[str, Any]) -> str:
         if fitting:
             return model_type
     raise Unsupported("no architecture in transformers has this layout, direction and scaling")
-
-
-def _to_torch(array: Array) -> Any:
-    if array.dtype.name == "bfloat16":
-        return torch.tensor(np.ascontiguousarray(array).view(np.int16)).view(torch.bfloat16)
-    return torch.tensor(np.ascontiguousarray(array))
-
-
-def _to_numpy(tensor: Any) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        import ml_dtypes
-
-        return np.asarray(tensor.contiguous().view(torch.int16).numpy().view(ml_dtypes.bfloat16))
-    return np.asarray(tensor.contiguous().numpy())
