@@ -220,13 +220,13 @@ def test_a_scaling_beside_the_text_model_is_not_dropped_in_silence(load):
         ({"use_dynamic_ntk": True}, "use_dynamic_ntk"),
         ({"rope_scaling": YARN | {"warp": 2}}, "rope_scaling.warp"),
         ({"rope_scaling": YARN | {"alpha": 2}}, "rope_scaling.alpha"),
-        ({"rope_scaling": YARN | {"extrapolation_factor": 0}}, "rope_scaling.extrapolation_factor"),
         ({"rope_parameters": {"rope_type": "default", "factor": 2}}, "rope_parameters.factor"),
     ],
 )
-def test_an_unknown_rope_key_names_the_override_that_drops_it(keys, key, load):
-    with pytest.raises(InputError, match=f"--set {key}=null"):
+def test_an_unknown_rope_key_is_refused_with_no_advice_to_drop_it(keys, key, load):
+    with pytest.raises(InputError, match=f"{key}: not understood") as caught:
         load(LLAMA | keys)
+    assert "null" not in str(caught.value)
     assert key.split(".")[-1] not in only(load(LLAMA | keys, f"{key}=null")).config
 
 
@@ -237,6 +237,8 @@ def test_an_unknown_rope_key_names_the_override_that_drops_it(keys, key, load):
         (LLAMA | {"rope_scaling": {"factor": 2}}, "has no rope_type"),
         (LLAMA | {"rope_scaling": {"type": "linear"}}, "linear scaling needs factor"),
         (LLAMA | {"rope_scaling": "yarn"}, 'rope_scaling is "yarn"'),
+        (LLAMA | {"rope_scaling": YARN | {"extrapolation_factor": 0}}, "only 1 is supported"),
+        (LLAMA | {"rope_scaling": YARN | {"extrapolation_factor": 64}}, "must be from 0 to 1"),
         (LLAMA | {"rope_theta": "big"}, 'rope_theta is "big"'),
         (LLAMA | {"rope_theta": True}, "rope_theta is true"),
         (LLAMA | {"rope_theta": math.nan}, "theta must be above 1"),

@@ -162,7 +162,7 @@ def test_an_unknown_rope_key_or_architecture_is_refused(write):
     path = write("mystery", raw={"mystery.rope.warp": 2})
     with pytest.raises(InputError, match="--pairing"):
         load_model(path)
-    with pytest.raises(InputError, match=r"--set mystery\.rope\.warp=null"):
+    with pytest.raises(InputError, match=r"mystery\.rope\.warp: not understood"):
         load_model(path, pairing="half")
     assert load_model(path, pairing="half", overrides=["mystery.rope.warp=null"]).specs
 

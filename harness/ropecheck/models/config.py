@@ -12,6 +12,7 @@ import msgspec
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import (
     Architecture,
+    LayerRules,
     architecture_of_class,
     find_architecture,
     unknown_architecture,
@@ -26,10 +27,20 @@ _TEXT_MODELS = ("text_config", "llm_config", "llm_cfg", "language_config", "thin
 _DECODERS = ("decoder", "decoder_config")
 
 
+class Layout(NamedTuple):
+    """Each layer type's rules, or None if it does not rotate; and each layer's type, likewise."""
+
+    types: dict[str, LayerRules | None]
+    order: tuple[str | None, ...]
+
+
 class Document(msgspec.Struct, frozen=True):
     """A config and its source. A GGUF's also has its own architecture, key names and warnings.
 
-    `start` leads from `root` to the config of the part that is read.
+    Attributes:
+        start: leads from `root` to the config of the part that is read.
+        layout: a GGUF's layers, which no key of `root` gives.
+        engine_overrides: what makes the reading llama.cpp's, where that is not the file's.
     """
 
     name: str
@@ -38,6 +49,8 @@ class Document(msgspec.Struct, frozen=True):
     origins: Mapping[KeyPath, str] = {}
     warnings: tuple[str, ...] = ()
     start: KeyPath = ()
+    layout: Layout | None = None
+    engine_overrides: tuple[str, ...] = ()
 
 
 class Found(NamedTuple):
@@ -144,10 +157,10 @@ class Config:
     def refuse_unread(self) -> None:
         unread = [self.label(path) for path in self.rope_paths() if path not in self.consulted]
         if unread:
-            overrides = " ".join(f"--set {name}=null" for name in unread[:4])
             raise InputError(
                 f"{', '.join(unread[:4])}: not understood for this model, and may change the "
-                f"rotation; to go on regardless, pass {overrides}"
+                "rotation. Look up its effect in the model's code, and state that in a copy of "
+                "the config, in transformers' keys"
             )
         for level in self.levels[:-1]:
             for name, value in level.items():

@@ -66,8 +66,8 @@ def _mla_block(keys: LayerKeys, rope: Found, proportional: bool) -> Block:
         wholes = heads if found in shares else [1]
         if not any(abs(found.to(float) * whole - width) < 0.5 for whole in wholes):
             raise InputError(
-                f"{found.origin} contradicts {rope.origin}; "
-                f"drop it with --set {keys.config.label(found.path)}=null"
+                f"{found.origin} is {found.value}, which contradicts {rope.origin} of {width}; "
+                "--set the wrong one to its true value"
             )
     keys.note("head_dim", offset + width, "rotary_offset + rotary_dim")
     keys.note("rotary_dim", width, rope.origin)

@@ -7,18 +7,22 @@ from ropecheck.models.architectures import Pattern
 from ropecheck.models.config import Config
 from ropecheck.models.layer_keys import LayerKeys
 from ropecheck.models.layer_types import (
+    FULL,
+    LINEAR,
     MAX_LAYERS,
+    SLIDING,
     WITHOUT_ROTATION,
     listed_types,
     rotation_mask,
 )
 from ropecheck.scaling import require_range
 
-FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
-
 
 def order_layers(config: Config, views: Sequence[LayerKeys]) -> list[LayerKeys | None]:
     """The view of each layer, or None where it does not rotate. Empty if the order is unknown."""
+    by_name = {view.layer_type: view for view in views}
+    if layout := config.document.layout:
+        return [by_name[name] if name else None for name in layout.order]
     count = _layer_count(config)
     rotating = [view for view in views if view.rotates]
     if mask := rotation_mask(config, count):
@@ -27,7 +31,6 @@ def order_layers(config: Config, views: Sequence[LayerKeys]) -> list[LayerKeys |
         by_theta = {mask[view.index or 0]: view for view in rotating}
         return [by_theta.get(value) for value in mask[:count]]
     names = _layer_names(config, count)
-    by_name = {view.layer_type: view for view in views}
     if len(views) == 1:
         return [None if name in WITHOUT_ROTATION else views[0] for name in names]
     if any(name not in by_name and name not in WITHOUT_ROTATION for name in names):

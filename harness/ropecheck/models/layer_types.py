@@ -9,6 +9,7 @@ from ropecheck.models.layer_keys import LayerKeys
 
 T = TypeVar("T")
 
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 MAX_LAYERS = 4096
 MAX_LAYER_TYPES = 16
 WITHOUT_ROTATION = ("linear_attention", "cross_attention", "mamba", "conv", "moe", "mlp")
@@ -17,6 +18,13 @@ WITHOUT_ROTATION = ("linear_attention", "cross_attention", "mamba", "conv", "moe
 def split_layers(config: Config) -> list[LayerKeys]:
     """One view for each layer type, or a single one if all layers rotate alike."""
     flat, nested = _tables(config)
+    if layout := config.document.layout:
+        return [
+            LayerKeys(config, name, tables=flat if rules.scaled else (), rules=rules)
+            if rules
+            else LayerKeys(config, name, rotates=False)
+            for name, rules in layout.types.items()
+        ]
     if nested or config.architecture.layers:
         return _differing(config, flat, nested)
     if is_nested(config.architecture.rope):
@@ -78,7 +86,7 @@ def _differing(config: Config, flat: tuple[KeyPath, ...], nested: str | None) ->
     if flat and not (architecture.layers and architecture.flat_scaling and not architecture.rope):
         raise InputError(
             f"{config.label(flat[0])} does not say which layer types it scales; nest it under "
-            f"one in rope_parameters, or drop it with --set {config.label(flat[0])}=null"
+            "one in rope_parameters"
         )
     tables: dict[str, Any] = {}
     for name, value in config.text[nested].items() if nested else ():

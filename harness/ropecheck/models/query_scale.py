@@ -17,9 +17,10 @@ class ScaledLayers(NamedTuple):
 
 def read_query_scale(views: Sequence[LayerKeys]) -> ScaledLayers:
     keys = next(view for view in views if view.rotates)
-    beta = keys.scaling_key("llama_4_scaling_beta")
+    config = keys.config
+    beta = keys.scaling_key("llama_4_scaling_beta") or config.get("llama_4_scaling", "beta")
     if beta and beta.to(float):
-        length = keys.scaling_key(ORIGINAL)
+        length = config.get("llama_4_scaling", ORIGINAL) or keys.scaling_key(ORIGINAL)
         if length is None:
             raise InputError(f"{beta.origin} needs {ORIGINAL}; pass --set {ORIGINAL}=N")
         return ScaledLayers(QueryScale(beta.to(float), length.to(int)))

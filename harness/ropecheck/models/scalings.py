@@ -153,7 +153,11 @@ def _side_keys(keys: LayerKeys, kind: str) -> None:
     keys.scaling_key("finetuned")
     keys.scaling_key("max_position_embeddings")
     if (found := keys.scaling_key("extrapolation_factor")) and found.to(float) != 1:
-        config.consulted.discard(found.path)
+        problem = "only 1 is supported" if 0 <= found.to(float) < 1 else "must be from 0 to 1"
+        raise InputError(
+            f"{found.origin} is {shown(found.value)}: it is the weight of YaRN's ramp, not a "
+            f"context factor, and {problem}. Published YaRN has --set {config.label(found.path)}=1"
+        )
     if kind in ("default", "linear", "dynamic") and (found := keys.scaling_key(ORIGINAL)):
         if found.overridden:
             config.consulted.discard(found.path)
