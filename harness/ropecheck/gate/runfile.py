@@ -57,11 +57,11 @@ def write_run(run: Run, path: str | Path) -> None:
 def run_as_json(run: Run) -> str:
     """With a line for each case, so that a committed baseline diffs by case."""
     fields = msgspec.to_builtins(run)
-    cases = ",\n".join(map(_compact, fields.pop("cases")))
-    return f'{_compact(fields).removesuffix("}")},"cases":[\n{cases}\n]}}\n'
+    cases = ",\n".join(map(compact, fields.pop("cases")))
+    return f'{compact(fields).removesuffix("}")},"cases":[\n{cases}\n]}}\n'
 
 
-def _compact(value: object) -> str:
+def compact(value: object) -> str:
     # msgspec's encoder refuses the name of a file that is not UTF-8.
     return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 

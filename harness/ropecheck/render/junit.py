@@ -15,8 +15,8 @@ def render_junit(run: Run) -> str:
     title = f"ropecheck {run.command}"
     title += f" (shard {run.shard.index}/{run.shard.count})" if run.shard else ""
     root = Element("testsuites", name="ropecheck")
-    suite = _child(root, "testsuite", name=title, timestamp=run.started)
-    properties = _child(suite, "properties")
+    suite = child(root, "testsuite", name=title, timestamp=run.started)
+    properties = child(suite, "properties")
     facts = {
         words(run).label: run.port,
         "reference": run.reference,
@@ -29,10 +29,10 @@ def render_junit(run: Run) -> str:
     }
     for name, value in facts.items():
         if value is not None:
-            _child(properties, "property", name=name, value=value)
+            child(properties, "property", name=name, value=value)
     _add_tests(suite, run)
     notes = run.comparison.notes if run.comparison else ()
-    _child(suite, "system-out").text = "\n".join([*verdict_lines(run), *map(printable, notes)])
+    child(suite, "system-out").text = "\n".join([*verdict_lines(run), *map(printable, notes)])
     totals = {"tests": "testcase", "failures": "testcase/failure", "errors": "testcase/error"}
     for element in (root, suite):
         element.set("time", f"{run.seconds:.3f}")
@@ -43,14 +43,14 @@ def render_junit(run: Run) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _child(parent: Element, tag: str, **attributes: str) -> Element:
+def child(parent: Element, tag: str, **attributes: str) -> Element:
     """XML cannot hold most control characters, even escaped."""
     return SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
 
 
 def _add_tests(suite: Element, run: Run) -> None:
     def add_test(name: str) -> Element:
-        return _child(suite, "testcase", classname=f"ropecheck.{run.command}", name=name)
+        return child(suite, "testcase", classname=f"ropecheck.{run.command}", name=name)
 
     changes = run.comparison.changes if run.comparison else ()
     regressed = regressions(run)
@@ -58,16 +58,16 @@ def _add_tests(suite: Element, run: Run) -> None:
         test, change = add_test(case.name), regressed.get((case.id, case.name))
         if change and not case.failed:
             message = sentence(change, run.contract.unit)
-            failure = _child(test, "failure", type=change.kind, message=message)
+            failure = child(test, "failure", type=change.kind, message=message)
             failure.text = f"{printable(message)}\n{case_text(case, run)}"
         else:
             _add_outcome(test, case, run)
     for change in changes:
         if change.kind == "missing":
             message = sentence(change, run.contract.unit)
-            _child(add_test(f"{change.name} (missing)"), "failure", type="missing", message=message)
+            child(add_test(f"{change.name} (missing)"), "failure", type="missing", message=message)
     if run.exit_status and not suite.findall("testcase/failure") + suite.findall("testcase/error"):
-        whole = _child(add_test("the run as a whole"), "failure", type="run", message=headline(run))
+        whole = child(add_test("the run as a whole"), "failure", type="run", message=headline(run))
         whole.text = "\n".join(verdict_lines(run))
 
 
@@ -75,14 +75,14 @@ def _add_outcome(test: Element, case: CaseResult, run: Run) -> None:
     if case.failed:
         tag = "failure" if case.status == "fail" else "error"
         message = breach(case, run.contract)
-        problem = _child(test, tag, type=_kind_of_failure(case), message=message)
+        problem = child(test, tag, type=_kind_of_failure(case), message=message)
         problem.text = case_text(case, run)
     elif case.status == "xfail":
-        _child(test, "skipped", message=f"known failure: {case.known_failure}")
+        child(test, "skipped", message=f"known failure: {case.known_failure}")
     elif case.status == "skip":
-        _child(test, "skipped", message=case.reason or "")
+        child(test, "skipped", message=case.reason or "")
     if remarks := _remarks(case, run):
-        _child(test, "system-out").text = "\n".join(remarks)
+        child(test, "system-out").text = "\n".join(remarks)
 
 
 def _kind_of_failure(case: CaseResult) -> str:

@@ -55,12 +55,12 @@ def render_markdown(run: Run, trend: Trend | None = None) -> str:
 
 def _blocks(run: Run, trend: Trend | None) -> Iterator[str]:
     label, _, noun = words(run)
-    result = _prose(result_line(run), _MAX_PARAGRAPH)
-    yield f"## {_MARKS[outcome(run)]} {outcome(run)}: {result}; {label} {_code(run.port)}"
-    model = f", model {_code(run.model)}" if run.model else ""
-    commit = f", commit {_code(run.commit)}" if run.commit else ""
+    result = prose(result_line(run), _MAX_PARAGRAPH)
+    yield f"## {_MARKS[outcome(run)]} {outcome(run)}: {result}; {label} {code(run.port)}"
+    model = f", model {code(run.model)}" if run.model else ""
+    commit = f", commit {code(run.commit)}" if run.commit else ""
     shard = f", **shard {run.shard.index}/{run.shard.count} only**" if run.shard else ""
-    yield f"Against reference {_code(run.reference)}{model}{commit}{shard}."
+    yield f"Against reference {code(run.reference)}{model}{commit}{shard}."
     yield from _notes(conclusions(run))
     if run.advice:
         yield _fenced(printable(run.advice.flags))
@@ -77,7 +77,7 @@ def _blocks(run: Run, trend: Trend | None) -> Iterator[str]:
             yield _fenced("\n".join(_clipped(line, _MAX_DETAIL) for line in lines))
     if excused := excuses(run):
         yield "### Skipped or known to fail"
-        yield _table((f"{noun}s", "why"), [(f"{n:,}", _prose(why)) for why, n in excused.items()])
+        yield table((f"{noun}s", "why"), [(f"{n:,}", prose(why)) for why, n in excused.items()])
     if count := unchecked_elements(run):
         yield f"Unchecked: {counted(count, 'element')}, as {WHY_UNCHECKED}."
 
@@ -87,63 +87,63 @@ def _notes(lines: Sequence[str]) -> Iterator[str]:
     if len(lines) > _MAX_NOTES:
         half = _MAX_NOTES // 2
         lines = [*lines[:half], f"{len(lines) - _MAX_NOTES:,} notes are left out.", *lines[-half:]]
-    return (_prose(line, _MAX_PARAGRAPH) for line in lines)
+    return (prose(line, _MAX_PARAGRAPH) for line in lines)
 
 
 def _comparison(comparison: Comparison, run: Run) -> Iterator[str]:
-    yield f"### Against {_code(comparison.baseline)}: {tally(comparison)}"
+    yield f"### Against {code(comparison.baseline)}: {tally(comparison)}"
     yield from _notes(comparison.notes)
     rows = [
         (
             f"`{kind.symbol}` " + (f"**{kind.word}**" if kind.fails else kind.word),
-            _code(change.name),
+            code(change.name),
             *sides(change.before, change.after),
-            _prose(change.reason),
+            prose(change.reason),
         )
         for kind, changes in grouped(comparison)
         for change in changes
     ]
     heads = ("change", words(run).noun, f"before ({run.contract.unit})", "after", "note")
     if rows:
-        yield _table(heads, rows)
+        yield table(heads, rows)
 
 
 def _trend(trend: Trend, noun: str) -> Iterator[str]:
     rows = [
         (
-            _code(case.name),
-            _code(trend.origins[step].label),
-            _prose(whence(trend.origins[step])),
+            code(case.name),
+            code(trend.origins[step].label),
+            prose(whence(trend.origins[step])),
             *sides(case.standings[step - 1], case.standings[step]),
-            _prose(since_then(case, trend)),
+            prose(since_then(case, trend)),
         )
         for step, case in worsened(trend)
     ]
     yield f"### Trend over {counted(len(trend.origins), 'run')}: {trend_tally(trend, noun)}"
     if rows:
-        yield _table((noun, "first worse in", "made at", "before", "after", "since"), rows)
+        yield table((noun, "first worse in", "made at", "before", "after", "since"), rows)
 
 
 def _cases(cases: Sequence[CaseResult], run: Run) -> str:
     rows = [
         (
-            _code(case.name),
+            code(case.name),
             case.verdict or "–",
             "∞" if case.measured and case.score is None else figure(case.score),
-            _prose(breach(case, run.contract)),
+            prose(breach(case, run.contract)),
         )
         for case in cases
     ]
-    return _table((words(run).noun, "verdict", f"max ({run.contract.unit})", "what"), rows)
+    return table((words(run).noun, "verdict", f"max ({run.contract.unit})", "what"), rows)
 
 
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [heads, ["---"] * len(heads), *rows[:MAX_ROWS]]
     # A pipe ends a cell even inside a code span.
     escaped = ([cell.replace("|", r"\|") for cell in line] for line in lines)
-    table = "\n".join(f"| {' | '.join(line)} |" for line in escaped)
+    text = "\n".join(f"| {' | '.join(line)} |" for line in escaped)
     more = len(rows) - MAX_ROWS
-    return f"{table}\n\n… and {more:,} more." if more > 0 else table
+    return f"{text}\n\n… and {more:,} more." if more > 0 else text
 
 
 def _clipped(text: str, limit: int) -> str:
@@ -155,17 +155,17 @@ def _backticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(found) + 1 for found in re.findall("`+", text))])
 
 
-def _code(text: str, limit: int = _MAX_NAME) -> str:
+def code(text: str, limit: int = _MAX_NAME) -> str:
     """Users' text goes in a code span, where GitHub also makes no link and notifies nobody."""
     text = _clipped(printable(text), limit) or " "
     ticks = _backticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
 
 
-def _prose(text: str, limit: int = _MAX_CELL) -> str:
+def prose(text: str, limit: int = _MAX_CELL) -> str:
     """A sentence that may hold users' text: each word that is not plain becomes code."""
     line = " ".join(
-        word if _PLAIN_WORD.fullmatch(word) else _code(word, limit)
+        word if _PLAIN_WORD.fullmatch(word) else code(word, limit)
         for word in _clipped(printable(text), limit).split()
     )
     return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", line)  # or it would start a numbered list
