@@ -1,20 +1,64 @@
-"""The rotations of vision towers, and of image and video generators."""
+"""The rotations of vision towers, and of image and video generators. docs/vision.md lists them."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from ropecheck.errors import InputError
+from ropecheck.models.vision.finding import Place, find_towers, model_type
+from ropecheck.models.vision.generators import read_generator
 from ropecheck.models.vision.grid import Grid
-from ropecheck.models.vision.part import VisionPart
+from ropecheck.models.vision.keys import Keys
+from ropecheck.models.vision.part import VISION, VisionPart
+from ropecheck.models.vision.reading import read_tower
 
 __all__ = ["Grid", "VisionPart", "is_vision_only", "vision_parts"]
 
 
 def vision_parts(config: dict[str, Any]) -> list[VisionPart]:
-    """The rotations over a grid in a whole config, as transformers or diffusers writes it."""
-    if is_vision_only(config):
-        return [VisionPart(name="vision", problem="its rotation over a grid is not understood")]
-    return []
+    """The rotations beside text in a whole config, as transformers or diffusers writes it."""
+    if _is_from_diffusers(config):
+        return [_part(VISION, partial(read_generator, str(config["_class_name"]), Keys(config)))]
+    places = list(find_towers(config))
+    parts: dict[str, VisionPart] = {}
+    for place in places:
+        name = _name(place, places)
+        if name in parts:
+            name = ".".join(place.path)
+        keys = Keys(place.level, "".join(f"{key}." for key in place.path))
+        parts[name] = _part(name, partial(read_tower, place.tower, keys))
+    return list(parts.values())
 
 
 def is_vision_only(config: dict[str, Any]) -> bool:
-    """Whether the config has no text model to read."""
-    return "_class_name" in config or config.get("model_type") in ("pixtral", "dinov3_vit")
+    """Whether the config has no text model that rotates, so that none should be read from it."""
+    if _is_from_diffusers(config):
+        return True
+    # SAM 3's text encoder is CLIP, which has learned positions.
+    is_sam3 = (model_type(config) or "").startswith("sam3")
+    return any(
+        is_sam3 or (place.path in ((), ("backbone_config",)) and _is_whole_model(place))
+        for place in find_towers(config)
+    )
+
+
+def _is_whole_model(place: Place) -> bool:
+    return bool(place.tower.types) and place.tower.kind != "grounding"
+
+
+def _is_from_diffusers(config: dict[str, Any]) -> bool:
+    return "_class_name" in config and ("_diffusers_version" in config or not model_type(config))
+
+
+def _name(place: Place, places: list[Place]) -> str:
+    """SAM 3 has a memory beside its tower. A model's only such part is always `vision`."""
+    return "memory" if place.tower.kind == "memory" and len(places) > 1 else VISION
+
+
+def _part(name: str, read: Callable[[], VisionPart]) -> VisionPart:
+    try:
+        part = read()
+    except InputError as error:
+        return VisionPart(name=name, problem=str(error))
+    return replace(part, name=name, spec=part.spec and part.spec.replace(part=name))

@@ -1,0 +1,74 @@
+"""Finding the vision towers in a config, at any depth."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ropecheck.models.config import ROPE_KEY, KeyPath
+from ropecheck.models.vision.towers import Tower, find_tower, table
+
+_VISION_KEY = re.compile(r"vision|visual|(?<![a-z])vit(?![a-z])")
+_VISION_CONFIG = "vision_config"
+_MAX_DEPTH = 4
+
+
+class Place(NamedTuple):
+    """A tower, and the level of the config at `path` that describes it."""
+
+    path: KeyPath
+    level: dict[str, Any]
+    tower: Tower
+
+
+def model_type(level: dict[str, Any]) -> str | None:
+    stated = level.get("model_type")
+    return stated if isinstance(stated, str) and stated else None
+
+
+def find_towers(root: dict[str, Any]) -> Iterator[Place]:
+    tower = find_tower(model_type(root))
+    # Alone, the config of a text model that serves as a tower is read as text.
+    if tower and tower.kind != "sequence":
+        yield Place((), root, tower)
+    yield from _below(root, ())
+
+
+def _below(level: dict[str, Any], path: KeyPath) -> Iterator[Place]:
+    owned = find_tower(table().owners.get(model_type(level) or ""))
+    if owned and not owned.refusal and _VISION_CONFIG not in level and not _in_tower(path):
+        yield Place(path, level, _refused(f"the config has no {_VISION_CONFIG}"))
+    for key, inner in level.items():
+        if not isinstance(inner, dict) or len(path) == _MAX_DEPTH:
+            continue
+        if tower := _tower_at(level, key):
+            yield Place((*path, key), inner, tower)
+        yield from _below(inner, (*path, key))
+
+
+def _in_tower(path: KeyPath) -> bool:
+    return any(map(_VISION_KEY.search, path))
+
+
+def _refused(why: str) -> Tower:
+    return Tower(types=(), refusal=why)
+
+
+def _tower_at(parent: dict[str, Any], key: str) -> Tower | None:
+    inner, owner = parent[key], model_type(parent) or ""
+    stated = model_type(inner)
+    if key == _VISION_CONFIG:
+        owners, users = table().owners, table().users
+        # Many published configs repeat their model's type here, in place of the tower's.
+        stated = owners.get(owner) or owners.get(stated or "") or stated or users.get(owner)
+    if tower := find_tower(stated):
+        return replace(tower, permuted=True) if owner == "mistral_large4" else tower
+    if key == "vision_encoder" and not owner and "rope_theta" in inner:
+        # Mistral's own params.json. Its code pairs neighbours, and its conversion permutes them.
+        pixtral = find_tower("pixtral")
+        return pixtral and replace(pixtral, pairing="interleaved")
+    rope_keys = [name for name, value in inner.items() if ROPE_KEY.search(name) and value]
+    if _VISION_KEY.search(key) and rope_keys:
+        return _refused(f"{key} has {rope_keys[0]}, but its model_type ({stated}) is not known")
+    return None

@@ -1,0 +1,47 @@
+"""How a head's pairs are shared among the axes, and which frequency each pair gets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ropecheck.errors import InputError
+from ropecheck.spec import Pairing, RopeSpec
+
+
+class Pair(NamedTuple):
+    """It turns by theta ** -exponent for each step along `axis`."""
+
+    axis: int
+    exponent: float
+
+
+def ladder(axis: int, channels: int) -> list[Pair]:
+    """The pairs of a one-dimensional rotation of this width."""
+    if channels <= 0 or channels % 2:
+        raise InputError(f"an axis would rotate {channels} channels, which are not whole pairs")
+    return [Pair(axis, channel / channels) for channel in range(0, channels, 2)]
+
+
+def in_bands(widths: Sequence[int]) -> list[Pair]:
+    """One axis after another, each with a ladder of its own over that many channels."""
+    return [pair for axis, channels in enumerate(widths) for pair in ladder(axis, channels)]
+
+
+def in_turn(*ladders: list[Pair]) -> list[Pair]:
+    """One pair from each ladder, and then the next from each."""
+    return [pair for rung in zip(*ladders, strict=True) for pair in rung]
+
+
+def dealt(channels: int) -> list[Pair]:
+    """Pixtral's: axis 0 has the even rungs of one ladder, and then axis 1 the odd ones."""
+    return ladder(0, channels)[0::2] + ladder(1, channels)[1::2]
+
+
+def grid_spec(head_dim: int, pairs: Sequence[Pair], theta: float, pairing: Pairing) -> RopeSpec:
+    return RopeSpec(
+        head_dim=head_dim,
+        rotary_dim=2 * len(pairs),
+        pairing=pairing,
+        theta=theta,
+        axes=tuple(pair.axis for pair in pairs),
+        exponents=tuple(pair.exponent for pair in pairs),
+    )
