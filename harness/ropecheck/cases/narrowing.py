@@ -110,7 +110,7 @@ def _this_shard(
     """The groups are dealt to the shards in turn."""
     if shard is None:
         return items, None
-    index, count = _parse_shard(shard)
+    index, count = parse_shard(shard)
     groups = dict.fromkeys(item.group for item in items)
     is_mine = {group: turn % count == index - 1 for turn, group in enumerate(groups)}
     elsewhere = tuple(id_of(item) for item in items if not is_mine[item.group])
@@ -118,7 +118,7 @@ def _this_shard(
     return mine, Shard(index=index, count=count, elsewhere=elsewhere)
 
 
-def _parse_shard(text: str) -> tuple[int, int]:
+def parse_shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
     if match is None or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"shard {text!r}: expected I/N with I from 1 to N, such as 1/4")

@@ -38,8 +38,10 @@ class Keys:
 
     def height_and_width(self, default: int, name: str) -> tuple[int, int]:
         """A size that is one number for a square, or else two."""
-        given: int | tuple[int, int] = self.get(_Size | tuple[_Size, _Size], default, name)
-        return (given, given) if isinstance(given, int) else given
+        if isinstance(self._level.get(name), list):
+            return self.get(tuple[_Size, _Size], (default, default), name)
+        side = self.size(default, name)
+        return side, side
 
     def table(self, *names: str) -> "Keys":
         """The level below the first of `names` that is given. It may be empty."""
