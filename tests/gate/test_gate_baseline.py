@@ -1,6 +1,7 @@
 import pytest
 
 from ropecheck.errors import InputError
+from ropecheck.gate.api import compare_runs, run_trend
 from ropecheck.gate.baseline import Rules, with_baseline
 from ropecheck.gate.changes import Growth
 from ropecheck.gate.trend import trend_of
@@ -106,7 +107,7 @@ def test_a_growth_that_is_no_number_is_refused(text):
 
 def test_the_last_bits_of_a_budget_score_are_no_regression(make_run, make_case):
     old, same, worse = (
-        make_run(make_case(score=score), contract="budget") for score in (0.2, 0.2 + 1e-9, 0.2001)
+        make_run(make_case(score=score), contract="budget") for score in (0.2, 0.2 + 2e-6, 0.2001)
     )
     assert with_baseline(same, old).passed
     assert not with_baseline(worse, old).passed
@@ -183,3 +184,57 @@ def test_a_trend_over_other_terms_is_refused_or_noted(make_run, make_case):
     with pytest.raises(InputError, match="reference libm, not rounded"):
         trend_of(runs)
     assert "reference libm" in trend_of(runs, allow_mismatch=True)[0].notes[0]
+
+
+def test_a_fault_that_appears_within_the_contract_is_a_regression(make_run, make_case):
+    old, new = make_run(make_case()), make_run(make_case(verdict="fault", blame="port"))
+    assert kinds(with_baseline(new, old)) == [("worse", "a")]
+    assert kinds(with_baseline(old, new)) == [("better", "a")]
+
+
+@pytest.mark.parametrize("now", [{"unchecked": 4}, {"verdict": "fault", "blame": "port"}])
+def test_what_only_a_later_revision_sees_is_no_regression(make_run, make_case, now):
+    old = make_run(make_case(), revision=1)
+    assert kinds(with_baseline(make_run(make_case(**now)), old)) == []
+    assert kinds(with_baseline(make_run(make_case(score=1, **now)), old)) == [("worse", "a")]
+
+
+def test_missing_cases_can_be_allowed_and_are_then_noted(make_run, make_case):
+    run = compare_runs(make_run(make_case()), make_run(*map(make_case, "ab")), allow_missing=True)
+    assert run.passed
+    assert "lacks 1 of the cases" in run.comparison.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("scores", "healed", "worse_again"),
+    [((1, 2, 2), None, None), ((1, 2, 2, 1, 1), 3, None), ((1, 2, 1, 2, 3), None, 3)],
+)
+def test_a_trend_says_what_became_of_a_regression(make_run, make_case, scores, healed, worse_again):
+    _, trend = run_trend(make_run(make_case(score=score)) for score in scores)
+    (case,) = trend.cases
+    assert (case.first_worse, case.healed, case.worse_again) == (1, healed, worse_again)
+
+
+def test_a_trend_is_in_the_order_of_time_across_zones(make_run, make_case):
+    later = make_run(make_case(**FAIL), started="2026-01-01T09:00:00-05:00")
+    earlier = make_run(make_case(), started="2026-01-01T12:00:00+00:00")
+    last, trend = run_trend([later, earlier])
+    assert (last.exit_status, [origin.label for origin in trend.origins]) == (1, ["run 2", "run 1"])
+    with pytest.raises(InputError, match="run 1: started is 'Monday'"):
+        run_trend([make_run(make_case(), started="Monday"), earlier])
+
+
+@pytest.mark.parametrize(
+    ("name", "port", "cause"),
+    [("a", "other.py", "the port other.py"), ("b", "numpy", "no case in common")],
+)
+def test_runs_of_different_things_make_no_trend(make_run, make_case, name, port, cause):
+    runs = [make_run(make_case(name, **FAIL), port=port), make_run(make_case())]
+    with pytest.raises(InputError, match=f"run 1 .*{cause}.*--allow-mismatch"):
+        run_trend(runs)
+    assert "It did not pass" in run_trend(runs, allow_mismatch=True)[0].notes[0]
+
+
+def test_two_spellings_of_a_port_are_one_port(make_run, make_case):
+    runs = [make_run(make_case(), port=port) for port in ("./kernel.py", "kernel.py:port")]
+    assert run_trend(runs)[0].notes == ()

@@ -141,3 +141,88 @@ def test_a_sweep_is_gated_too(cli, baseline):
     cli(f"{sweep} --json sweep.json", 0)
     assert "worse" in cli(f"{sweep} --port ports.py:off_by_2 --baseline sweep.json", 1)
     assert "overwrite the baseline" in cli(f"{sweep} --baseline sweep.json --save sweep.json", 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "victim"),
+    [
+        ("run --model mine.json --json", "mine.json"),
+        ("run --model model --json", "model/config.json"),
+        ("run --model model --html", "model/model.safetensors.index.json"),
+        ("sweep --model model --save", "model/model.safetensors"),
+        ("run --port ports.py:off_by_1 --json", "ports.py"),
+        ("run --port engine.rope:port --junit", "engine/helpers.py"),
+        ("run --port 'cmd:sh ./kernel --fast' --json", "kernel"),
+        ("run --port ./k.so:rope --header rope.inc --markdown", "rope.inc"),
+        ("run --port outputs --json", "outputs/width-2.safetensors"),
+        ("run --reference mine.c --json", "mine.c"),
+        ("run cases --json", "cases/width-2.safetensors"),
+        ("run one.case --json", "one.case"),
+        ("run suite.toml --json", "suite.toml"),
+        ("diagnose --port ports.py --json", "ports.py"),
+        ("diagnose cases --save", "cases/width-2.safetensors"),
+        ("report run.json --html", "kernel.py"),
+    ],
+)
+def test_no_output_replaces_an_input(cli, line, victim):
+    Path(victim).parent.mkdir(exist_ok=True)
+    Path(victim).write_text("mine")
+    assert "this would overwrite" in cli(f"{line} {victim}", 2)
+    assert Path(victim).read_text() == "mine"
+
+
+def test_an_input_that_only_the_settings_file_names_is_spared_too(cli):
+    Path("mine.json").write_text("{}")
+    Path("ropecheck.toml").write_text("model = 'mine.json'")
+    for command in ("run", "report run.json"):
+        assert "overwrite the model's file" in cli(f"{command} --json mine.json", 2)
+
+
+def test_a_report_beside_the_cases_is_replaced(cli):
+    Path("cases/run.json").write_text("old")
+    cli("run cases --in-process --json cases/run.json", 0)
+    assert read_run("cases/run.json").passed
+
+
+def test_the_baseline_of_another_port_is_refused_only_if_no_port_is_named(cli, baseline):
+    line = "run cases --in-process --baseline base.json"
+    assert "add --port ports.py:off_by_1" in cli(line, 2)
+    assert "made with the port ports.py:off_by_1, not numpy" in cli(f"{line} --port numpy", 0)
+    Path("ropecheck.toml").write_text("port = 'numpy'")
+    cli(line, 0)
+
+
+def test_the_rerun_command_of_a_worse_case_fails_until_it_is_mended(cli):
+    Path("kernel.py").write_text("from ports import exact as port")
+    cli("run cases --port kernel.py --json base.json", 0)
+    Path("kernel.py").write_text("from ports import off_by_3 as port")
+    text = cli(
+        "run cases --port kernel.py --baseline base.json --allow-growth 1 --json new.json", 1
+    )
+    cli("report new.json --baseline base.json --allow-growth 1 --json again.json", 1)
+    rerun = read_run("again.json").cases[0].rerun
+    assert f"rerun: {rerun} " in text
+    assert "WORSE width-2 " in text
+    assert "1 worse, 0 unchanged" in cli(rerun.removeprefix("ropecheck"), 1)
+    Path("kernel.py").write_text("from ports import off_by_1 as port  # within the growth")
+    cli(rerun.removeprefix("ropecheck"), 0)
+
+
+def test_known_failures_do_not_pass_a_port_that_gives_no_output(cli):
+    Path("kernel.py").write_text("def port(q, k, positions, spec):\n    raise ValueError\n")
+    Path("ropecheck.toml").write_text("port = 'kernel.py'\nknown-failures.'*' = 'not yet'")
+    assert "3 known to fail; nothing was checked" in cli("run cases --in-process", 2)
+
+
+def test_complete_fails_on_what_was_skipped(cli):
+    line = "run cases --in-process --skip half"
+    assert "1 case unchecked" in cli(line, 0)
+    assert "unchecked in 1 case (width-6-half)" in cli(f"{line} --complete", 1)
+    Path("ropecheck.toml").write_text("complete = true")
+    cli(line, 1)
+    cli(f"{line} --no-complete", 0)
+
+
+def test_a_second_model_is_not_dropped_in_silence(cli):
+    text = cli("run --model phi-2 --model gpt-j-6b -k one-token --in-process", 0)
+    assert "only the last --model is used, gpt-j-6b; `ropecheck matrix` checks several" in text

@@ -7,8 +7,10 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from ropecheck import RopeSpec, read_case
+from rope_ports import port
+from ropecheck import RopeSpec, check, read_case
 from ropecheck.cases import casefile
+from ropecheck.gate.api import compare_runs, merge_runs
 from ropecheck.gate.runfile import read_run, run_schema
 from ropecheck.results import FORMAT_VERSION
 from ropecheck.scaling import Yarn
@@ -64,3 +66,32 @@ def test_the_stored_case_is_gated_on_the_stored_run(cli):
     text = cli(["run", str(CASE), "--port", "numpy", "--baseline", str(RUN)], 0)
     assert "1 better, 0 unchanged" in text
     assert "1 passed; max 0 ULP" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("sweep-with-gap", "add --max-position 8192"), ("never-measured", "nothing was checked")],
+)
+def test_a_run_that_wrongly_passed_in_revision_1_opens_and_is_corrected(cli, name, cause):
+    path = STORED / f"revision-1-{name}.json"
+    stored = json.loads(path.read_text(encoding="utf-8"))
+    assert stored["passed"]
+    assert cause in cli(["report", str(path), "--json", "again.json"], 2)
+    again = json.loads(Path("again.json").read_text(encoding="utf-8"))
+    assert [case["name"] for case in again["cases"]] == [case["name"] for case in stored["cases"]]
+    assert read_run("again.json") == read_run(path)
+
+
+def test_shards_of_revision_1_merge_in_their_order():
+    merged = merge_runs(STORED.glob("revision-1-shard-*.json"))
+    assert [case.name for case in merged.cases] == ["x@1", "x@2", "a", "b", "c"]
+    assert merged.passed
+
+
+@pytest.mark.parametrize("contract", ["budget", "ulp"])
+def test_a_baseline_of_revision_1_finds_the_same_port_no_worse(contract):
+    """Its cases have elements that the budget cannot check."""
+    run = check(port, select="subnormal", contract=contract)
+    comparison = compare_runs(run, STORED / f"revision-1-{contract}.json").comparison
+    assert {change.kind for change in comparison.changes} <= {"new"}
+    assert comparison.unchanged == 3

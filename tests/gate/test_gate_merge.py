@@ -58,11 +58,13 @@ def test_a_missing_or_repeated_shard_is_named(shards):
 
 
 def test_a_foreign_shard_is_named(shards):
-    one, two = shards("a", "b")
+    one, two = shards("a", "b", commit="a")
     foreign = {
         "contract ulp:8": shards("a", "b", contract="ulp:8")[1],
         "port other": changed(two, port="other"),
         "reference libm": changed(two, reference="libm"),
+        "revision 1": changed(two, revision=1),
+        "commit b, not a": changed(two, commit="b"),
         "shard count 3": shards("a", "b", "")[1],
         "other cases": shards("a", "c")[1],
         "only one of the two": (two[0], with_baseline(two[1], merge_shards([one, two]))),

@@ -16,6 +16,26 @@ def port(q, k, positions, spec):
     return exact(q, k, positions, spec)
 """
 
+TINY_CASES = "[defaults]\nhead_dim = 2\npositions = [1]\n"
+# Counts the lines that the gate and the plugin run, which no busy machine changes.
+COUNTING_STEPS = """
+import pathlib, sys
+
+steps = 0
+
+def count(frame, event, argument):
+    global steps
+    if frame.f_globals.get("__name__", "").startswith(("ropecheck.gate", "ropecheck.pytest")):
+        steps += 1
+        return count
+
+def pytest_collection_finish():
+    sys.settrace(count)
+
+def pytest_sessionfinish():
+    pathlib.Path("steps.txt").write_text(str(steps))
+"""
+
 
 @pytest.fixture
 def session(project):
@@ -79,7 +99,9 @@ def test_a_baseline_fails_worse_and_missing_cases(session, cli):
     cli("run --json base.json", 0)
     Path("cases/width-2.safetensors").unlink()
     flags = "--ropecheck-port ports.py:off_by_1 --ropecheck-baseline base.json"
-    assert "width-20 is worse against the baseline" in session(flags, 1)
+    text = session(flags, 1)
+    assert "width-20 is worse against the baseline" in text
+    assert "--baseline base.json --allow-missing" in text
     text = session(f"{flags} --ropecheck-allow-growth 1", 1)
     assert "1 failed, 2 passed" in text
     assert "missing here: width-2" in text
@@ -91,3 +113,32 @@ def test_bad_input_is_one_line_and_no_pass(session):
     text = session("--ropecheck-port absent.py", 1)
     assert "ropecheck: port absent.py: no such file" in text
     assert "Traceback" not in text
+
+
+def test_the_baseline_of_another_port_needs_a_port_to_be_named(session, cli):
+    cli("run --port ports.py:off_by_1 --json base.json", 0)
+    assert "add --ropecheck-port ports.py:off_by_1" in session("--ropecheck-baseline base.json", 2)
+
+
+def test_what_went_unchecked_is_counted_and_fails_under_complete(session):
+    assert "1 case unchecked." in session("--ropecheck-skip half", 0)
+    text = session("--ropecheck-skip half --ropecheck-complete", 1)
+    assert "width-6-half is not complete: skipped" in text
+
+
+def test_known_failures_do_not_pass_a_port_that_gives_no_output(session):
+    Path("kernel.py").write_text("def port(q, k, positions, spec):\n    raise ValueError\n")
+    Path("ropecheck.toml").write_text("cases = 'cases'\nknown-failures.'*' = 'not yet'")
+    assert "Nothing was checked" in session("--ropecheck-port kernel.py --ropecheck-in-process", 1)
+
+
+def test_the_steps_of_a_gated_session_grow_no_faster_than_its_cases(session, cli):
+    Path("conftest.py").write_text(COUNTING_STEPS)
+    steps = []
+    for count in (6, 60):
+        cases = (f"[[case]]\nname = 'c-{n:02}'\ntheta = {100 + n}\n" for n in range(count))
+        Path("suite.toml").write_text(TINY_CASES + "".join(cases))
+        cli("run suite.toml --in-process --json base.json", 0)
+        session("--ropecheck-cases suite.toml --ropecheck-baseline base.json", 0)
+        steps.append(int(Path("steps.txt").read_text()))
+    assert steps[0] < steps[1] <= 10 * steps[0]

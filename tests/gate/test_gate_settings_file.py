@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from ropecheck.cli.run import run as run_command
 from ropecheck.errors import InputError
 from ropecheck.gate.runfile import read_run
 from ropecheck.settings import KnownFailure, Settings
@@ -171,3 +172,66 @@ def test_the_file_s_baseline_is_replaced_only_on_purpose(cli):
     cli("run --port ports.py:off_by_1 --allow-growth 0", 1)
     cli("run --port ports.py:off_by_2", 1)
     cli("run cases --port ports.py:off_by_2 --no-config", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        *(
+            ("pyproject.toml", f"[{table}]")
+            for table in (
+                *("tool.rope-check", "tool.rope_check", "tool.RopeCheck", "tool.ropechek"),
+                *("tool.ropehceck", "tools.ropecheck", "rope-check"),
+            )
+        ),
+        *(
+            (name, "")
+            for name in (
+                *(".ropecheck.toml", "rope-check.toml", "ropechek.toml", "ropecheck.toml.txt"),
+                *("ropecheck.yaml", ".ropecheckrc"),
+            )
+        ),
+        ("setup.cfg", "[tool:ropecheck]"),
+    ],
+)
+def test_misnamed_settings_are_not_passed_over(project, descend, name, head):
+    Path(name).write_text(f"{head}\nport = 'kernel.py'\n")
+    descend()
+    with pytest.raises(InputError, match=rf"{name}: .*ropecheck.*--no-config"):
+        find_settings_file()
+    assert find_settings_file(ignore=True).path is None
+
+
+def test_what_only_has_a_similar_name_is_left_alone(project):
+    Path("pyproject.toml").write_text("[tool.rope]\nport = 1\n[tool.typecheck]\nport = 1\n")
+    Path("rope-check.toml").write_text("[[case]]\nname = 'a'\nhead_dim = 2\n")
+    Path("ropecheck.yml").write_text("jobs:\n  check:\n    runs-on: any\n")
+    Path("ropecheck.toml.bak").write_text("port = 'old.py'\n")
+    Path("ropecheck").mkdir()
+    assert find_settings_file().path is None
+
+
+def test_every_setting_has_a_flag_and_a_key(project):
+    fields = set(Settings.__struct_fields__) - {"source"}
+    assert fields - {option.name for option in run_command.params} == {"known_failures"}
+    for field in fields - {"select", "shard"}:
+        with pytest.raises(InputError, match="Expected"):
+            settings(f"{field} = 1979-05-27")
+
+
+def test_how_a_port_is_called_is_read_and_goes_with_that_port(project, descend):
+    text = """
+        port = "./k.so:rope"
+        header = "rope.h"
+        python = "env/bin/python"
+        args = ["q", "k", "pos"]
+        skip = "yarn"
+        op = "backward"
+        complete = true
+    """
+    assert settings(text, port="numpy") == Settings(complete=True, source="ropecheck.toml")
+    descend()
+    given = find_settings_file().settings()
+    assert (given.port, given.header) == ("../../k.so:rope", "../../rope.h")
+    assert (given.python, given.args) == ("../../env/bin/python", "q,k,pos")
+    assert (given.skip, given.op) == (("yarn",), "backward")
