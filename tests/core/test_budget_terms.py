@@ -238,6 +238,11 @@ def test_equal_ends_move_together():
     assert drift(yarn_between(end, end, truncate=False)) == close(blends(3, weights))
 
 
+def test_ends_within_rounding_of_each_other_can_also_cross():
+    spec = yarn_between(1.5, 1.5 + 1e-8, truncate=False)
+    assert drift(spec) == close(blends(3, [[0, 1]] * 4))
+
+
 def test_a_scaled_base_has_a_power_of_its_own():
     spec = yarn_between(1.5, 2.5, formula="scaled-base")
     slow = 3e4**-0.75

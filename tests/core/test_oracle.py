@@ -1,10 +1,13 @@
 """The oracle against mpmath, on a spec for each branch and edge of its formulas."""
 
+import decimal
+
 import in_mpmath
 import numpy as np
 import pytest
 
 from ropecheck import oracle
+from ropecheck.oracle.frequencies import effective_theta, ramp_ends
 from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
 from ropecheck.spec import Norm, QueryScale, RopeSpec
 
@@ -24,6 +27,7 @@ SPECS = {
     "llama3-step": {"scaling": Llama3(3, 4096, 10, 10)},
     "yarn": {"scaling": Yarn(3, 4096)},
     "yarn-shrinking": {"scaling": Yarn(0.5, 4096)},
+    "yarn-rounded-outwards": {"scaling": Yarn(3, 4096, 13, 3)},
     "yarn-clamped": {"scaling": Yarn(3, 4096, 1e4, 1e-6)},
     "yarn-untruncated": {"scaling": Yarn(3, 4096, truncate=False)},
     "yarn-step": {"scaling": Yarn(3, 4096, 6.525, 6.525, truncate=False)},
@@ -62,6 +66,18 @@ def test_the_oracle_agrees_with_mpmath(changes):
             assert np.abs(got[token, 1] - exact).max() < 1e-12
 
 
+def test_a_coarse_decimal_context_of_the_callers_changes_nothing():
+    # No other test has these specs, so nothing about them is cached.
+    for scaling in (DynamicNTK(3.7, 61), Yarn(3.7, 4093, truncate=False)):
+        spec = PLAIN.replace(theta=12345, scaling=scaling)
+        with decimal.localcontext(prec=3):
+            found = [float(effective_theta(spec)), *map(float, ramp_ends(spec, Yarn(2, 4093)))]
+            frequencies, magnitude = oracle.frequencies(spec), oracle.magnitude(spec)
+        assert found == [float(effective_theta(spec)), *map(float, ramp_ends(spec, Yarn(2, 4093)))]
+        assert frequencies.tolist() == [float(in_mpmath.frequency(spec, i)) for i in range(4)]
+        assert magnitude == float(in_mpmath.magnitude(spec))
+
+
 def test_tables_that_a_port_was_given_count_as_exact():
     quarter_turn = np.zeros((4, 4), np.float32), np.ones((4, 4), np.float32)
     got = oracle.exact_output(PLAIN, "q", X, POSITIONS[0], tables=quarter_turn)
@@ -76,11 +92,7 @@ def test_a_backward_kernel_is_handed_the_forward_tables():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("exact", [oracle.exact_rotation, oracle.exact_output])
-def test_input_that_is_not_finite_raises_no_warning(exact):
-    x = np.full_like(X, np.inf)
-    if exact is oracle.exact_rotation:
-        got = exact(PLAIN, x, POSITIONS[0])
-    else:
-        got = exact(PLAIN.replace(**SPECS["norm-before"]), "q", x, POSITIONS[0])
-    assert not np.isfinite(got).any()
+def test_input_that_is_not_finite_raises_no_warning():
+    x, normed = np.full_like(X, np.inf), PLAIN.replace(**SPECS["norm-before"])
+    assert not np.isfinite(oracle.exact_rotation(PLAIN, x, POSITIONS[0])).any()
+    assert np.isnan(oracle.exact_output(normed, "q", x, POSITIONS[0])).all()

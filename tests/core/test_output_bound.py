@@ -125,10 +125,58 @@ def test_an_angle_is_carried_through_what_follows_but_does_not_move_a_norm():
     assert far - near == pytest.approx(of_angle, rel=1e-5, abs=1e-15)
 
 
+@pytest.mark.parametrize(
+    ("order", "pair", "of_norm"),
+    [
+        ("before", math.hypot(3 * 2, 4 * 0.5), 2),
+        # The pair's errors, 2 of its length and 1 of each value, also move the mean square.
+        ("after", 5 * 2, 2 + math.hypot(10 + 3, 10 + 4) / 2 / math.sqrt(8)),
+    ],
+)
+def test_later_roundings_act_on_what_an_angle_has_moved(order, pair, of_norm):
+    spec = with_norm(order, TURNING).replace(query_scale=QueryScale(0.1, 2**30))
+    at = round(3 * math.tau * 1000)  # whole turns, very nearly
+    options = {"position": at, "dtype": "float16", "words": "narrow"}
+    tables = oracle.exact_tables(spec, np.array([at]))
+    of_angle = bound(spec, **options)[1] - bound(spec, **options, tables=tables)[1]
+    growth = of_angle / (pair / math.sqrt(8) * at * EPS) - 1
+    # Each stage's store, and the query's factor and its product.
+    later = {"before": 2, "after": 3}[order] + 2
+    assert growth == pytest.approx((of_norm + later) * 2.0**-11, rel=0.03)
+
+
+def test_only_the_products_with_shared_frequencies_count():
+    spec = RopeSpec(head_dim=4, rotary_dim=4)
+    expected = math.hypot(3, 2) * (2 * 10 + 3 * 5) * EPS
+    assert bound(spec, position=500, shared=True)[1] == close(expected)
+
+
+def test_given_tables_decide_the_values_that_are_stored():
+    quarter_turn = np.zeros((1, 1)), np.full((1, 1), 2.0)
+    turned = bound(SPEC, dtype="float16", tables=quarter_turn)
+    assert turned[1:3] == close(bound(SPEC, dtype="float16")[2:0:-1])
+
+
+def test_a_bound_goes_where_its_pair_goes():
+    spec = RopeSpec(head_dim=4, rotary_dim=4, pairing="interleaved", output_pairing="half")
+    lengths = np.array([math.hypot(1, 3), math.hypot(4, 2)] * 2)
+    assert bound(spec) == close(lengths * 10 * EPS)
+
+
+def test_each_head_has_a_norm_of_its_own():
+    spec, at = with_norm("after"), np.zeros(3, np.int64)
+    heads = np.array([HEAD, 1e20 * HEAD], np.float32)
+    together = oracle.output_bound(spec, "q", np.array([heads] * 3), at, Profile())
+    assert together[2, 0] == close(bound(spec))
+    assert np.isinf(together[:, 1]).all()
+
+
 def test_channels_that_nothing_touches_must_not_move():
     spec = SPEC.replace(query_scale=QueryScale(0.1, 8))
     assert (bound(spec, name="k") < 1e-100).tolist() == [True, False, False, True]
     assert bound(spec, name="k").min() > 0
+    assert bound(SPEC.replace(rotary_offset=0))[2:].max() < 1e-100
+    assert bound(SPEC.replace(rotary_offset=2))[2:].min() > 1e-100
 
 
 @pytest.mark.filterwarnings("error")
@@ -139,7 +187,8 @@ def test_channels_that_nothing_touches_must_not_move():
         (TURNING, HEAD, {"position": 2**23}, [1, 0, 0, 1]),
         (SPEC, [1, 0, 0, 2], {}, [1, 1, 1, 1]),
         (SPEC, [np.inf, np.nan, 1, 2], {}, [0, 0, 0, 1]),
-        (SPEC, [1, 32600, 0, 2], {"dtype": "float16"}, [1, 1, 1, 1]),
+        (SPEC, [1, 32720, 0, 2], {"dtype": "float16"}, [1, 0, 1, 1]),
+        (SPEC, [1, 32704, 0, 2], {"dtype": "float16"}, [1, 1, 1, 1]),
         (SPEC, [1, 32752, 0, 2], {"dtype": "float16"}, [1, 0, 0, 1]),
         (with_norm("before"), [1, 1, 1, np.inf], {}, [0, 0, 0, 0]),
         (with_norm("before"), [1.2e19, 1, 1, 1], {}, [1, 1, 1, 1]),

@@ -29,6 +29,13 @@ class Rounding(NamedTuple):
     floor: float
 
 
+class Narrowing(NamedTuple):
+    """A loss as a `share` of the value, and `outright` among the subnormals."""
+
+    share: float
+    outright: float
+
+
 def rounding_budget(spec: RopeSpec, dtype: str, profile: Profile) -> Rounding:
     """The loss in cos, sin, the magnitude, the two products and their sum."""
     m, single, data = magnitude(spec), FORMATS["float32"], FORMATS[dtype]
@@ -58,12 +65,14 @@ def rounding_budget(spec: RopeSpec, dtype: str, profile: Profile) -> Rounding:
     return Rounding(length * compound, roundoff, floor + of_subnormals)
 
 
-def narrowing(dtype: str, profile: Profile) -> tuple[float, float]:
-    """The most that one store in `dtype` loses: as a share, and outright among the subnormals."""
+def narrowing(dtype: str, profile: Profile) -> Narrowing:
+    """The most that storing a float32 result in `dtype` loses."""
     data = FORMATS[dtype]
-    if profile.store == "truncate" and dtype != "float32":
-        return 2 * data.roundoff, data.smallest
-    return data.roundoff, data.smallest / 2
+    if dtype == "float32":
+        return Narrowing(0.0, data.smallest / 2)  # its own rounding is counted where it is made
+    if profile.store == "truncate":
+        return Narrowing(2 * data.roundoff, data.smallest)
+    return Narrowing(data.roundoff, data.smallest / 2)
 
 
 def _scales_input(spec: RopeSpec, profile: Profile) -> bool:

@@ -87,6 +87,7 @@ def output_bound(
     evaluation that has the same unscaled frequencies.
     """
     dtype, norm = x.dtype.name, spec.norm
+    scale = spec.query_scale if name == "q" else None
     angles = angle_budget(spec, positions, profile, shared)
     if tables is not None:
         angles = np.zeros_like(angles)
@@ -99,16 +100,14 @@ def output_bound(
         stage = _rotated(stage, turned, spec, angles, dtype, profile)
         if norm and norm.order == "after":
             stage = _normalised(_handed_on(stage, dtype, profile), norm, name, dtype, profile)
-        scales_query = spec.query_scale is not None and name == "q"
-        if spec.query_scale and scales_query:
-            handed_on = _handed_on(stage, dtype, profile)
-            stage = _scaled(handed_on, spec.query_scale, positions, dtype, profile)
+        if scale:
+            stage = _scaled(_handed_on(stage, dtype, profile), scale, positions, dtype, profile)
 
         stage = _stored(stage, dtype, profile)
         bound = stage.error * (2 if shared else 1) + stage.of_angle
         is_checked = (bound <= _LOST * stage.size) | ((stage.size == 0) & np.isfinite(bound))
     bound = np.where(is_checked, bound, np.inf)
-    if norm is None and not scales_query:
+    if norm is None and scale is None:
         bound[..., : spec.rotary_offset] = bound[..., spec.rotary_offset + spec.rotary_dim :] = 0
     return np.where(np.isfinite(stage.size), np.maximum(bound, _TINY), np.inf)
 
@@ -119,14 +118,13 @@ def _has_narrow_steps(dtype: str, profile: Profile) -> bool:
 
 def _step(dtype: str, profile: Profile) -> tuple[float, float]:
     """What holding a value between two steps loses, beyond float32's own rounding."""
-    if _has_narrow_steps(dtype, profile):
-        return narrowing(dtype, profile)[0], _underflow(dtype, profile)
-    return 0.0, _underflow("float32", profile)
+    held = dtype if _has_narrow_steps(dtype, profile) else "float32"
+    return narrowing(held, profile).share, _underflow(held, profile)
 
 
 def _underflow(dtype: str, profile: Profile) -> float:
     if profile.flush == "off":
-        return narrowing(dtype, profile)[1]
+        return narrowing(dtype, profile).outright
     return FORMATS[dtype].smallest_normal
 
 
@@ -136,7 +134,7 @@ def _handed_on(stage: _Stage, dtype: str, profile: Profile) -> _Stage:
 
 
 def _stored(stage: _Stage, dtype: str, profile: Profile) -> _Stage:
-    roundoff = 0.0 if dtype == "float32" else narrowing(dtype, profile)[0]
+    roundoff = narrowing(dtype, profile).share
     most = np.abs(stage.value) + stage.error + stage.of_angle
     error = stage.error + most * roundoff + _underflow(dtype, profile)
     may_overflow = ~(stage.size + 2 * error <= FORMATS[dtype].largest)
@@ -153,8 +151,6 @@ def _rotated(
         for part in (stage.value, stage.error)
     )
     error = carried + (length + carried) * rounding.length + rounding.floor
-    widest = FORMATS[dtype if _has_narrow_steps(dtype, profile) else "float32"].largest
-    error = np.where(length + 2 * error <= widest, error, np.inf)
     result = _Stage(turned, *(part.copy() for part in stage[1:]))
     for channels in layout.channels(output=True):
         result.size[..., channels] = length
@@ -193,8 +189,8 @@ def _scaled(
     slack = np.where(at >= _EXACT_QUOTIENTS, 3 * EPS * at, 0)
     doubt = query_factors(scale, at + slack) - query_factors(scale, at - slack)
     share = _OF_QUERY_SCALE * EPS + doubt / factors
-    if dtype != "float32" and profile.narrow != "result":
-        share += narrowing(dtype, profile)[0]  # the factor is held as the tables are
+    if profile.narrow != "result":
+        share += narrowing(dtype, profile).share  # the factor is held as the tables are
     result = stage.times(factors[:, None, None])
     # The factor may come before the rotation, where its product's error acts on the whole pair.
     roundoff, underflow = _step(dtype, profile)
