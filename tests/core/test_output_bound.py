@@ -142,7 +142,8 @@ def test_later_roundings_act_on_what_an_angle_has_moved(order, pair, of_norm):
     growth = of_angle / (pair / math.sqrt(8) * at * EPS) - 1
     # Each stage's store, and the query's factor and its product.
     later = {"before": 2, "after": 3}[order] + 2
-    assert growth == pytest.approx((of_norm + later) * 2.0**-11, rel=0.03)
+    # The first store's share of the angle moves the mean square too, which adds less than 1.
+    assert 0 < growth / 2.0**-11 - (of_norm + later) < 1
 
 
 def test_only_the_products_with_shared_frequencies_count():
