@@ -61,4 +61,7 @@ def _part(name: str, read: Callable[[], VisionPart]) -> VisionPart:
         part = read()
     except InputError as error:
         return VisionPart(name=name, problem=str(error))
-    return replace(part, name=name, spec=part.spec and part.spec.replace(part=name))
+    spec = part.spec and part.spec.replace(part=name)
+    if spec and part.grid:
+        spec = spec.replace(max_position=part.grid.reach)
+    return replace(part, name=name, spec=spec)

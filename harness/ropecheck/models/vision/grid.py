@@ -31,6 +31,11 @@ class Grid(msgspec.Struct, frozen=True):
     def fractional(self) -> bool:
         return any(value != int(value) for axis in self.coordinates for value in axis)
 
+    @property
+    def reach(self) -> int:
+        """The whole number just above every coordinate: the rows that a table would need."""
+        return math.floor(max(map(max, self.coordinates))) + 1
+
     def describe(self) -> str:
         sizes = " × ".join(map(str, self.shape))
         ranges = [

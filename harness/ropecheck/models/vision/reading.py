@@ -108,9 +108,10 @@ def _read_across_heads(tower: Tower, keys: Keys) -> VisionPart:
     head_dim = _head_dim(keys, width, keys.size(tower.heads, *tower.heads_keys))
     table = keys.table("rope_scaling", "rope_parameters")
     share = keys.get(float, 4.0, "partial_rotary_factor")
-    channels = int(head_dim * table.get(float, share, "partial_rotary_factor"))
-    if 2 * channels != width:
-        raise InputError(f"partial_rotary_factor gives each axis {channels} of {width} channels")
+    share = table.get(float, share, "partial_rotary_factor")
+    if 2 * head_dim * share != width:
+        raise InputError(f"partial_rotary_factor {share:g} does not give each axis half the width")
+    channels = width // 2
     pairs = in_turn(ladder(0, channels), ladder(1, channels))
     spec = grid_spec(width, pairs, _theta(tower, keys, table), "interleaved")
     return VisionPart(spec=spec, grid=tower_grid(tower, keys))
