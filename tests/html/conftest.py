@@ -123,6 +123,11 @@ def trending(passing, mixed):
 
 
 @pytest.fixture(scope="session")
+def healed(passing, mixed):
+    return trend_by_day({"monday": passing, "tuesday": mixed, "wednesday": passing})
+
+
+@pytest.fixture(scope="session")
 def thousand(check_suite):
     """(run, trend) at their largest: 1000 cases, each failing, diagnosed, and worse than before."""
     run = check_suite(wrong_theta, THOUSAND)

@@ -115,7 +115,10 @@ def test_the_trend_is_drawn_for_the_run_and_for_a_case(visit, open_case, trendin
     assert traces(plot(page, "largest"))["unbounded"]["x"] == [2, 3]
     case = open_case(page, "nudged")
     assert traces(plot(case, "history"))["within"]["x"] == [2, 3]
-    assert "in wednesday" in case.locator(".facts").inner_text()
+    for chart in (plot(page, "statuses"), plot(page, "largest"), plot(case, "history")):
+        assert chart.evaluate("plot => plot.layout.shapes.at(-1).x0") == 2
+        assert "wednesday33333333332026-06-03" in chart.locator(".xtick text").all_text_contents()
+    assert "in wednesday (commit 3333333333 on main" in case.locator(".facts").inner_text()
 
 
 def test_the_whole_runs_histogram_is_drawn_when_unfolded(visit, mixed):
@@ -135,6 +138,9 @@ def test_the_theme_follows_the_system_and_the_button(visit, open_case, mixed):
     page.get_by_role("button", name="Dark", pressed=True).click()
     assert card() == "rgb(255, 255, 255)"
     chart.locator("svg[style*='rgb(255, 255, 255)']").wait_for()
+    page.reload()
+    page.get_by_role("button", name="Dark", pressed=False).wait_for()
+    assert card() == "rgb(255, 255, 255)"
 
 
 def test_nothing_is_wider_than_a_phone(visit, open_case, regressed, trending):

@@ -10,8 +10,8 @@ pytestmark = pytest.mark.integration
 MARKUP = "</script><!--\"'><img src=x id=injected>{{ 7*7 }}%{x}<a href='#'>&lt;<b>é</b>"
 FREE_TEXT = {
     *("id", "name", "reason", "description", "known_failure", "rerun", "message", "fix"),
-    *("decimal", "hex", "exact", "port", "reference", "model", "started", "cpu", "flags"),
-    *("baseline", "labels", "notes"),
+    *("decimal", "hex", "exact", "port", "reference", "model", "cpu", "flags"),
+    *("baseline", "label", "notes", "warnings", "conventions", "commit", "branch"),
 }
 
 
@@ -26,7 +26,8 @@ def marked_up(value, key=None):
 
 @pytest.fixture
 def page(visit, regressed, trending):
-    run = msgspec.structs.replace(regressed, model="model", notes=("note",))
+    remarks = dict.fromkeys(("notes", "warnings", "conventions"), ("text",))
+    run = msgspec.structs.replace(regressed, model="model", commit="1", **remarks)
     return visit(
         msgspec.convert(marked_up(msgspec.to_builtins(run)), Run),
         msgspec.convert(marked_up(msgspec.to_builtins(trending[1])), Trend),
@@ -51,16 +52,16 @@ def test_a_link_works_whatever_the_id(page):
 @pytest.mark.parametrize("kind", ["statuses", "largest"])
 def test_chart_labels_and_hover_text_are_text(page, kind):
     chart = page.locator(f"[data-chart={kind}][data-drawn]")
-    assert chart.locator(".xtick text").first.text_content() == "…" + MARKUP[-17:]
+    assert chart.locator(".xtick text").first.text_content().startswith("…" + MARKUP[-17:])
     chart.locator(".cartesianlayer .point").first.hover(force=True)
     assert MARKUP in chart.locator(".hovertext").text_content()
     chart.locator("summary").click()
-    assert chart.locator("td").first.text_content() == "monday" + MARKUP
+    assert chart.locator("td").first.text_content().startswith("monday" + MARKUP)
 
 
 def test_a_layer_type_in_a_sweeps_legend_is_text(visit, passing):
     cases = tuple(
-        msgspec.structs.replace(passing.cases[0], name=f"{layer}-positions-0-to-9")
+        msgspec.structs.replace(passing.cases[0], series=layer)
         for layer in ("<b>x</b>&amp;", "plain")
     )
     page = visit(msgspec.structs.replace(passing, command="sweep", cases=cases))

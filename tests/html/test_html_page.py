@@ -1,11 +1,15 @@
 """What can be told from the file alone."""
 
+import re
 import subprocess
 import sys
 
 import msgspec
+import numpy as np
 
+import rope_ports
 from ropecheck.render.html import render_html
+from ropecheck.results import Finding
 
 
 def test_a_thousand_failing_cases_stay_under_ten_megabytes(thousand):
@@ -38,3 +42,32 @@ def test_a_run_without_html_imports_neither_jinja2_nor_plotly():
     assert "numpy" in imports
     assert "jinja2" not in imports
     assert "plotly" not in imports
+
+
+def text_of(page, section):
+    start = page.index(f'<section id="{section}"')
+    return " ".join(re.sub("<[^>]*>", "", page[start : page.index("</section>", start)]).split())
+
+
+def test_the_gravest_case_is_first_and_the_verdict_links_to_it(check_suite):
+    def too_long(q, k, positions, spec):
+        q, k = rope_ports.port(q, k, positions, spec)
+        gain = np.float32(2 if spec.head_dim == 20 else 1.01)
+        return q * gain, k * gain
+
+    run = check_suite(too_long)
+    findings = (Finding(id="magnitude", message="scales every pair"),)
+    cases = tuple(msgspec.structs.replace(case, findings=findings) for case in run.cases)
+    page = render_html(msgspec.structs.replace(run, cases=cases, warnings=("It is odd.",)))
+    gravest = next(case for case in cases if case.description.count("20 of 20"))
+    assert re.search('<tbody id="([^"]*)"', page)[1] == f"case-{gravest.id}"
+    assert text_of(page, "verdict").endswith(
+        f"Finding: The port scales every pair. See {gravest.name}. "
+        "Warning about the model: It is odd."
+    )
+
+
+def test_a_regression_that_healed_says_so(healed):
+    text = text_of(render_html(*healed), "trend")
+    assert "6 cases got worse, of which 6 healed. The first was in tuesday (commit 2222" in text
+    assert text.count("healed in wednesday (commit 3333333333 on main, 2026-06-03") == 6

@@ -3,9 +3,11 @@
 import msgspec
 import pytest
 
-from ropecheck.render.summary import closing_lines, headline
+from ropecheck.render.conclusions import conclusions
+from ropecheck.render.summary import headline
 
 pytestmark = pytest.mark.integration
+WEDNESDAY = "commit 3333333333 on main, 2026-06-03 08:00 UTC"
 
 
 def names(page):
@@ -21,11 +23,11 @@ def cells(rows):
 def test_the_verdict_leads_with_the_finding(visit, mixed):
     page = visit(mixed)
     verdict = page.locator("main > :first-child").inner_text()
-    for sentence in ("FAIL", headline(mixed), *closing_lines(mixed, findings=False)):
+    for sentence in ("FAIL", headline(mixed), *conclusions(mixed, findings=False)):
         assert sentence in verdict
     assert verdict.count("uses theta 10010") == verdict.count("read it from the config") == 1
     assert page.title().startswith("FAIL")
-    assert names(page)[:4] == ["wrong-theta", "poisoned", "raises", "excused"]
+    assert names(page)[:4] == ["poisoned", "wrong-theta", "raises", "excused"]
 
 
 def test_a_passing_run_says_so(visit, passing):
@@ -142,17 +144,38 @@ def test_the_baseline_shows_before_and_after_by_outcome(visit, regressed):
         for group in groups
     }
     assert list(found) == ["newly failing", "worse", "missing"]
-    assert ["poisoned", "✓ pass 0", "✗ fail fault"] in found["newly failing"]
+    assert ["poisoned", "✓ pass 0", "✗ fail fault ∞"] in found["newly failing"]
     assert found["worse"] == [
-        ["nudged", "✓ pass 0", "✓ pass 3"],
-        ["declined no longer checked", "✓ pass 0", "○ skip"],
+        ["nudged", "✓ pass 0", "▲ pass 3"],
+        ["declined no longer checked", "✓ pass 0", "▲ skip"],
     ]
     assert found["missing"] == [["dropped", "✓ pass 0", "absent"]]
 
 
+def test_a_case_that_is_only_worse_says_so_and_can_be_found(visit, open_case, regressed):
+    page = visit(regressed)
+    page.get_by_role("searchbox").fill("worse")
+    assert names(page) == ["excused", "nudged", "declined"]
+    case = open_case(page, "nudged")
+    assert case.locator(".badge").inner_text() == "▲ worse"
+    assert (
+        "Worse against the baseline: was pass 0, now pass 3" in case.locator(".lead").inner_text()
+    )
+    page.get_by_role("checkbox", name="worse").uncheck()
+    assert names(page) == []
+
+
+def test_on_a_phone_before_and_after_have_lines_of_their_own(visit, regressed):
+    page = visit(regressed, viewport={"width": 360, "height": 740})
+    before, after = page.locator("#baseline tbody tr").first.locator(".side").all()
+    assert before.bounding_box()["y"] + before.bounding_box()["height"] <= after.bounding_box()["y"]
+    label = after.evaluate("cell => getComputedStyle(cell, '::before').content")
+    assert label == '"After"'
+
+
 def test_the_trend_names_the_first_run_that_was_worse(visit, trending):
     rows = cells(visit(*trending).locator("#trend .changes tbody tr").all())
-    assert ["raises", "wednesday ✓✓!!", "✓ pass 0", "! error fault"] in rows
+    assert ["raises", f"wednesday ✓✓!! {WEDNESDAY}", "✓ pass 0", "! error fault"] in rows
     assert not any(row[0].startswith("exact") for row in rows)
 
 
@@ -160,7 +183,7 @@ def test_without_scripts_the_verdict_and_the_table_remain(visit, mixed):
     page = visit(mixed, java_script_enabled=False)
     assert headline(mixed) in page.locator("h1").inner_text()
     assert len(names(page)) == len(mixed.cases)
-    assert page.get_by_text("out of shared memory").is_visible()
+    assert page.locator("#table").get_by_text("out of shared memory").is_visible()
     assert page.get_by_text("Scripts are off").is_visible()
     assert not page.locator("#filter").is_visible()
 

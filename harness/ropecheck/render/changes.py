@@ -107,6 +107,13 @@ def worsened(trend: Trend) -> list[tuple[int, CaseTrend]]:
     return sorted(found, key=lambda pair: (pair[1].healed is not None, pair[0]))
 
 
+def first_bad_run(trend: Trend) -> int | None:
+    """Where the oldest regression that has not healed began; if all have, where the first did."""
+    worse = worsened(trend)
+    lasting = [case.worse_again or step for step, case in worse if case.healed is None]
+    return min(lasting or [step for step, _ in worse], default=None)
+
+
 def trend_tally(trend: Trend, noun: str) -> str:
     worse = worsened(trend)
     if not worse:

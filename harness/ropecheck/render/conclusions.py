@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ropecheck.render.ranking import gravest_first, leading_findings
+from ropecheck.render.ranking import gravest_first, leading_findings, regressions
 from ropecheck.render.summary import capitalised, counted, culprit, mishap, sentence, words
-from ropecheck.results import CaseResult, Run
+from ropecheck.results import CaseResult, Change, Run
 
 _NAMED_CASES = 3
 
@@ -40,7 +40,7 @@ def conclusions(run: Run, *, findings: bool = True) -> list[str]:
     if findings:
         for finding, case in leading_findings(run):
             lines.append(f"{sentence(finding, culprit(case, run))} {finding.fix or ''}".rstrip())
-    lines += _gaps(run)
+    lines += [*_regressions(run), *_gaps(run)]
     if run.advice is not None:
         lines.append(run.advice.explanation)
     return lines
@@ -108,6 +108,17 @@ def _faults_within_contract(run: Run) -> Iterator[str]:
         yield f"The reference, {run.reference}, has a fault in {_listed(others, run)}."
 
 
+def _regressions(run: Run) -> Iterator[str]:
+    """Only where no failure explains the verdict."""
+    if run.comparison is None or run.shortfall != "regressed":
+        return
+    baseline, changes = run.comparison.baseline, run.comparison.changes
+    if worse := list(regressions(run).values()):
+        yield f"{run.contract} holds, but {baseline} was better in {_listed(worse, run)}."
+    if missing := [change for change in changes if change.kind == "missing"]:
+        yield f"This run lacks {_listed(missing, run)} that {baseline} has."
+
+
 def _gaps(run: Run) -> Iterator[str]:
     """What went unchecked, where that bears on the verdict."""
     skipped = [case for case in run.cases if case.status == "skip"]
@@ -133,7 +144,7 @@ def _gaps(run: Run) -> Iterator[str]:
         yield f"--complete excuses {_listed(excused, run)}, built to lie beyond the budget."
 
 
-def _listed(cases: Sequence[CaseResult], run: Run) -> str:
+def _listed(cases: Sequence[CaseResult | Change], run: Run) -> str:
     """Such as "5 cases (a, b, c and 2 more)"."""
     names = ", ".join(case.name for case in cases[:_NAMED_CASES])
     if len(cases) > _NAMED_CASES:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ropecheck.render.changes import named, short_commit, worsened
+from ropecheck.render.changes import first_bad_run, named, short_commit
 from ropecheck.render.html.view import SYMBOLS
 from ropecheck.render.summary import words
 from ropecheck.render.text import printable
@@ -71,7 +71,7 @@ def _trend(trend: Trend) -> dict[str, object]:
     return {
         "labels": [printable(named(origin)) for origin in trend.origins],
         "ticks": [_tick(origin) for origin in trend.origins],
-        "firstWorse": min((step for step, _ in worsened(trend)), default=None),
+        "firstWorse": first_bad_run(trend),
         "statuses": [
             {"status": status, "symbol": symbol, "counts": [count[status] for count in counts]}
             for status, symbol in SYMBOLS.items()

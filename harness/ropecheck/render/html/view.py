@@ -130,7 +130,9 @@ def remarks(row: Row, run: Run) -> list[str]:
         found.append(breach(case, run.contract))
     elif case.reason:
         found.append(case.reason)
-    if row.regression is not None:
+    if row.regression is not None and case.failed:
+        found.append(f"{changes.KINDS[row.regression.kind].word} against the baseline")
+    elif row.regression is not None:
         found.append(changes.sentence(row.regression, run.contract.unit))
     if case.measured and case.unchecked:
         found.append(f"{case.unchecked:,} of {case.elements:,} elements unchecked")

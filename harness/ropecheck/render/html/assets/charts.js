@@ -155,18 +155,17 @@ function frequencies({ frequencies: { pairs, expected, recovered } }, { colours 
   };
 }
 
-function runAxis({ report, colours, width }) {
+/** Each run's file, commit and date. Those of the first run that was worse always show. */
+function runAxis(firstWorse, { report, colours, width }) {
   const labels = report.trend.ticks.map((lines) => lines.map(tail).join("<br>"));
-  return labelAxis(colours, "run", labels, width);
+  return labelAxis(colours, "run", labels, width, firstWorse ?? 0);
 }
 
-/** A line at the first run that was worse, whose entry in the legend says which run that is. */
-function firstWorseLines(step, { report, colours }) {
+function firstWorseLines(step, { colours }) {
   if (step === null) return [];
-  const [, ...commitAndDate] = report.trend.ticks[step];
   const line = {
     type: "line",
-    name: `first worse: ${commitAndDate.map(plain).join(", ")}`,
+    name: "first worse",
     showlegend: true,
     ...{ yref: "paper", y0: 0, y1: 1, x0: step, x1: step },
     line: { color: colours.fail, dash: "dot", width: 1.5 },
@@ -176,7 +175,7 @@ function firstWorseLines(step, { report, colours }) {
 
 function overRuns(scores, firstWorse, context) {
   const points = scores.map((score, x) => ({ x, label: context.report.trend.labels[x], score }));
-  const chart = scoreChart([{ name: "", points }], runAxis(context), context);
+  const chart = scoreChart([{ name: "", points }], runAxis(firstWorse, context), context);
   chart.layout.shapes.push(...firstWorseLines(firstWorse, context));
   return chart;
 }
@@ -208,7 +207,7 @@ function statuses({ trend }, context) {
     layout: {
       barmode: "stack",
       bargap: 0.35,
-      xaxis: runAxis(context),
+      xaxis: runAxis(trend.firstWorse, context),
       yaxis: axis(colours, `${context.report.noun}s`),
       shapes: firstWorseLines(trend.firstWorse, context),
     },

@@ -13,6 +13,10 @@ const COLOURS = [
   "skip",
 ];
 const MAX_LABEL = 18;
+// In pixels.
+const AXIS_MARGINS = 130;
+const LETTER_WIDTH = 7;
+const LABEL_GAP = 10;
 
 function isDark() {
   const chosen = document.documentElement.style.colorScheme;
@@ -98,15 +102,16 @@ function axis(colours, title, more = {}) {
   };
 }
 
-/** An axis with one evenly spaced place for each label, of which as many show as fit. */
-function labelAxis(colours, title, labels, width) {
+/**
+ * An axis with one evenly spaced place for each label. As many show as fit, and among them the one
+ * at the index `always`.
+ */
+function labelAxis(colours, title, labels, width, always = 0) {
   const lines = labels.flatMap((label) => label.split("<br>"));
   const longest = Math.max(...lines.map((line) => line.length));
-  const tickvals = steps(
-    0,
-    labels.length - 1,
-    Math.max(2, Math.floor((width - 130) / (7 * longest + 10))),
-  );
+  const room = Math.floor((width - AXIS_MARGINS) / (LETTER_WIDTH * longest + LABEL_GAP));
+  const offsets = steps(-always, labels.length - 1 - always, Math.max(2, room));
+  const tickvals = offsets.map((offset) => offset + always);
   return axis(colours, title, {
     type: "linear",
     range: [-0.5, labels.length - 0.5],
