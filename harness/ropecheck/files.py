@@ -29,6 +29,11 @@ def naming(source: object) -> Iterator[None]:
         raise InputError(f"{source}: nested too deeply") from error
     except (ValueError, OverflowError) as error:
         raise InputError(f"{source}: {error}") from error
+    except SystemError as error:
+        # msgspec 0.21 raises this for an integer that no float can hold.
+        if not isinstance(error.__cause__, OverflowError):
+            raise
+        raise InputError(f"{source}: {error.__cause__}") from error
 
 
 def require_file(path: Path, limit: int) -> None:

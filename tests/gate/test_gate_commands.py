@@ -216,7 +216,8 @@ def test_known_failures_do_not_pass_a_port_that_gives_no_output(cli):
 
 def test_complete_fails_on_what_was_skipped(cli):
     line = "run cases --in-process --skip half"
-    assert "1 case unchecked" in cli(line, 0)
+    assert "1 case unchecked" in cli(f"{line} --json run.json", 0)
+    cli("report run.json --complete", 1)
     assert "unchecked in 1 case (width-6-half)" in cli(f"{line} --complete", 1)
     Path("ropecheck.toml").write_text("complete = true")
     cli(line, 1)

@@ -127,6 +127,7 @@ def test_known_failures_are_a_table_or_a_list(project, text):
         ("in-process = true\nin_process = false", "given twice"),
         ("contract = 4", "Expected `str.*contract"),
         ("contract = 'ulps'", "the metrics are"),
+        pytest.param(f"timeout = {10**400}", "too large|out of range", id="huge"),
         ("jobs = 0", "jobs must be"),
         ("cases = []", "cases is empty"),
         ("cases = ['']", "cases has an empty value"),

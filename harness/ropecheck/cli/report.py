@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from ropecheck.cli.check_options import no_config_option
 from ropecheck.cli.reporting import deliver, report_options, require_safe_outputs
@@ -17,9 +18,14 @@ from ropecheck.settings_file import find_settings_file
 
 @click.command()
 @click.argument("paths", metavar="RUN.json...", nargs=-1, required=True)
+@click.option(
+    "--complete/--no-complete",
+    default=None,
+    help="Fail if a case was skipped or an element unchecked.  [default: as the run was made]",
+)
 @report_options
 @no_config_option
-def report(paths: tuple[str, ...], **options: Any) -> None:
+def report(paths: tuple[str, ...], complete: bool | None, **options: Any) -> None:
     """Show a stored run, merge its shards, or show a trend.
 
     Shards are merged, and all of them must be given. Of several whole runs, in any order, the
@@ -37,6 +43,8 @@ def report(paths: tuple[str, ...], **options: Any) -> None:
         run = merge_shards(runs)
     elif len(runs) > 1:
         run, trend = trend_of(runs, growth=rules.growth, allow_mismatch=rules.allow_mismatch)
+    if complete is not None:
+        run = msgspec.structs.replace(run, complete=complete).settled()
     # Shards that faced no gate face the one that the whole run would have.
     ungated = merging and run.comparison is None and run.command == "run"
     gate = open_gate(flags, file, use_named=ungated)

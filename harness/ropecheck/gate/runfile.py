@@ -1,5 +1,6 @@
 """The run file: a `Run` in JSON."""
 
+import inspect
 import json
 from pathlib import Path
 from typing import Any
@@ -68,8 +69,17 @@ def compact(value: object) -> str:
 
 def run_schema() -> dict[str, Any]:
     """The JSON Schema of a run file."""
-    schema = msgspec.json.schema(Run)
+    schema = json.loads(json.dumps(msgspec.json.schema(Run)), object_hook=_canonical)
     fields = schema["$defs"]["Run"]["properties"]
     fields["format_version"] = {"const": FORMAT_VERSION}
     fields["revision"]["default"] = 1
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _canonical(node: dict[str, Any]) -> dict[str, Any]:
+    """Versions of msgspec and of Python indent a docstring, and order a union, differently."""
+    if isinstance(node.get("description"), str):
+        node["description"] = inspect.cleandoc(node["description"])
+    if "anyOf" in node:
+        node["anyOf"].sort(key=lambda member: member == {"type": "null"})
+    return node
