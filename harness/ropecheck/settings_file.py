@@ -1,6 +1,5 @@
 """Settings from `ropecheck.toml`, or from `[tool.ropecheck]` in `pyproject.toml`."""
 
-import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,8 +12,9 @@ from ropecheck.errors import InputError
 from ropecheck.files import naming, read_toml
 from ropecheck.layouts import Layout
 from ropecheck.misnamed_settings import refuse_misnamed_files, refuse_misnamed_tables
-from ropecheck.runners.target import adapter_named, parse_target
 from ropecheck.settings import Framework, KnownFailure, Settings
+from ropecheck.settings_paths import beside as beside
+from ropecheck.settings_paths import rebased
 from ropecheck.spec import NormOrder, Operation
 
 # What the file says of its own model or port does not carry over to another.
@@ -89,13 +89,7 @@ class SettingsFile(NamedTuple):
         """`flags` over the file's values, over the defaults. None and () count as not given."""
         given = {name: value for name, value in flags.items() if value not in (None, (), [])}
         values = dict(self.values)
-        dropped: list[str] = []
-        if "cases" in given or "model" in given:
-            dropped += ["cases", "model"]
-            model = given.get("model")
-            dropped += _OF_MODEL if model is None or values.get("model", model) != model else ()
-        if "port" in given and values.get("port", given["port"]) != given["port"]:
-            dropped += _OF_PORT
+        dropped = _displaced(values, given)
         values = {name: value for name, value in values.items() if name not in dropped}
         if "overrides" in given:
             restated = {_key(override) for override in given["overrides"]}
@@ -107,6 +101,20 @@ class SettingsFile(NamedTuple):
             if self.path.parent.parts and home not in sys.path:
                 sys.path.insert(0, home)
         return Settings(**(values | given), source=None if self.path is None else str(self.path))
+
+
+def _displaced(values: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:
+    """The file's keys that are about cases, a model or a port other than the ones given."""
+
+    def is_another(name: str) -> bool:
+        return name in given and name in values and values[name] != given[name]
+
+    dropped = set(_OF_PORT) if is_another("port") else set()
+    if "cases" in given or "model" in given:
+        dropped |= {"cases", "model"}
+        if "model" not in given or is_another("model"):
+            dropped.update(_OF_MODEL)
+    return dropped
 
 
 def _key(override: str) -> str:
@@ -152,20 +160,7 @@ def understood(path: Path, table: object) -> SettingsFile:
     """`table` holds the keys of the file at `path`."""
     with naming(path):
         keys = msgspec.convert(_with_known_keys(table), _Keys)
-        values = {k: v for k, v in msgspec.structs.asdict(keys).items() if v is not None}
-        for name in ("cases", "overrides", "skip"):
-            if name in values:
-                listed = values[name]
-                values[name] = (listed,) if isinstance(listed, str) else tuple(listed)
-        if isinstance(keys.args, list):
-            values["args"] = ",".join(keys.args)
-        if values.get("cases") == ():
-            raise InputError("cases is empty; leave it out to check the bundled cases")
-        for name in ("cases", "port", "model", "part", "baseline", "args", "header", "python"):
-            if "" in (values.get(name, ()) if name == "cases" else [values.get(name)]):
-                raise InputError(f"{name} has an empty value")
-        if keys.known_failures is not None:
-            values["known_failures"] = _known_failures(keys.known_failures)
+        values = _values(keys)
         if keys.contract is not None:
             Contract.parse(keys.contract)
         baseline, growth = values.pop("baseline", None), values.pop("allow_growth", None)
@@ -177,11 +172,33 @@ def understood(path: Path, table: object) -> SettingsFile:
         Settings(**values)
         return SettingsFile(
             path,
-            values | _rebased(values, path.parent),
+            values | rebased(values, path.parent),
             None if baseline is None else Path(beside(path.parent, baseline)),
             growth,
             matrix,
         )
+
+
+def _values(keys: _Keys) -> dict[str, Any]:
+    """The keys that are given, each in the form that `Settings` takes."""
+    given = msgspec.structs.asdict(keys)
+    values = {name: value for name, value in given.items() if value is not None}
+    for name in ("cases", "overrides", "skip"):
+        if name in values:
+            listed = values[name]
+            values[name] = (listed,) if isinstance(listed, str) else tuple(listed)
+    if isinstance(keys.args, list):
+        values["args"] = ",".join(keys.args)
+    if keys.known_failures is not None:
+        values["known_failures"] = _known_failures(keys.known_failures)
+    if values.get("cases") == ():
+        raise InputError("cases is empty; leave it out to check the bundled cases")
+    if "" in values.get("cases", ()):
+        raise InputError("cases has an empty value")
+    for name in ("port", "model", "part", "baseline", "args", "header", "python"):
+        if values.get(name) == "":
+            raise InputError(f"{name} has an empty value")
+    return values
 
 
 def _with_known_keys(table: object) -> dict[str, Any]:
@@ -219,60 +236,3 @@ def _known_failures(listed: list[KnownFailure] | dict[str, str]) -> tuple[KnownF
         if not entry.reason.strip():
             raise InputError(f"the known failure {entry.case!r} needs a reason")
     return tuple(known)
-
-
-def beside(folder: Path, text: str) -> str:
-    """A path that a file in `folder` gives, as seen from the working directory."""
-    if text.startswith("~/"):
-        return str(Path(text).expanduser())
-    return str(folder / text) if folder.parts else text
-
-
-def _rebased(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Those values that are paths, as seen from the working directory."""
-    moved: dict[str, Any] = {}
-    if "cases" in values:
-        moved["cases"] = tuple(beside(folder, path) for path in values["cases"])
-    suffixes = {"model": (".json", ".gguf"), "reference": (".c", ".so", ".dylib")}
-    for name, endings in suffixes.items():
-        text = values.get(name, "")
-        if text.endswith(endings) or (name == "model" and text and (folder / text).exists()):
-            moved[name] = beside(folder, text)
-    if "header" in values:
-        moved["header"] = beside(folder, values["header"])
-    if "/" in values.get("python", ""):  # a bare name is looked up on PATH
-        moved["python"] = beside(folder, values["python"])
-    if "cc" in values:
-        moved["cc"] = _command(folder, values["cc"])
-    if "port" in values:
-        moved["port"] = _port(folder, values["port"])
-    return moved
-
-
-def _port(folder: Path, text: str) -> str:
-    if adapter_named(text):
-        return text
-    if Path(beside(folder, text)).is_dir():
-        return beside(folder, text)
-    with naming(f"port {text}"):
-        kind, location, function = parse_target(text)
-    if kind == "command":
-        return f"cmd:{_command(folder, location)}"
-    if kind == "directory":
-        return f"dir:{beside(folder, location)}"
-    if kind == "library" or location.endswith(".py"):
-        return beside(folder, location) + text.removeprefix(location)
-    if folder.parts and (folder / f"{location}.py").is_file():
-        # As a module, one of the same name in the working directory would be taken instead.
-        return f"{folder / location}.py:{function}"
-    return text
-
-
-def _command(folder: Path, command: str) -> str:
-    """A word is taken for a path if it has a slash or a dot, and exists beside the file."""
-    if not folder.parts:
-        return command
-    return shlex.join(
-        beside(folder, word) if {"/", "."} & set(word) and (folder / word).exists() else word
-        for word in shlex.split(command)
-    )

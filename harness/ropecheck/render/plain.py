@@ -1,8 +1,9 @@
 """Failures as plain text, for an assertion's message and a CI server's page."""
 
 from ropecheck.render.conclusions import conclusions, remarks
+from ropecheck.render.details import details
 from ropecheck.render.ranking import troubled
-from ropecheck.render.summary import breach, details, headline, outcome
+from ropecheck.render.summary import breach, headline, outcome
 from ropecheck.render.text import printable
 from ropecheck.results import CaseResult, Run
 

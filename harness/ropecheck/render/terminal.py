@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.text import Text
 
 from ropecheck.render.conclusions import conclusions, remarks
+from ropecheck.render.details import details
 from ropecheck.render.ranking import regressions, troubled
 from ropecheck.render.summary import (
     WHY_UNCHECKED,
     allowance_used,
     breach,
-    details,
     excuses,
     figure,
     headline,

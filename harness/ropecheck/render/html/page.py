@@ -15,7 +15,7 @@ import msgspec
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from ropecheck.render import changes, conclusions, summary
+from ropecheck.render import changes, conclusions, details, summary
 from ropecheck.render.html import chart_data, view
 from ropecheck.render.text import printable
 from ropecheck.results import Run, Trend
@@ -78,7 +78,9 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(changes=changes, conclusions=conclusions, summary=summary, view=view)
+    environment.globals.update(
+        changes=changes, conclusions=conclusions, details=details, summary=summary, view=view
+    )
     return environment
 
 
