@@ -22,6 +22,8 @@ EPS = FORMATS["float32"].roundoff
 _OF_TURNS = 3
 # Two evaluations with the same frequencies can still differ in the order of their last products.
 _OF_SHARED_FREQUENCIES = 3.0
+# The roundings of theta, of YaRN's factor, and of their product.
+_OF_SCALED_BASE = 3
 
 
 def angle_budget(
@@ -67,7 +69,8 @@ def _frequency_error(spec: RopeSpec, frequency: Floats, profile: Profile | None)
             else:
                 weights = _yarn_weights(spec, scaling)
                 if scaling.formula == "scaled-base":
-                    slow, slow_count = _unscaled(spec, theta * scaling.factor, 3, profile)
+                    base = theta * scaling.factor
+                    slow, slow_count = _unscaled(spec, base, _OF_SCALED_BASE, profile)
             return _blend_error(plain, count, slow, slow_count, weights)
     return frequency * count * EPS
 
@@ -102,10 +105,10 @@ def _ratio_error(spec: RopeSpec, exponent: Floats, theta: float, profile: Profil
         on_it = ladders == ladder
         first, last = exponent[on_it][[0, -1]]
         rung = np.arange(np.count_nonzero(on_it))
-        # The ratio's own exponent is rounded, and a rung takes that on as often as the ratio.
+        # Each rung takes on the rounding of the ratio's exponent once more.
         of_exponent = np.linspace(0, abs(last - first), len(rung)) * math.log(theta)
-        # So it does the ratio's error (2), with a product's (1) each time, or else with one pow's
-        # (4) and the product with the position (1).
+        # Each also takes on the ratio's error (2). Iterating adds a product (1) for each rung;
+        # pow(ratio, i) adds one pow (4) and the product with the position (1).
         of_steps = 3 * rung if profile.is_iterated else 2 * rung + np.where(rung > 0, 5, 0)
         # A ladder that does not start at 1, or is uneven, needs a divisor for each pair.
         of_divisor = 3 if spec.exponents else 0
@@ -114,13 +117,16 @@ def _ratio_error(spec: RopeSpec, exponent: Floats, theta: float, profile: Profil
 
 
 def _theta_error(spec: RopeSpec) -> float:
-    error = float(float(np.float32(spec.theta)) != spec.theta)
+    """Theta's own rounding, and what dynamic NTK's stretch adds to it."""
+    error = 0 if float(np.float32(spec.theta)) == spec.theta else 1
     scaling, dim = spec.scaling, spec.rotary_dim
     if not isinstance(scaling, DynamicNTK) or not is_extended(spec) or dim == 2:
         return error
     ratio = scaling.factor * (spec.seq_len or 0) / scaling.original_max_position
     stretch = ratio - (scaling.factor - 1)
-    of_stretch = (4 * ratio + 2 * scaling.factor) / stretch + 1  # the subtraction cancels
+    # The ratio has four roundings and factor − 1 has two, and their subtraction (1) cancels.
+    of_stretch = (4 * ratio + 2 * scaling.factor) / stretch + 1
+    # The power multiplies that and its own exponent's rounding. Then come pow (4) and a product.
     return error + dim / (dim - 2) * (of_stretch + math.log(stretch)) + 4 + 1
 
 

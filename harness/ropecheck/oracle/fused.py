@@ -68,7 +68,8 @@ class _Stage(NamedTuple):
     of_angle: Floats
 
     def times(self, factor: Floats) -> "_Stage":
-        return _Stage(self.value * factor, *(part * np.abs(factor) for part in self[1:]))
+        gain = np.abs(factor)
+        return _Stage(self.value * factor, *(part * gain for part in self[1:]))
 
 
 def output_bound(
@@ -146,10 +147,7 @@ def _rotated(
 ) -> _Stage:
     m, layout = magnitude(spec), spec.as_rotation()
     rounding = rounding_budget(spec, dtype, profile)
-    length, carried = (
-        m * np.hypot(*(part[..., channels] for channels in layout.channels()))
-        for part in (stage.value, stage.error)
-    )
+    length, carried = m * _pair_lengths(stage.value, layout), m * _pair_lengths(stage.error, layout)
     error = carried + (length + carried) * rounding.length + rounding.floor
     result = _Stage(turned, *(part.copy() for part in stage[1:]))
     for channels in layout.channels(output=True):
@@ -157,6 +155,13 @@ def _rotated(
         result.error[..., channels] = error
         result.of_angle[..., channels] = (length + carried) * angles[:, None]
     return result
+
+
+def _pair_lengths(x: Floats, layout: RopeSpec) -> Floats:
+    # These squares fit float64, so they need none of hypot's slow care.
+    x0, x1 = (x[..., channels] for channels in layout.channels())
+    lengths: Floats = np.sqrt(x0 * x0 + x1 * x1)
+    return lengths
 
 
 def _normalised(stage: _Stage, norm: Norm, name: str, dtype: str, profile: Profile) -> _Stage:
