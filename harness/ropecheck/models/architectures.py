@@ -84,6 +84,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         windowless_rotates: with a null sliding_window every layer rotates after all.
         mask_key: a list with one entry for each layer, zero where it does not rotate.
         mask_holds_theta: that list's other entries are the layers' thetas.
+        no_rotation: why it has no rotation, whatever its keys say.
         refusal: why no RopeSpec describes it.
     """
 
@@ -112,11 +113,17 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     mask_holds_theta: bool = False
     switch: Switch | None = None
     indexer: Indexer | None = None
+    no_rotation: str | None = None
     refusal: str | None = None
 
 
 def unknown_architecture(name: str) -> Architecture:
     return Architecture(name=name, known=False, pairing=None)
+
+
+def lacks_rotation(model_type: str) -> bool:
+    """Whether transformers' model of that name has none. Custom code may reuse the name."""
+    return model_type in _tables().without_rotation
 
 
 def find_architecture(model_type: str, wrapper: str = "") -> Architecture | None:
@@ -144,6 +151,7 @@ class _Tables(NamedTuple):
     fields: dict[str, dict[str, Any]]
     wrapped: dict[str, str]
     wrapper_defaults: dict[str, dict[str, Any]]
+    without_rotation: frozenset[str]
 
 
 @cache
@@ -153,10 +161,17 @@ def _tables() -> _Tables:
         name = row.pop("model_type")
         fields[name] = {"defaults": {k: msgspec.json.decode(v) for k, v in row.items() if v}}
     traits = tomllib.loads((_HERE / "architectures.toml").read_text("utf-8"))
-    for family in traits["family"]:
+    others = tomllib.loads((_HERE / "other_architectures.toml").read_text("utf-8"))
+    for family in traits["family"] + others["family"]:
         for name in family.pop("types"):
             entry = fields.setdefault(name, {})
             for field, value in family.items():
                 entry[field] = entry.get(field, {}) | value if isinstance(value, dict) else value
-    wrapped = {outer: inner for inner, outers in traits["wrapped"].items() for outer in outers}
-    return _Tables(fields, wrapped, traits["wrapper_defaults"])
+    wrapped = {
+        outer: inner
+        for table in (traits["wrapped"], others["built_on"])
+        for inner, outers in table.items()
+        for outer in outers
+    }
+    without_rotation = frozenset(others["without_rotation"])
+    return _Tables(fields, wrapped, traits["wrapper_defaults"], without_rotation)

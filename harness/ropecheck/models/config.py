@@ -1,11 +1,10 @@
 """A config being read: its text model, its architecture, and which keys have been understood."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from operator import getitem
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,9 +16,12 @@ from ropecheck.models.architectures import (
     find_architecture,
     unknown_architecture,
 )
+from ropecheck.models.dialects import restate
+from ropecheck.models.found import Found, KeyPath, shown
+from ropecheck.models.params_json import whose_params
+from ropecheck.models.restated import Restated
 
-T = TypeVar("T")
-KeyPath = tuple[str, ...]
+__all__ = ["ROPE_KEY", "TABLES", "Config", "Document", "Found", "KeyPath", "Layout", "shown"]
 
 TABLES = ("rope_scaling", "rope_parameters")
 ROPE_KEY = re.compile(r"(?<![a-z])(m?rope|xdrope|rotary|ntk|yarn|xpos)", re.IGNORECASE)
@@ -53,29 +55,6 @@ class Document(msgspec.Struct, frozen=True):
     engine_overrides: tuple[str, ...] = ()
 
 
-class Found(NamedTuple):
-    """A value and its origin. `path` starts at the text model, and is empty for a default."""
-
-    value: Any
-    origin: str
-    path: KeyPath = ()
-    overridden: bool = False
-
-    def to(self, kind: type[T]) -> T:
-        try:
-            return msgspec.convert(self.value, kind, strict=False)
-        except msgspec.ValidationError as error:
-            raise InputError(f"{self.origin} is {shown(self.value)}: {error}") from None
-
-
-def shown(value: object) -> str:
-    """A value as a config or --set spells it, cut short if it is long."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        value = int(value)
-    text = json.dumps(value, separators=(",", ":"))
-    return text if len(text) <= 40 else f"{text[:37]}..."
-
-
 class Config:
     """A document's text model. Every look-up is recorded, so that what is left can be refused."""
 
@@ -90,13 +69,34 @@ class Config:
             self.base += (inner,)
             self.levels.append(self.levels[-1][inner])
         self.stated = self.levels[-1]
-        self.architecture = document.architecture or self._identify()
+        prefix = "".join(f"{name}." for name in self.base)
+        restated = restate(document.architecture or self._identify(), self.stated, prefix)
+        self.architecture = restated.architecture
         self.has_default_rope = bool(self.architecture.rope) and not any(
             self.stated.get(name) for name in TABLES
         )
         self.text = self.stated
         if self.has_default_rope:
             self.text = self.stated | {"rope_parameters": self.architecture.rope}
+        self.restated_origins: dict[str, str] = {}
+        self._adopt(restated)
+
+    def _adopt(self, restated: Restated) -> None:
+        """The keys that the model's own code reads win, unless the user set another."""
+        self.warnings += restated.warnings
+        for name, found in restated.values.items():
+            value, stated = found.value, self.stated.get(name)
+            is_overridden = any(path[0] == name for path in self.overridden)
+            if is_overridden and isinstance(value, dict) and isinstance(stated, dict):
+                value = value | stated
+            elif is_overridden and stated is not None:
+                continue
+            elif stated not in (None, value) and name not in restated.superseding:
+                self.warn(f"{name} is ignored: the model's code reads {found.origin}")
+            self.text = self.text | {name: value}
+            self.restated_origins[name] = found.origin
+        for name in restated.consumed:
+            self.accept(name)
 
     def _identify(self) -> Architecture:
         wrapper = str(self.levels[0].get("model_type"))
@@ -106,8 +106,9 @@ class Config:
             classes = level.get("architectures")
             if isinstance(classes, list) and classes:
                 name = str(classes[0])
-                return architecture_of_class(name) or unknown_architecture(name)
-        return unknown_architecture("")
+                own_text_model = find_architecture(f"{wrapper}_text")
+                return architecture_of_class(name) or own_text_model or unknown_architecture(name)
+        return find_architecture(whose_params(self.stated) or "") or unknown_architecture("")
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -128,8 +129,9 @@ class Config:
         if self.has_default_rope and path[0] == "rope_parameters":
             return Found(value, self.default_origin, path)
         overridden = self.is_overridden(path)
-        origin = f"--set {self.label(path)}" if overridden else self.label(path)
-        return Found(value, origin, path, overridden)
+        if overridden:
+            return Found(value, f"--set {self.label(path)}", path, overridden=True)
+        return Found(value, self.restated_origins.get(path[0], self.label(path)), path)
 
     def is_overridden(self, path: KeyPath) -> bool:
         return any(path[: depth + 1] in self.overridden for depth in range(len(path)))
@@ -153,6 +155,13 @@ class Config:
         for name, value in self.text.items():
             if ROPE_KEY.search(name):
                 yield from _leaves((name,), value)
+
+    def speaks_of_rotation(self) -> bool:
+        """Whether any key, or the kind of position embedding, suggests a rotation."""
+        attention = self.text.get("attn_config")
+        inner = attention.get("rope") if isinstance(attention, dict) else None
+        kind = str(self.text.get("position_embedding_type"))
+        return bool(inner or ROPE_KEY.search(kind) or any(self.rope_paths()))
 
     def refuse_unread(self) -> None:
         unread = [self.label(path) for path in self.rope_paths() if path not in self.consulted]

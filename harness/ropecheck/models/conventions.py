@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from ropecheck.errors import InputError
-from ropecheck.models.config import shown
+from ropecheck.models.found import TRANSFORMERS, VLLM, shown
 from ropecheck.models.layer_keys import LayerKeys
 from ropecheck.scaling import Formula, LongRope, Scaling, Yarn, require_range
 from ropecheck.spec import Pairing, RopeSpec
@@ -71,8 +71,8 @@ def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) 
         return msgspec.structs.replace(scaling, attention_factor=magnitude(spec) * extra.to(float))
     if extra and extra.to(float) != 1:
         keys.config.warn(
-            f"{extra.origin} is ignored, as in transformers; vLLM multiplies it into m. "
-            f"--set attn_factor={shown(extra.to(float))} takes that reading"
+            f"{extra.origin} is ignored, as in {TRANSFORMERS} and {VLLM}. Earlier releases of "
+            f"vLLM multiplied it into m: --set attn_factor={shown(extra.to(float))} takes that"
         )
     return scaling
 

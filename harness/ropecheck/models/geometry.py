@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ropecheck.errors import InputError
-from ropecheck.models.config import Found
+from ropecheck.models.found import Found
 from ropecheck.models.layer_keys import LayerKeys
 from ropecheck.scaling import require_range
 from ropecheck.spec import MAX_AXES, MAX_HEAD_DIM, section_axes
@@ -119,7 +119,7 @@ def _rotary_dim(keys: LayerKeys, head_dim: int, scaled: bool) -> int:
             f"rotary_dim must be even and positive, got {width(taken)} from {origin}, where "
             f"head_dim is {head_dim}; pass --set head_dim=N or --set rotary_dim=N"
         )
-    is_stranger = architecture.name and not architecture.known
+    is_stranger = architecture.name and not architecture.pairing
     if taken is whole and is_stranger and keys.config.document.architecture is None:
         keys.config.warn(
             f"{architecture.name} is not a known architecture, so its whole head is taken to "

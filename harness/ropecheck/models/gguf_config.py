@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import Architecture
-from ropecheck.models.config import ROPE_KEY, Document, Layout, shown
+from ropecheck.models.config import ROPE_KEY, Document, Layout
+from ropecheck.models.found import shown
 from ropecheck.models.gguf_families import LLAMA_CPP
 from ropecheck.models.gguf_header import read_header
 from ropecheck.models.gguf_keys import Translation

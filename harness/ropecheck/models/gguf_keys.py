@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ropecheck.models.config import Found, KeyPath
+from ropecheck.models.found import Found, KeyPath
 from ropecheck.models.gguf_families import LLAMA_CPP, Family, families
 from ropecheck.models.gguf_header import Header
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ropecheck.errors import InputError
-from ropecheck.models.config import shown
+from ropecheck.models.found import shown
 from ropecheck.models.gguf_keys import Translation
 from ropecheck.models.scalings import ORIGINAL
 from ropecheck.scaling import Llama3, Yarn, require_range

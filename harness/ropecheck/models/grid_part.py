@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 from ropecheck.errors import InputError
-from ropecheck.models.config import Document, shown
+from ropecheck.models.config import Document
 from ropecheck.models.conventions import CHOICES, Conventions, declare, with_pairing
+from ropecheck.models.found import shown
 from ropecheck.models.model import Layer, Model, Source
 from ropecheck.models.overrides import parse_override
 from ropecheck.models.request import Request

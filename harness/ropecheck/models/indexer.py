@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import Indexer
-from ropecheck.models.config import Config, Found, shown
+from ropecheck.models.config import Config
 from ropecheck.models.conventions import Conventions
+from ropecheck.models.found import TRANSFORMERS, Found, shown
 from ropecheck.models.geometry import MAX_HEADS
 from ropecheck.models.model import Layer, Model, Source
 from ropecheck.scaling import require_range
@@ -77,5 +78,5 @@ def _pairing(config: Config, indexer: Indexer, conventions: Conventions) -> tupl
         return indexer.pairing, config.default_origin
     pairing: Pairing = "interleaved" if stated.to(bool) else "half"
     if pairing != indexer.pairing:
-        config.warn(f"{stated.origin} is taken; transformers ignores it")
+        config.warn(f"{stated.origin} is taken; {TRANSFORMERS} ignores it")
     return pairing, stated.origin

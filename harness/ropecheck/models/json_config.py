@@ -7,7 +7,8 @@ from typing import Any
 
 from ropecheck.errors import InputError
 from ropecheck.files import require_file
-from ropecheck.models.config import ROPE_KEY, Document, shown
+from ropecheck.models.config import ROPE_KEY, Document
+from ropecheck.models.found import shown
 
 MAX_CONFIG_BYTES = 16 << 20
 # Strings are matched first, so that nothing inside one is taken for a comment or a comma.

@@ -6,7 +6,8 @@ from typing import Any
 
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import LayerRules
-from ropecheck.models.config import Config, Found, KeyPath, shown
+from ropecheck.models.config import Config
+from ropecheck.models.found import TRANSFORMERS, Found, KeyPath, shown
 from ropecheck.models.model import Source
 
 SPELLINGS = {
@@ -118,8 +119,8 @@ class LayerKeys:
             if meaning(found) == meaning(taken) or (taken.overridden and found in read):
                 continue
             self.config.warn(
-                f"{found.origin} is {shown(found.value)}, which transformers ignores here and "
-                f"other engines may not: {shown(taken.value)} ({taken.origin}) is taken. "
+                f"{found.origin} is {shown(found.value)}, which {TRANSFORMERS} ignores here "
+                f"and other engines may not: {shown(taken.value)} ({taken.origin}) is taken. "
                 f"--set {self.config.label(found.path)}={shown(found.value)} takes the other"
             )
         return taken

@@ -102,6 +102,8 @@ def _deepseek_v4(config: Config, names: list[str]) -> list[str]:
     ratios = _listed(config, "compress_ratios", int)
     if ratios and not listed_types(config):
         return ["compress" if ratio else "main" for ratio in ratios[: len(names)]]
+    if not listed_types(config) and config.stated.get("model_type") != "deepseek_v4":
+        return []
     return ["main" if name == SLIDING else "compress" for name in names]
 
 
@@ -137,7 +139,6 @@ def _blocks_by_type(config: Config, names: list[str]) -> list[str]:
 _AMENDMENTS: dict[str, Callable[[Config, list[str]], list[str]]] = {
     "cohere2_moe": _cohere2_moe,
     "deepseek_v4": _deepseek_v4,
-    "deepseek_v41_text": _deepseek_v4,
     "granitemoehybrid": _blocks_by_type,
     "mllama_text_model": _mllama,
     "molmo2_text": _molmo2,

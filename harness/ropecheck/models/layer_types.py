@@ -4,7 +4,8 @@ from typing import Any, TypeVar
 
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import LayerRules
-from ropecheck.models.config import TABLES, Config, KeyPath
+from ropecheck.models.config import TABLES, Config
+from ropecheck.models.found import TRANSFORMERS, KeyPath
 from ropecheck.models.layer_keys import LayerKeys
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ def _tables(config: Config) -> tuple[tuple[KeyPath, ...], str | None]:
         if name in config.architecture.ignores and not overridden:
             config.accept(name)
             config.warn(
-                f"transformers ignores {name} for {config.architecture.name}, and that reading "
+                f"{TRANSFORMERS} ignores {name} for {config.architecture.name}, and that reading "
                 "is taken; to apply it, pass one of its keys with --set"
             )
         elif table in tables.values():
@@ -76,7 +77,7 @@ def _tables(config: Config) -> tuple[tuple[KeyPath, ...], str | None]:
         config.accept("rope_parameters")
         config.warn(
             "rope_scaling and rope_parameters differ. The scaling is taken from rope_scaling, and "
-            "theta from either; transformers drops the whole of rope_parameters"
+            f"theta from either; {TRANSFORMERS} drops the whole of rope_parameters"
         )
     return flat, next((name for name, table in tables.items() if is_nested(table)), None)
 

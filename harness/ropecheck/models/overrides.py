@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ropecheck.errors import InputError
-from ropecheck.models.config import TABLES, Config, Document, KeyPath
+from ropecheck.models.config import TABLES, Config, Document
 from ropecheck.models.conventions import CHOICES, Conventions, declare
+from ropecheck.models.found import KeyPath
 from ropecheck.models.layer_keys import SPELLINGS, LayerKeys
 from ropecheck.models.layer_types import is_nested, split_layers
 from ropecheck.models.scalings import ORIGINAL, SCALING_KEYS

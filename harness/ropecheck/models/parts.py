@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import find_architecture
-from ropecheck.models.config import ROPE_KEY, Config, Document, KeyPath
+from ropecheck.models.config import ROPE_KEY, Config, Document
+from ropecheck.models.found import KeyPath
 from ropecheck.models.grid_part import read_grid_part
 from ropecheck.models.indexer import INDEXER, has_indexer
 from ropecheck.models.model import TEXT, Layer, Model
@@ -80,6 +81,8 @@ def _rotates(level: dict[str, Any]) -> bool:
     if not isinstance(model_type, str):
         return False
     architecture = find_architecture(model_type)
+    if architecture and architecture.no_rotation:
+        return False
     if architecture and architecture.name == model_type and not architecture.switch:
         return True
     return any(ROPE_KEY.search(key) and value for key, value in level.items())

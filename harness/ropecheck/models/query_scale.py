@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ropecheck.errors import InputError
-from ropecheck.models.config import Found
+from ropecheck.models.found import Found
 from ropecheck.models.layer_keys import LayerKeys
 from ropecheck.models.scalings import ORIGINAL
 from ropecheck.spec import QueryScale

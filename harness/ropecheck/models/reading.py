@@ -5,8 +5,9 @@ import json
 from msgspec.structs import replace
 
 from ropecheck.errors import InputError
-from ropecheck.models.config import Config, Document, Found, shown
+from ropecheck.models.config import Config, Document
 from ropecheck.models.conventions import Conventions, declared_scaling, with_pairing
+from ropecheck.models.found import TRANSFORMERS, VLLM, Found
 from ropecheck.models.geometry import read_axes, read_block, read_heads
 from ropecheck.models.indexer import read_indexer
 from ropecheck.models.layer_keys import LayerKeys
@@ -16,6 +17,7 @@ from ropecheck.models.model import DoesNotRotate, Layer, Model
 from ropecheck.models.overrides import Override, apply_overrides
 from ropecheck.models.query_scale import read_query_scale
 from ropecheck.models.request import Request
+from ropecheck.models.rotation_check import require_rotation
 from ropecheck.models.scalings import read_kind, read_scaling, read_theta, stretch_theta
 from ropecheck.scaling import MAX_LENGTH, DynamicNTK, Linear, LongRope, Scaling, Yarn, require_range
 from ropecheck.spec import Pairing, RopeSpec
@@ -29,7 +31,7 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
     conventions = with_pairing(conventions, request.pairing)
     written = (path for edit in edits if not edit.removed_rope for path in edit.paths)
     config = Config(document, frozenset(written))
-    _require_rotation(config, conventions)
+    require_rotation(config, conventions)
 
     views = split_layers(config)
     rotating = [keys for keys in views if keys.rotates]
@@ -85,34 +87,6 @@ def _with_layers(
         layer_types[keys] = Layer(name, spec, tuple(keys.sources))
     layers = tuple(None if keys is None else layer_types[keys].spec for keys in order)
     return replace(model, layer_types=tuple(layer_types.values()), layers=layers)
-
-
-def _require_rotation(config: Config, conventions: Conventions) -> None:
-    architecture = config.architecture
-    if architecture.refusal:
-        raise InputError(f"{architecture.name} cannot be checked: {architecture.refusal}")
-    if switch := architecture.switch:
-        found = config.get(switch.key)
-        value = found.to(type(switch.on)) if found else switch.default
-        if value != switch.on:
-            raise DoesNotRotate(f"{switch.key} is {shown(value)}, so this model does not rotate")
-    # A sparse attention's indexer is a part of its own.
-    config.accept("indexer_rope_interleave")
-    for name in ("rotary", "use_rope", "use_rotary_pos_emb"):
-        if (found := config.get(name)) and not found.to(bool):
-            raise DoesNotRotate(f"{name} is false, so this model does not rotate")
-    if not (architecture.pairing or conventions.pairing or any(config.rope_paths())):
-        what = f"model_type {architecture.name} is not known to rotate"
-        raise InputError(
-            f"{what if architecture.name else 'no model_type is stated'}, and no key speaks of "
-            "a rotation; if the model has one, pass --pairing half or --pairing interleaved"
-        )
-    own_type = config.stated.get("model_type")
-    is_wrapper = architecture.known and own_type not in (None, architecture.name)
-    if is_wrapper and not config.base and not config.get("hidden_size"):
-        raise InputError(
-            f"model_type {own_type} keeps its text model in text_config: it is missing"
-        )
 
 
 def _read_spec(keys: LayerKeys, conventions: Conventions, seq_len: int | None) -> RopeSpec:
@@ -171,8 +145,8 @@ def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairi
         keys.note("output_pairing", conventions.output_pairing, "--set output_pairing")
     elif architecture.writes_halves and pairing == "interleaved":
         config.warn(
-            "results are taken to stay interleaved, as in vLLM. transformers writes them in "
-            "halves for this architecture: --set output_pairing=half declares that"
+            f"results are taken to stay interleaved, as in {VLLM}. {TRANSFORMERS} writes them "
+            "in halves for this architecture: --set output_pairing=half declares that"
         )
     return pairing, conventions.output_pairing or pairing
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import msgspec
 
 from ropecheck.errors import InputError
-from ropecheck.models.config import Found, shown
+from ropecheck.models.found import TRANSFORMERS, VLLM, Found, shown
 from ropecheck.models.layer_keys import LayerKeys
 from ropecheck.models.model import DoesNotRotate
 from ropecheck.scaling import Scaling, require_range
@@ -32,7 +32,7 @@ def read_theta(keys: LayerKeys) -> float:
         read, passed_over = keys.candidates("layer_theta")
     if not read and (inner := config.get("attn_config", "rope_theta")):
         read = [inner]
-        config.warn(f"{inner.origin} is taken, as the model's makers do; transformers ignores it")
+        config.warn(f"{inner.origin} is taken, as its makers do; {TRANSFORMERS} ignores it")
     default = keys.default("rope_theta") or Found(10000.0, "the usual value")
     taken = keys.choose(read, passed_over, default, lambda found: found.to(float))
     if taken is default and not keys.default("rope_theta"):
@@ -40,7 +40,7 @@ def read_theta(keys: LayerKeys) -> float:
     if architecture.name == "olmo3" and len(taken.path) == 1 and taken.value != default.value:
         config.warn(
             f"rope_theta is taken for every layer; transformers keeps {shown(default.value)} "
-            "for the sliding ones"
+            f"for the sliding ones (as of {TRANSFORMERS})"
         )
     keys.note("theta", taken.to(float), taken.origin)
     return taken.to(float)
@@ -81,7 +81,7 @@ def read_kind(keys: LayerKeys) -> Found:
                 keys.scaling_key(name)
     merged = config.architecture.layers and not keys.own_table
     if merged and taken.path[-1:] == ("type",) and config.architecture.name != "deepseek_v4":
-        config.warn(f"{taken.origin} is taken; transformers reads only rope_type for this model")
+        config.warn(f"{taken.origin} is taken; {TRANSFORMERS} reads only rope_type here")
     return taken._replace(value=kind)
 
 
@@ -143,7 +143,7 @@ def _original_length(keys: LayerKeys, context: Found) -> Found:
     order = [inner] if keys.own_table else [outer, inner]
     stated = [found for found in order if found]
     if not stated:
-        keys.config.warn(f"{ORIGINAL} is missing: {context.origin} is taken, as transformers does")
+        keys.config.warn(f"{ORIGINAL} is missing: {context.origin} is taken, as in {TRANSFORMERS}")
     return keys.choose(stated, [], context, lambda found: found.to(int))
 
 
@@ -163,7 +163,7 @@ def _side_keys(keys: LayerKeys, kind: str) -> None:
             config.consulted.discard(found.path)
         elif kind == "dynamic":
             config.warn(
-                f"{found.origin} is ignored, as in transformers: dynamic NTK switches at "
+                f"{found.origin} is ignored, as in {TRANSFORMERS}: dynamic NTK switches at "
                 "max_position_embeddings. --set max_position_embeddings=N moves the switch"
             )
 
@@ -175,15 +175,17 @@ def _warn_of_readings(keys: LayerKeys, kind: str, values: dict[str, Any]) -> Non
         if (all_dim and not mscale) or (mscale not in (None, 1) and not all_dim):
             config.warn(
                 "only one of mscale and mscale_all_dim is given. It is ignored, as in "
-                "transformers; DeepSeek's code uses it. --set attention_factor=M gives the scale"
+                f"{TRANSFORMERS}; DeepSeek's code uses it. --set attention_factor=M gives the scale"
             )
     nested = config.architecture.known and (keys.own_table or config.architecture.layers)
     if nested and values.get("truncate") is False:
-        config.warn("truncate: false is taken; transformers ignores it within a layer type")
+        config.warn(f"truncate: false is taken; {TRANSFORMERS} ignores it within a layer type")
     if kind in ("longrope", "dynamic") and config.architecture.name == "phimoe":
         config.warn(
             "the frequencies change past the original length, as the model's makers have it; "
-            "transformers' phimoe keeps the short ones"
+            f"phimoe in {TRANSFORMERS} keeps the short ones"
         )
     elif config.architecture.known and values.keys() & {"short_mscale", "long_mscale"}:
-        config.warn("short_mscale and long_mscale are taken, as in vLLM; transformers ignores them")
+        config.warn(
+            f"short_mscale and long_mscale are taken, as in {VLLM}; {TRANSFORMERS} ignores them"
+        )

@@ -1,0 +1,108 @@
+"""Keys that only a model's own code reads, restated in transformers' keys."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ropecheck.models.architectures import Architecture
+from ropecheck.models.found import VLLM, shown
+from ropecheck.models.params_json import META, MISTRAL, restate_meta, restate_mistral
+from ropecheck.models.restated import Restated
+
+# ChatGLM3 and GLM-4 publish no rope_ratio between 1 and this.
+_LEAST_THETA_RATIO = 50
+_BAICHUAN_7B_WIDTH = 4096
+
+
+def restate(architecture: Architecture, stated: dict[str, Any], prefix: str) -> Restated:
+    """`prefix` leads to `stated`, as in "text_config."."""
+    restated = Restated(architecture, stated, prefix)
+    if dialect := _DIALECTS.get(architecture.name):
+        dialect(restated)
+    return restated
+
+
+def _baichuan(config: Restated) -> None:
+    """The two sizes share a model_type, and each comes with its own code."""
+    if config.read("hidden_size", int, _BAICHUAN_7B_WIDTH) != _BAICHUAN_7B_WIDTH:
+        config.amend(no_rotation="only the 7B model rotates, and the 13B has an ALiBi bias")
+
+
+def _chatglm(config: Restated) -> None:
+    if "position_encoding_2d" in config.stated or "inner_hidden_size" in config.stated:
+        config.amend(refusal="the first ChatGLM rotates the two halves of each head apart")
+    if config.read("multi_query_attention", bool, False):
+        config.rename("multi_query_group_num", "num_key_value_heads")
+    if not config.read("original_rope", bool, True):
+        config.put("rope_interleave", False, "original_rope")
+        config.warnings.append(
+            f"original_rope is false, so halves are paired, as in {VLLM} for CogAgent. "
+            "ChatGLM's own code ignores the key: --pairing interleaved takes that reading"
+        )
+    ratio = config.read("rope_ratio", float, 1.0)
+    name = config.read("_name_or_path", str, "").lower()
+    if ratio == 1:
+        return
+    if "chatglm2" in name:
+        config.put("rope_scaling", {"rope_type": "linear", "factor": ratio}, "rope_ratio")
+    elif ratio >= _LEAST_THETA_RATIO or "chatglm3" in name or "glm-4" in name:
+        config.put("rope_theta", 10000 * ratio, "rope_ratio × 10000")
+    else:
+        config.amend(
+            refusal="rope_ratio divides the positions in ChatGLM2, and multiplies theta in later "
+            "models. Say which with --set _name_or_path=chatglm2 or --set _name_or_path=chatglm3"
+        )
+
+
+def _deepseek_v2(config: Restated) -> None:
+    """DeepSeek-VL2's smallest model has Llama's attention."""
+    if not config.read("use_mla", bool, True):
+        config.architecture = Architecture(name="deepseek_v2 without MLA", defaults=_LLAMA_THETA)
+        config.consumed.add("qk_rope_head_dim")
+
+
+def _internlm(config: Restated) -> None:
+    """With no factor, its dynamic scaling does nothing within the context."""
+    rotary = config.read("rotary", dict[str, Any], {})
+    factor = rotary.get("scaling_factor", 1)
+    has_known_type = rotary.get("type", "origin") in ("origin", "dynamic")
+    if not has_known_type or rotary.keys() - {"base", "type", "scaling_factor"}:
+        config.amend(refusal=f"rotary is {shown(rotary)}, which its code does not read")
+    if "base" in rotary:
+        config.put("rope_theta", rotary["base"], "rotary.base")
+    if rotary.get("type") == "dynamic" and factor != 1:
+        config.put("rope_scaling", {"rope_type": "dynamic", "factor": factor}, "rotary")
+
+
+def _qwen(config: Restated) -> None:
+    """Past seq_length its theta grows in steps, which no scaling here describes."""
+    length = config.read("seq_length", int, 0)
+    if config.read("use_dynamic_ntk", bool, True) and length:
+        config.put("max_position_embeddings", length, "seq_length", quietly=True)
+        config.warnings.append(
+            f"only the first {length} positions (seq_length) are checked: past them, "
+            "use_dynamic_ntk stretches theta in steps. If the engine does not, "
+            "--set use_dynamic_ntk=false checks the whole context"
+        )
+    if config.read("use_logn_attn", bool, False):
+        config.warnings.append("use_logn_attn scales q past seq_length, and is not checked")
+
+
+def _xverse(config: Restated) -> None:
+    if "rope_theta" not in config.stated:
+        config.warnings.append(
+            "XVERSE's theta is in each model's code, where some have 500000: "
+            "look there, and pass --set rope_theta=N"
+        )
+
+
+_LLAMA_THETA = {"rope_theta": 10000}
+_DIALECTS: dict[str, Callable[[Restated], None]] = {
+    "baichuan": _baichuan,
+    "chatglm": _chatglm,
+    "deepseek_v2": _deepseek_v2,
+    "internlm": _internlm,
+    "qwen": _qwen,
+    "xverse": _xverse,
+    META: restate_meta,
+    MISTRAL: restate_mistral,
+}
