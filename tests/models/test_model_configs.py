@@ -173,7 +173,7 @@ def test_an_unknown_architecture_asks_for_the_pairing(load):
 
 
 def test_an_unknown_architectures_whole_head_is_a_guess_and_says_so(load):
-    config = {"model_type": "chatglm", "kv_channels": 128, "rope_theta": 1e4, "seq_length": 8192}
+    config = {"model_type": "mystery", "kv_channels": 128, "rope_theta": 1e4, "seq_length": 8192}
     (warning,) = load(config, pairing="interleaved").warnings
     assert "--set rotary_dim=N" in warning
     model = load(config, "rotary_dim=64", pairing="interleaved")
@@ -251,7 +251,7 @@ def test_an_unknown_rope_key_is_refused_with_no_advice_to_drop_it(keys, key, loa
         ({"model_type": "falcon", "alibi": True}, "does not rotate"),
         ({"model_type": "olmo_hybrid", "rope_theta": None}, "does not rotate"),
         ({"model_type": "mistral_large4_text"}, "trained weights"),
-        ({"model_type": "gpt2", "n_embd": 768}, "gpt2 is not known to rotate"),
+        ({"model_type": "mystery", "n_embd": 768}, "mystery is not known to rotate"),
         ({"model_type": "llava"}, "text_config"),
         (LLAMA | {"layer_types": list("abcdefghijklmnopq")}, "past the limit"),
         ({"model_type": "qwen3_vl_text", "rotary_dim": 10**12}, "rotary_dim must be between"),

@@ -5,18 +5,25 @@ import json
 import click
 import msgspec
 
-from ropecheck.cli.model_options import model_options
+from ropecheck.cli.model_options import model_options, part_option
 from ropecheck.models import load_model, preset_names
-from ropecheck.models.summary import summarise
+from ropecheck.models.request import Request
+from ropecheck.models.summary import summarise_source
 from ropecheck.render.model import show_model, show_presets, show_warnings
 from ropecheck.render.text import console
 from ropecheck.scaling import MAX_LENGTH
 from ropecheck.spec import Pairing
 
 
+def echo_json(value: msgspec.Struct) -> None:
+    text = json.dumps(msgspec.to_builtins(value), indent=2, ensure_ascii=False)
+    click.echo(text.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
+
+
 @click.command()
 @click.argument("model")
 @model_options
+@part_option
 @click.option(
     "--seq-len",
     type=click.IntRange(1, MAX_LENGTH),
@@ -29,21 +36,19 @@ def spec(
     overrides: tuple[str, ...],
     pairing: Pairing | None,
     layer_type: str | None,
+    part: str | None,
     seq_len: int | None,
     as_json: bool,
 ) -> None:
-    """Show a model's rotation and where each value came from.
+    """Show a model's rotations and where each value came from.
 
-    MODEL is a config.json, a model directory, a GGUF file, a preset or a Hugging Face id.
+    MODEL is a config.json, a params.json, a model directory, a GGUF file, a preset or a
+    Hugging Face id.
     """
-    loaded = load_model(
-        model, overrides=overrides, pairing=pairing, layer_type=layer_type, seq_len=seq_len
-    )
-    summary = summarise(loaded, seq_len)
+    summary = summarise_source(model, part, Request(overrides, pairing, layer_type, seq_len))
     if as_json:
         show_warnings(summary.warnings, console(stderr=True))
-        text = json.dumps(msgspec.to_builtins(summary), indent=2, ensure_ascii=False)
-        click.echo(text.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
+        echo_json(summary)
     else:
         show_model(summary, console())
 

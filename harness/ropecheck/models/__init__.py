@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ropecheck.files import naming
-from ropecheck.models.model import TEXT, DoesNotRotate, Layer, Model, Source
+from ropecheck.models.found import Source
+from ropecheck.models.model import TEXT, DoesNotRotate, Layer, Model
 from ropecheck.models.parts import read_part
 from ropecheck.models.request import Request
 from ropecheck.models.sources import ModelSource, find_document, preset_names, source_name

@@ -72,6 +72,7 @@ class Config:
         prefix = "".join(f"{name}." for name in self.base)
         restated = restate(document.architecture or self._identify(), self.stated, prefix)
         self.architecture = restated.architecture
+        self.beyond_context = restated.beyond_context
         self.has_default_rope = bool(self.architecture.rope) and not any(
             self.stated.get(name) for name in TABLES
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ropecheck.models.architectures import Architecture
-from ropecheck.models.found import VLLM, shown
+from ropecheck.models.found import VLLM, Source, shown
 from ropecheck.models.params_json import META, MISTRAL, restate_meta, restate_mistral
 from ropecheck.models.restated import Restated
 
@@ -73,11 +73,26 @@ def _internlm(config: Restated) -> None:
         config.put("rope_scaling", {"rope_type": "dynamic", "factor": factor}, "rotary")
 
 
+def _nemotron_nas(config: Restated) -> None:
+    """Each layer says how many query heads share a key head."""
+    blocks = config.read("block_configs", list[dict[str, dict[str, Any]]], [])
+    groups = (block.get("attention", {}).get("n_heads_in_group") for block in blocks)
+    group = next((size for size in groups if isinstance(size, int) and size > 0), None)
+    if group and (heads := config.read("num_attention_heads", int, 0)):
+        config.put("num_key_value_heads", max(heads // group, 1), "block_configs")
+
+
+def _phi(config: Restated) -> None:
+    """It picks a kernel, which rotates as the plain code does."""
+    config.consumed.add("flash_rotary")
+
+
 def _qwen(config: Restated) -> None:
     """Past seq_length its theta grows in steps, which no scaling here describes."""
     length = config.read("seq_length", int, 0)
     if config.read("use_dynamic_ntk", bool, True) and length:
         config.put("max_position_embeddings", length, "seq_length", quietly=True)
+        config.beyond_context = Source("scaling", f"stepped NTK past {length}", "use_dynamic_ntk")
         config.warnings.append(
             f"only the first {length} positions (seq_length) are checked: past them, "
             "use_dynamic_ntk stretches theta in steps. If the engine does not, "
@@ -101,6 +116,9 @@ _DIALECTS: dict[str, Callable[[Restated], None]] = {
     "chatglm": _chatglm,
     "deepseek_v2": _deepseek_v2,
     "internlm": _internlm,
+    "mixformer-sequential": _phi,
+    "nemotron-nas": _nemotron_nas,
+    "phi-msft": _phi,
     "qwen": _qwen,
     "xverse": _xverse,
     META: restate_meta,

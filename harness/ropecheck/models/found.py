@@ -28,6 +28,14 @@ class Found(NamedTuple):
             raise InputError(f"{self.origin} is {shown(self.value)}: {error}") from None
 
 
+class Source(msgspec.Struct, frozen=True):
+    """One value of a spec, and where it came from."""
+
+    field: str
+    value: str
+    origin: str
+
+
 def shown(value: object) -> str:
     """A value as a config or --set spells it, cut short if it is long."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:

@@ -6,8 +6,8 @@ from typing import Any
 from ropecheck.errors import InputError
 from ropecheck.models.config import Document
 from ropecheck.models.conventions import CHOICES, Conventions, declare, with_pairing
-from ropecheck.models.found import shown
-from ropecheck.models.model import Layer, Model, Source
+from ropecheck.models.found import Source, shown
+from ropecheck.models.model import DoesNotRotate, Layer, Model
 from ropecheck.models.overrides import parse_override
 from ropecheck.models.request import Request
 from ropecheck.models.vision import VisionPart, vision_parts
@@ -27,6 +27,8 @@ def read_grid_part(document: Document, request: Request, name: str) -> Model:
             _write(document.root, name, key, value)
     conventions = with_pairing(conventions, request.pairing)
     part = _find(document.root, name)
+    if not part.rotates:
+        raise DoesNotRotate(part.problem)
     if part.spec is None:
         raise InputError(f"the {name} part cannot be checked: {part.problem}")
     declared = {key: getattr(conventions, key) for key in _LAYOUT if getattr(conventions, key)}

@@ -6,9 +6,9 @@ from ropecheck.errors import InputError
 from ropecheck.models.architectures import Indexer
 from ropecheck.models.config import Config
 from ropecheck.models.conventions import Conventions
-from ropecheck.models.found import TRANSFORMERS, Found, shown
+from ropecheck.models.found import TRANSFORMERS, Found, Source, shown
 from ropecheck.models.geometry import MAX_HEADS
-from ropecheck.models.model import Layer, Model, Source
+from ropecheck.models.model import Layer, Model
 from ropecheck.scaling import require_range
 from ropecheck.spec import Pairing
 

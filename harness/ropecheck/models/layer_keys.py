@@ -7,8 +7,7 @@ from typing import Any
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import LayerRules
 from ropecheck.models.config import Config
-from ropecheck.models.found import TRANSFORMERS, Found, KeyPath, shown
-from ropecheck.models.model import Source
+from ropecheck.models.found import TRANSFORMERS, Found, KeyPath, Source, shown
 
 SPELLINGS = {
     "rope_theta": ("rotary_emb_base", "rotary_embedding_base"),

@@ -5,23 +5,17 @@ from typing import Literal
 import msgspec
 
 from ropecheck.errors import InputError
+from ropecheck.models.found import Source
 from ropecheck.models.vision.grid import Grid
 from ropecheck.scaling import Proportional
 from ropecheck.spec import QueryScale, RopeSpec
 
 TEXT = "text"
+FileFormat = Literal["config", "params", "gguf"]
 
 
 class DoesNotRotate(InputError):
     """The model is understood, and has no rotation."""
-
-
-class Source(msgspec.Struct, frozen=True):
-    """One value of a spec, and where it came from."""
-
-    field: str
-    value: str
-    origin: str
 
 
 class Layer(msgspec.Struct, frozen=True):
@@ -48,6 +42,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         query_scale_in: the layers that apply it. In Llama 4, those that do not rotate.
         model_type: the architecture that was read, as transformers or a GGUF names it.
         writes_halves: transformers stores the results of its interleaved pairs in halves.
+        file_format: each has its own pairing for one model, with Q and K reordered to suit.
+        beyond_context: a scaling that no spec describes, for which `max_position` was cut short.
         grid: where the tokens of an image or a video lie.
     """
 
@@ -64,6 +60,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     query_scale_in: Literal["rotating", "unrotated"] = "rotating"
     model_type: str | None = None
     writes_halves: bool = False
+    file_format: FileFormat = "config"
+    beyond_context: Source | None = None
     grid: Grid | None = None
     warnings: tuple[str, ...] = ()
 

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from ropecheck.errors import InputError
 from ropecheck.models.architectures import find_architecture
 from ropecheck.models.config import ROPE_KEY, Config, Document
+from ropecheck.models.conventions import CHOICES
 from ropecheck.models.found import KeyPath
 from ropecheck.models.grid_part import read_grid_part
 from ropecheck.models.indexer import INDEXER, has_indexer
 from ropecheck.models.model import TEXT, Layer, Model
+from ropecheck.models.overrides import parse_override
 from ropecheck.models.reading import read_model
 from ropecheck.models.request import Request
 from ropecheck.models.vision import is_vision_only, vision_parts
@@ -23,31 +25,43 @@ _Reader = Callable[[Document, Request], Model]
 _MAX_DEPTH = 4
 
 
-def part_names(document: Document) -> tuple[str, ...]:
-    """The default part comes first."""
-    return tuple(_readers(document))
+def read_other_parts(
+    document: Document, model: Model, request: Request
+) -> dict[str, Model | InputError]:
+    """Each part beside `model`, or why it cannot be read.
+
+    The text model and its indexer share their keys, and so the overrides of those.
+    """
+    keys = [text for text in request.overrides if parse_override(text)[0] not in CHOICES]
+    others: dict[str, Model | InputError] = {}
+    for name in model.other_parts:
+        shares_keys = {name, model.part} == {TEXT, INDEXER}
+        try:
+            own_request = Request(keys if shares_keys else (), seq_len=request.seq_len)
+            others[name] = read_part(document, name, own_request)
+        except InputError as error:
+            others[name] = error
+    return others
 
 
-def read_part(document: Document, name: str | None, request: Request) -> Model:
-    """The part called `name`, or else the default one. The document is left as it is."""
+def read_part(document: Document, asked: str | None, request: Request) -> Model:
+    """The part called `asked`, or else the default one. The document is left as it is."""
     readers = _readers(document)
-    default = next(iter(readers))
-    if name is None and default != TEXT and len(readers) > 1:
-        raise InputError(f"has the parts {', '.join(readers)}; pick one with --part")
-    name = name or default
+    name = asked or next(iter(readers))
     if name not in readers:
         raise InputError(f"no part is called {name}; it has {', '.join(readers)}")
     try:
         model = readers[name](replace(document, root=copy.deepcopy(document.root)), request)
     except InputError as error:
         others = [other for other in readers if other not in (TEXT, INDEXER)]
-        if name == TEXT and others:
+        if asked is None and others and name == TEXT:
             raise type(error)(f"{error} (--part also takes {', '.join(others)})") from None
         raise
     return replace(model if name == TEXT else _labelled(model, name), parts=tuple(readers))
 
 
 def _readers(document: Document) -> dict[str, _Reader]:
+    """The default part comes first."""
     on_grids: dict[str, _Reader] = {
         part.name: partial(read_grid_part, name=part.name) for part in vision_parts(document.root)
     }
@@ -83,7 +97,8 @@ def _rotates(level: dict[str, Any]) -> bool:
     architecture = find_architecture(model_type)
     if architecture and architecture.no_rotation:
         return False
-    if architecture and architecture.name == model_type and not architecture.switch:
+    is_own = architecture and architecture.known and architecture.name == model_type
+    if architecture and is_own and not architecture.switch:
         return True
     return any(ROPE_KEY.search(key) and value for key, value in level.items())
 

@@ -13,8 +13,9 @@ from ropecheck.models.indexer import read_indexer
 from ropecheck.models.layer_keys import LayerKeys
 from ropecheck.models.layer_order import order_layers
 from ropecheck.models.layer_types import listed_types, split_layers
-from ropecheck.models.model import DoesNotRotate, Layer, Model
+from ropecheck.models.model import DoesNotRotate, FileFormat, Layer, Model
 from ropecheck.models.overrides import Override, apply_overrides
+from ropecheck.models.params_json import META, MISTRAL
 from ropecheck.models.query_scale import read_query_scale
 from ropecheck.models.request import Request
 from ropecheck.models.rotation_check import require_rotation
@@ -50,6 +51,8 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
         length=conventions.length or "call",
         model_type=config.architecture.name or None,
         writes_halves=config.architecture.writes_halves,
+        file_format=_file_format(config),
+        beyond_context=config.beyond_context,
         norm_eps=eps.to(float) if eps else None,
         query_scale=query_scale.scale,
         query_scale_in=query_scale.layers,
@@ -57,6 +60,8 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
     model = _with_layers(model, views, specs, order)
     if indexer:
         model = read_indexer(model, config, conventions)
+    if model.writes_halves and model.specs[0].pairing == "interleaved":
+        _warn_of_halves(config, conventions)
     _check_effects(config, edits, conventions, list(specs.values()))
     config.refuse_unread()
     layer_types = model.layer_types
@@ -64,6 +69,12 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
         also_known = [*listed_types(config), views[0].layer_type]
         layer_types = _select(layer_types, request.layer_type, also_known)
     return replace(model, layer_types=layer_types, warnings=tuple(config.warnings))
+
+
+def _file_format(config: Config) -> FileFormat:
+    if config.document.layout:
+        return "gguf"
+    return "params" if config.architecture.name in (META, MISTRAL) else "config"
 
 
 def _with_layers(
@@ -122,8 +133,15 @@ def _read_spec(keys: LayerKeys, conventions: Conventions, seq_len: int | None) -
         seq_len=_seq_len(keys, scaling, longest, conventions, seq_len),
         max_position=longest,
         axes=read_axes(keys, block.rotary_dim // 2),
+        exponents=_exponents(keys),
     )
     return spec.replace(scaling=declared_scaling(keys, spec, conventions))
+
+
+def _exponents(keys: LayerKeys) -> tuple[float, ...] | None:
+    """A key of ropecheck's own, in the config that `RopeSpec.to_config` writes."""
+    found = None if keys.config.architecture.name else keys.config.get("rope_exponents")
+    return found.to(tuple[float, ...]) if found else None
 
 
 def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairing]:
@@ -143,12 +161,15 @@ def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairi
     keys.note("pairing", pairing, origin)
     if conventions.output_pairing:
         keys.note("output_pairing", conventions.output_pairing, "--set output_pairing")
-    elif architecture.writes_halves and pairing == "interleaved":
+    return pairing, conventions.output_pairing or pairing
+
+
+def _warn_of_halves(config: Config, conventions: Conventions) -> None:
+    if conventions.output_pairing is None:
         config.warn(
             f"results are taken to stay interleaved, as in {VLLM}. {TRANSFORMERS} writes them "
             "in halves for this architecture: --set output_pairing=half declares that"
         )
-    return pairing, conventions.output_pairing or pairing
 
 
 def _longest_context(keys: LayerKeys, scaling: Scaling | None, context: Found) -> int:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from ropecheck.models.architectures import Architecture
-from ropecheck.models.found import Found
+from ropecheck.models.found import Found, Source
 
 T = TypeVar("T")
 
@@ -20,6 +20,7 @@ class Restated:
         values: the keys that follow from it.
         consumed: the stated keys that they follow from.
         superseding: those of `values` that rightly differ from a stated key of their name.
+        beyond_context: as in `Model`.
     """
 
     architecture: Architecture
@@ -28,6 +29,7 @@ class Restated:
     values: dict[str, Found] = field(default_factory=dict)
     consumed: set[str] = field(default_factory=set)
     superseding: set[str] = field(default_factory=set)
+    beyond_context: Source | None = None
     warnings: list[str] = field(default_factory=list)
 
     def read(self, key: str, kind: type[T], default: T) -> T:

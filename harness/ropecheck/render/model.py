@@ -1,31 +1,73 @@
 """A model's rotations, and the list of presets, for the terminal."""
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 
 from rich.console import Console
 from rich.text import Text
 
-from ropecheck.models.model import Model
+from ropecheck.models.model import TEXT, Model
 from ropecheck.models.summary import LayerSummary, ModelSummary
 from ropecheck.render.text import printable
 from ropecheck.spec import RopeSpec
 
+_RUNS_SHOWN = 3
+
 
 def show_model(summary: ModelSummary, console: Console) -> None:
     """What was understood comes first, then the warnings, then the long tables."""
-    heads = f"{summary.q_heads} query and {summary.kv_heads} key heads"
-    console.print(Text.assemble((printable(summary.name), "bold"), f": {heads}"), soft_wrap=True)
-    for layer in summary.layers:
-        console.print(f"\n{_layers(layer.layer_type)}", style="bold")
-        _show_rows(_sources(layer), console, indent="  ")
-    for layer_type in summary.unrotated:
-        console.print(Text.assemble("\n", (_layers(layer_type), "bold"), " do not rotate"))
-    if summary.warnings:
+    title = summary.name if summary.part == TEXT else f"{summary.name}, {summary.part}"
+    _show_part(title, summary, console)
+    for other in summary.other_parts:
         console.print()
-    show_warnings(summary.warnings, console)
+        _show_part(f"--part {other.part}", other, console, said=summary.warnings)
+    for unread in summary.unread_parts:
+        label = (f"--part {printable(unread.part)}", "bold")
+        console.print(Text.assemble("\n", label, f": {printable(unread.problem)}"))
+    whose = f" ({printable(summary.part)})" if len(summary.parts) > 1 else ""
     for layer in summary.layers:
-        console.print(f"\nFrequencies of {_layers(layer.layer_type)}", style="bold")
-        _show_rows(_frequencies(layer), console, indent="  ", right=range(5))
+        console.print(f"\nFrequencies of {_layers(layer.layer_type, summary)}{whose}", style="bold")
+        show_rows(_frequencies(layer), console, indent="  ", right=range(5))
+
+
+def _show_part(
+    title: str, summary: ModelSummary, console: Console, said: Collection[str] = ()
+) -> None:
+    """`said` are the warnings that have been shown already."""
+    heads = f"{summary.q_heads} query and {summary.kv_heads} key heads"
+    console.print(Text.assemble((printable(title), "bold"), f": {heads}"), soft_wrap=True)
+    if summary.grid:
+        console.print(f"grid: {summary.grid.describe()}")
+    for layer in summary.layers:
+        heading = Text.assemble("\n", (_layers(layer.layer_type, summary), "bold"))
+        if 0 < len(layer.indices) < summary.layer_count:
+            heading.append(f": {index_ranges(layer.indices)} of {summary.layer_count}")
+        console.print(heading)
+        show_rows(_sources(layer), console, indent="  ")
+    for layer_type in summary.unrotated:
+        console.print(Text.assemble("\n", (_layers(layer_type, summary), "bold"), " do not rotate"))
+    if scale := summary.query_scale:
+        position = "(p + 1)" if scale.offset else "p"
+        console.print(
+            f"\nThe {summary.query_scale_in} layers scale q by "
+            f"1 + {scale.beta:g} · ln(1 + floor({position} / {scale.length})).\n"
+            "--query-scale declares that a port does so too."
+        )
+    if warnings := [warning for warning in summary.warnings if warning not in said]:
+        console.print()
+        show_warnings(warnings, console)
+
+
+def index_ranges(indices: Sequence[int]) -> str:
+    """As "0-2, 4-6, 8-10, …, 44-46"."""
+    runs = [
+        [index for _, index in run]
+        for _, run in groupby(enumerate(indices), key=lambda item: item[1] - item[0])
+    ]
+    texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    if len(texts) > _RUNS_SHOWN + 2:
+        texts = [*texts[:_RUNS_SHOWN], "…", texts[-1]]
+    return ", ".join(texts)
 
 
 def show_warnings(warnings: Iterable[str], console: Console) -> None:
@@ -42,7 +84,7 @@ def show_presets(models: Iterable[Model], console: Console) -> None:
         widths = dict.fromkeys(f"{spec.rotary_dim}/{spec.head_dim}" for spec in model.specs)
         context = f"{first.max_position:,}"
         rows.append([model.name, " ".join(widths), first.pairing, context, ", ".join(scalings)])
-    _show_rows(rows, console, right=[3])
+    show_rows(rows, console, right=[3])
 
 
 def _scaling(spec: RopeSpec | None) -> str:
@@ -52,11 +94,13 @@ def _scaling(spec: RopeSpec | None) -> str:
     return " ".join(str(name) for name in names if name) or "none"
 
 
-def _layers(layer_type: str | None) -> str:
-    return f"{printable(layer_type or 'all')} layers"
+def _layers(layer_type: str | None, summary: ModelSummary) -> str:
+    rotating = sum(len(layer.indices) for layer in summary.layers)
+    unnamed = "rotating" if rotating < summary.layer_count else "all"
+    return f"{printable(layer_type or unnamed)} layers"
 
 
-def _show_rows(
+def show_rows(
     rows: Sequence[Sequence[str]], console: Console, indent: str = "", right: Collection[int] = ()
 ) -> None:
     """Aligned columns under a header. A key too long for its line moves down, and stays whole."""
@@ -80,7 +124,11 @@ def _sources(layer: LayerSummary) -> list[list[str]]:
 
 def _frequencies(layer: LayerSummary) -> list[list[str]]:
     """The pairs that do not turn come last, and share one row."""
-    extras = ["slowed by"] * bool(layer.scaling) + ["axis"] * bool(layer.axes)
+    extras = []
+    if layer.scaling:
+        extras.append("slowed by")
+    if layer.axes:
+        extras.append("axis")
     rows = [["pair", "inv_freq", "wavelength", *extras]]
     for pair, frequency in enumerate(layer.inv_freq):
         if not frequency:
