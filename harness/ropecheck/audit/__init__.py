@@ -1,0 +1,1 @@
+"""Auditing a whole model, as an engine runs it. docs/audit.md gives the method."""

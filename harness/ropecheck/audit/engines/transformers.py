@@ -1,0 +1,242 @@
+"""transformers: what each layer hands to its attention function, or else what the cache holds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from ropecheck.arrays import FORMATS, Array, numpy_dtype
+from ropecheck.audit.engine import (
+    Attended,
+    Loaded,
+    Reading,
+    Request,
+    Schedule,
+    joined,
+    taken,
+    token_for,
+)
+from ropecheck.audit.targets import hub_id, is_named
+from ropecheck.errors import InputError, Unsupported
+
+
+def open_engine(request: Request) -> "Transformers":
+    if is_named(request.target):
+        return Transformers(_load(request))
+    if request.device or request.dtype:
+        raise InputError("a loaded model is audited as it is, so it takes no device or dtype")
+    # torch.compile wraps a model, and would trace the audit's hooks into it.
+    return Transformers(getattr(request.target, "_orig_mod", request.target))
+
+
+def _load(request: Request) -> Any:
+    name, revision = hub_id(request.target)
+    with _quiet():
+        config = transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+        named = (getattr(transformers, kind, None) for kind in config.architectures or ())
+        model_class = next(filter(None, named), transformers.AutoModelForCausalLM)
+        dtype = getattr(torch, request.dtype) if request.dtype else "auto"
+        model = model_class.from_pretrained(name, revision=revision, dtype=dtype)
+    return model.to(request.device) if request.device else model
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logging = transformers.utils.logging
+    with ExitStack() as stack:
+        stack.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled():
+            stack.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
+        yield
+
+
+@contextmanager
+def _left_unchanged(model: Any) -> Iterator[None]:
+    """Undo what running a model does to it: dynamic NTK and LongRoPE rewrite their buffers."""
+    saved = [(module, dict(vars(module)), dict(module._buffers)) for module in model.modules()]
+    frequencies = [
+        (buffer, buffer.clone()) for name, buffer in model.named_buffers() if "inv_freq" in name
+    ]
+    try:
+        model.eval()
+        with torch.no_grad(), _quiet():
+            yield
+    finally:
+        for module, attributes, buffers in saved:
+            vars(module).clear()
+            vars(module).update(attributes)
+            module._buffers.clear()
+            module._buffers.update(buffers)
+        for buffer, values in frequencies:
+            if not torch.equal(buffer, values):
+                buffer.copy_(values)
+
+
+def _to_numpy(tensor: Any) -> Array:
+    name = str(tensor.dtype).removeprefix("torch.")
+    values: Array = tensor.detach().float().cpu().numpy()
+    return values.astype(numpy_dtype(name if name in FORMATS else "float32"))
+
+
+class _Watcher:
+    """Notes what a model's attention modules hand to the attention function.
+
+    `pick` turns `[batch, heads, tokens, width]` into `[tokens, heads, width]`.
+    """
+
+    def __init__(self, model: Any, pick: Callable[[Any], Any]) -> None:
+        self._modules = set(model.modules())
+        self._pick = pick
+        self.calls: dict[Any, list[Attended]] = defaultdict(list)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        look_up = ALL_ATTENTION_FUNCTIONS.get_interface
+        ALL_ATTENTION_FUNCTIONS.get_interface = lambda *asked: self._wrap(look_up(*asked))
+        try:
+            yield
+        finally:
+            del ALL_ATTENTION_FUNCTIONS.get_interface
+
+    def _wrap(self, attend: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(module: Any, query: Any, key: Any, value: Any, *rest: Any, **named: Any) -> Any:
+            if module in self._modules:
+                tokens = query.shape[-2]
+                q, k, v = (_to_numpy(self._pick(x[..., -tokens:, :])) for x in (query, key, value))
+                scale = named.get("scaling")
+                self.calls[module].append(Attended(k, v, q, scale and float(scale)))
+            return attend(module, query, key, value, *rest, **named)
+
+        return watched
+
+
+@contextmanager
+def _same_input(modules: list[Any], inputs: dict[Any, Any]) -> Iterator[None]:
+    """Give each module one and the same hidden state for every token: the first that it ever got.
+
+    Attention sinks, recurrent layers and a sequence's earlier tokens would all change it otherwise.
+    """
+
+    def replace(module: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        hidden = named.get("hidden_states", args[0] if args else None)
+        if not torch.is_tensor(hidden) or hidden.ndim != 3:
+            return None
+        same = inputs.setdefault(module, hidden[0, 0].clone()).expand_as(hidden).contiguous()
+        if "hidden_states" in named:
+            return args, named | {"hidden_states": same}
+        return (same, *args[1:]), named
+
+    with ExitStack() as stack:
+        for module in modules:
+            stack.enter_context(module.register_forward_pre_hook(replace, with_kwargs=True))
+        yield
+
+
+def _every_row(tensor: Any) -> Any:
+    return tensor[:, :, -1]
+
+
+def _last_row(tensor: Any) -> Any:
+    return tensor[-1].transpose(0, 1)
+
+
+class Transformers:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        embeddings = model.get_input_embeddings().weight
+        self._token = token_for(model.config.get_text_config().vocab_size)
+        # A model that is partly offloaded keeps its weights on no device.
+        self._device = "cpu" if embeddings.is_meta else embeddings.device
+        self._inputs: dict[Any, Any] = {}
+        # The attention modules in their order, with how often each attends in one pass.
+        self._attention: dict[Any, int] = {}
+        with self._watched(_every_row) as watcher:
+            self._forward(np.zeros(1, np.int64))
+        self._attention = {module: len(calls) for module, calls in watcher.calls.items()}
+        name = f"transformers {transformers.__version__}"
+        self.loaded = Loaded(name, self._token, takes_axes=True)
+
+    @contextmanager
+    def _watched(self, pick: Callable[[Any], Any]) -> Iterator[_Watcher]:
+        watcher = _Watcher(self._model, pick)
+        with (
+            _left_unchanged(self._model),
+            _same_input(list(self._attention), self._inputs),
+            watcher.watching(),
+        ):
+            yield watcher
+
+    def _forward(self, positions: Array) -> Any:
+        position_ids = torch.tensor(positions, device=self._device).unsqueeze(-1)
+        input_ids = torch.full((positions.shape[-1], 1), self._token, device=self._device)
+        return self._model(input_ids=input_ids, position_ids=position_ids, use_cache=True)
+
+    def alone(self, positions: Array, length: int | None) -> Reading:
+        with self._watched(_every_row) as watcher:
+            outputs = self._forward(positions)
+        return self._reading(watcher) if self._attention else _cached(outputs, _every_row)
+
+    def sequence(self, schedule: Schedule, length: int | None) -> Reading:
+        if not self._model.can_generate():
+            raise Unsupported("this class of model cannot generate")
+        width = schedule.padding + schedule.prompt
+        mask = torch.ones((2 if schedule.padding else 1, width), dtype=torch.long)
+        mask[-1, : schedule.padding] = 0
+        # The last token that is generated is never fed.
+        steps = schedule.decoded + 1
+        with self._watched(_last_row) as watcher:
+            outputs = self._model.generate(
+                input_ids=torch.full_like(mask, self._token).to(self._device),
+                attention_mask=mask.to(self._device),
+                prefill_chunk_size=schedule.chunk if schedule.chunk < width else None,
+                prefix_allowed_tokens_fn=lambda *_: [self._token],
+                max_new_tokens=steps,
+                min_new_tokens=steps,
+                **_PLAIN_GENERATION,
+            )
+        reading = self._reading(watcher) if self._attention else _cached(outputs, _last_row)
+        return taken(reading, slice(schedule.padding, None))
+
+    def _reading(self, watcher: _Watcher) -> Reading:
+        indices = [getattr(module, "layer_idx", None) for module in self._attention]
+        numbered = all(isinstance(index, int) and index >= 0 for index in indices)
+        reading: Reading = {}
+        for order, (module, per_pass) in enumerate(self._attention.items()):
+            layer = module.layer_idx if numbered else order
+            if layer not in reading and (passes := watcher.calls[module][::per_pass]):
+                reading |= joined([{layer: attended} for attended in passes])
+        return reading
+
+    def close(self) -> None:
+        del self._model
+
+
+# Whatever the model's own generation config asks for.
+_PLAIN_GENERATION = {
+    "do_sample": False,
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    "no_repeat_ngram_size": 0,
+    "use_cache": True,
+    "cache_implementation": "dynamic",
+    "return_dict_in_generate": True,
+}
+
+
+def _cached(outputs: Any, pick: Callable[[Any], Any]) -> Reading:
+    """For a model with attention code of its own, which hands over no queries."""
+    cache = next((part for part in outputs.values() if isinstance(part, transformers.Cache)), None)
+    return {
+        index: Attended(_to_numpy(pick(layer.keys)), _to_numpy(pick(layer.values)))
+        for index, layer in enumerate(getattr(cache, "layers", ()))
+        if getattr(layer, "keys", None) is not None and layer.keys.numel()
+    }
