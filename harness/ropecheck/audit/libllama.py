@@ -142,7 +142,9 @@ class Model:
         self.pointer = lib.llama_model_load_from_file(os.fsencode(path), defaults)
         if not self.pointer:
             raise _failure("llama.cpp refuses it")
-        self.vocabulary_size = int(lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(self.pointer)))
+        self.vocabulary_size = int(
+            lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(self.pointer))
+        )
 
     def close(self) -> None:
         library().llama_model_free(self.pointer)

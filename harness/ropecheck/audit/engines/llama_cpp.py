@@ -59,9 +59,7 @@ class LlamaCpp:
     def _decode(self, tokens: int, positions: list[int] | None) -> Reading:
         self._seen.clear()
         self._context.decode([self._token] * tokens, positions)
-        return {
-            layer: self._attended(layer, tokens) for name, layer in self._seen if name == "k"
-        }
+        return {layer: self._attended(layer, tokens) for name, layer in self._seen if name == "k"}
 
     def _attended(self, layer: int, tokens: int) -> Attended:
         q, v = self._seen.get(("q", layer)), self._seen.get(("v", layer))
