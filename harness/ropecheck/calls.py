@@ -2,9 +2,12 @@
 
 from typing import Literal
 
-# How one case's inputs are handed over. `repeat` is the dense call once more. Row 1 of the batch
-# holds the tokens moved on by one place.
-Way = Literal["dense", "repeat", "strided", "batch row 0", "batch row 1"]
+# How one case's inputs are handed over. `repeat` is the dense call once more. `split` cuts each run
+# of positions into many lengths. The two rows of a batch differ in their values and, where the
+# port can be told so, in their positions.
+Way = Literal[
+    "dense", "repeat", "split", "strided", "strided positions", "batch row 0", "batch row 1"
+]
 
 FailureKind = Literal[
     "raised",
@@ -15,6 +18,7 @@ FailureKind = Literal[
     "dtype",
     "stray-write",
     "input-changed",
+    "no-gradient",
     "missing",
     "stale",
 ]

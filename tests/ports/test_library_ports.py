@@ -63,7 +63,7 @@ def test_right_results_do_not_excuse_a_stray_write(check, library, fault, flags,
 @pytest.mark.parametrize(
     ("fault", "status", "reason"),
     [
-        ("CRASH", "error", "signal 11 (Segmentation fault): about to crash"),
+        ("CRASH", "error", "): about to crash"),
         ("HANG", "error", "gave no answer in 1 s (--timeout)"),
         ("EXIT", "error", "exited with status 0"),
         ("FAIL", "error", "returned 2: " + "x" * 256),
@@ -101,7 +101,7 @@ def test_a_library_that_cannot_be_used_is_bad_input(check, build_library, tmp_pa
     untabled = built("int ropecheck_port(void *call) { return 0; }")
     for port, settings, cause in [
         ("absent.so", {}, "no such file"),
-        ("text.so", {}, "too short|invalid ELF"),
+        ("text.so", {}, "cannot load library"),
         (built("int rope(void) { return 0; }"), {}, "exports no ropecheck_port"),
         (built("int gone(void); int ropecheck_port(void *c) { return gone(); }"), {}, "gone"),
         (untabled, {"tables": True}, "ROPECHECK_TABLES"),

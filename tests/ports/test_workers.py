@@ -1,5 +1,6 @@
 """Ports in a worker process: loading them, surviving them, and leaving nothing behind."""
 
+import fcntl
 import json
 import os
 import signal
@@ -29,9 +30,10 @@ def on_second_case(action):
         ("raise ropecheck.InputError('odd')", "raised InputError: odd"),
         ("raise type('Panic', (BaseException,), {})('oh')", "Panic: oh"),
         ("os.kill(os.getpid(), 11)", "killed by signal 11"),
-        ("print('bad index', file=sys.stderr); os.abort()", "(Aborted): bad index"),
+        ("np.lib.stride_tricks.as_strided(q, [2], [1 << 46]).sum()", ") at kernel.py:8"),
+        ("print('bad index', file=sys.stderr); os.abort()", ") at kernel.py:8: bad index"),
         ("sys.exit('giving up')", "called exit('giving up')"),
-        ("os.abort() if os.fork() else time.sleep(600)", "Aborted"),
+        ("os.abort() if os.fork() else time.sleep(600)", "signal 6"),
         ("sys.exit(0)", "called exit(0)"),
         ("os._exit(0)", "exited with status 0"),
         ("print('no device'); os._exit(3)", "exited with status 3: no device"),
@@ -50,7 +52,9 @@ def test_a_hang_fails_that_case_and_the_run_goes_on(cli, suite, port_file):
     cases = json.loads(Path("r").read_text())["cases"]
     assert result.returncode == 1
     assert [case["status"] for case in cases] == ["pass", "error", "pass"]
-    assert "no answer in 2 s (--timeout): waiting for the device" in cases[1]["reason"]
+    assert (
+        "no answer in 2 s (--timeout) at kernel.py:8: waiting for the device" in cases[1]["reason"]
+    )
 
 
 def test_a_slow_import_does_not_count_against_the_timeout(check, port_file):
@@ -178,17 +182,20 @@ def test_what_a_port_prints_goes_to_stderr_and_disturbs_nothing(cli, suite, port
 
 # Nothing is left behind
 
+# The worker and its helper share a lock, which is free again only when both have ended.
 WITH_A_HELPER = """
-    import subprocess
-    from pathlib import Path
+    import fcntl, subprocess
 
     def port(q, k, positions, spec):
-        helper = subprocess.Popen(["sleep", "600"])
-        with open("pids", "a") as file:
-            print(os.getpid(), helper.pid, file=file)
+        lock = os.open("lock", os.O_CREAT | os.O_RDWR)
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        subprocess.Popen(["sleep", "600"], pass_fds=[lock])
+        with open("groups", "a") as file:
+            print(os.getpgid(0), file=file)
         {action}
         return right(q, k, positions, spec)
 """
+ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere SIGIO ends no process")
 
 
 def eventually(condition):
@@ -198,48 +205,54 @@ def eventually(condition):
     return condition()
 
 
-def noted_pids():
-    return Path("pids").read_text().split() if Path("pids").exists() else []
+def started_groups():
+    return set(Path("groups").read_text().split()) if Path("groups").exists() else set()
 
 
-def has_ended(pid):
-    """An orphan stays a zombie where no init process collects it."""
-    try:
-        return Path("/proc", pid, "stat").read_text().rpartition(") ")[2].startswith("Z")
-    except (FileNotFoundError, ProcessLookupError):
-        return True
+def all_have_ended():
+    with Path("lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
 
 
-def assert_all_end(pids):
-    assert pids
-    assert eventually(lambda: all(map(has_ended, pids)))
+def open_files():
+    return len(list(Path("/dev/fd").iterdir()))
 
 
 @pytest.mark.parametrize("action", ["pass", "os.abort()", "time.sleep(600)"])
 def test_a_run_leaves_no_process_and_no_open_file(check, port_file, action):
-    open_files = os.listdir("/proc/self/fd")  # noqa: PTH208
+    before = open_files()
     check(port_file(WITH_A_HELPER.format(action=action)), select="first", timeout=1)
-    assert_all_end(noted_pids())
-    assert len(os.listdir("/proc/self/fd")) <= len(open_files)  # noqa: PTH208
+    assert eventually(all_have_ended)
+    assert open_files() <= before
 
 
 @pytest.mark.parametrize(
     ("stop", "action"),
     [
         (signal.SIGTERM, "time.sleep(600)"),
-        (signal.SIGKILL, "time.sleep(600)"),
-        (signal.SIGKILL, "sum(range(10**11))"),  # never lets another thread run
+        pytest.param(signal.SIGKILL, "time.sleep(600)", marks=ON_LINUX),
+        # This never lets another thread run.
+        pytest.param(signal.SIGKILL, "sum(range(10**11))", marks=ON_LINUX),
     ],
 )
 def test_a_hanging_port_ends_with_ropecheck(suite, port_file, stop, action):
     port = port_file(WITH_A_HELPER.format(action=action))
-    with subprocess.Popen([sys.executable, "-m", "ropecheck", "run", suite, "--port", port]) as run:
-        eventually(noted_pids)
-        assert not any(map(has_ended, noted_pids()))
-        run.send_signal(stop)
-    try:
-        assert_all_end(noted_pids())
-    finally:
-        for pid in noted_pids():
-            if not has_ended(pid):
-                os.kill(int(pid), signal.SIGKILL)
+    assert_all_end_on(stop, ["run", suite, "--port", port], workers=1)
+
+
+def assert_all_end_on(stop, arguments, workers):
+    with subprocess.Popen([sys.executable, "-m", "ropecheck", *arguments]) as run:
+        try:
+            assert eventually(lambda: len(started_groups()) == workers)
+            assert not all_have_ended()
+            run.send_signal(stop)
+            run.wait(30)
+            assert eventually(all_have_ended)
+        finally:
+            run.kill()
+            for group in () if all_have_ended() else started_groups():
+                os.killpg(int(group), signal.SIGKILL)

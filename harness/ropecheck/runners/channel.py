@@ -15,6 +15,7 @@ import numpy as np
 
 _KEPT_BYTES = 16 << 20
 _ALIGNMENT = 64
+_LINE_BYTES = 4096
 
 
 def _starts(sizes: list[int]) -> list[int]:
@@ -26,7 +27,7 @@ class Channel:
     """Owns the two pipe ends, but not the file."""
 
     def __init__(self, incoming: int, outgoing: int, file: int) -> None:
-        self._incoming = os.fdopen(incoming, "rb")
+        self._incoming = os.fdopen(incoming, "rb", buffering=0)
         self._outgoing = os.fdopen(outgoing, "wb", buffering=0)
         self._file = file
         self._mapped = memoryview(b"")
@@ -49,23 +50,34 @@ class Channel:
                 part, start = part[written:], start + written
         self._outgoing.write(" ".join(map(str, sizes)).encode() + b"\n")
 
+    def tick(self) -> None:
+        """Start the timeout of the other side's `receive` anew."""
+        self._outgoing.write(b" ")
+
     def receive(self, timeout: float | None = None, *, borrow: bool = False) -> Any:
         """Raises `TimeoutError`, or `EOFError` when the other side has gone.
 
         With `borrow` the message's arrays are not copied, and last only until the next `send`.
         """
-        ready = select.poll()
-        ready.register(self._incoming, select.POLLIN)
-        if not ready.poll(None if timeout is None else timeout * 1000):
-            raise TimeoutError
-        sizes = [int(size) for size in self._incoming.readline().split()]
-        if not sizes:
-            raise EOFError
+        sizes = [int(size) for size in self._line(timeout).split()]
         if os.fstat(self._file).st_size != len(self._mapped):
             self._mapped = memoryview(mmap.mmap(self._file, 0))
         spans = zip(_starts(sizes), sizes, strict=False)
         pickled, *parts = (self._mapped[start : start + size] for start, size in spans)
         return pickle.loads(pickled, buffers=parts if borrow else [np.array(p).data for p in parts])
+
+    def _line(self, timeout: float | None) -> bytes:
+        ready = select.poll()
+        ready.register(self._incoming, select.POLLIN)
+        line = b""
+        while not line.endswith(b"\n"):
+            if not ready.poll(None if timeout is None else timeout * 1000):
+                raise TimeoutError
+            more = self._incoming.read(_LINE_BYTES)
+            if not more:
+                raise EOFError
+            line = (line + more).lstrip(b" ")
+        return line
 
     def close(self) -> None:
         self._incoming.close()

@@ -4,14 +4,12 @@ import fcntl
 import os
 import signal
 import subprocess
-import sys
-import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from ropecheck.calls import FailureKind, PortFailure
-
-_SHOWN_BYTES = 1 << 16
+from ropecheck.runners.log import Log
 
 
 class Child:
@@ -21,17 +19,18 @@ class Child:
         pass_fds: Sequence[int] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self._relayed = 0
+        self._turn, self._stopped = threading.Lock(), False
         with ExitStack() as stack:
-            self._log = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
+            self.log = Log()
+            stack.callback(self.log.close)
             theirs, ours = os.pipe()
             stack.callback(os.close, ours)
             with os.fdopen(theirs) as lifeline:
                 self._process = subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
-                    stdout=self._log,
-                    stderr=self._log,
+                    stdout=self.log.descriptor,
+                    stderr=self.log.descriptor,
                     pass_fds=[*pass_fds, theirs],
                     env=env,
                     start_new_session=True,
@@ -49,36 +48,36 @@ class Child:
             return self._process.wait(timeout)
         return None
 
-    def relay(self) -> None:
-        """Pass on to our stderr what it has printed since the last time."""
-        if text := self._unread():
-            sys.stderr.write(text)
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
 
-    def last_words(self) -> str:
-        """The last lines that it printed, for a message. They are not relayed as well."""
-        lines = [line for line in self._unread().splitlines() if line.strip()]
-        sys.stderr.writelines(f"{line}\n" for line in lines[:-3])
-        return " | ".join(line.strip() for line in lines[-3:])
-
-    def _unread(self) -> str:
-        end = os.fstat(self._log.fileno()).st_size
-        start, self._relayed = max(self._relayed, end - _SHOWN_BYTES), end
-        return os.pread(self._log.fileno(), end - start, start).decode(errors="replace")
-
-    def failure(self, status: int | None, timeout: float) -> PortFailure:
-        """How it ended, given the result of `wait`."""
+    def failure(self, status: int | None, timeout: float, where: str = "") -> PortFailure:
+        """How it ended, given the result of `wait`. `where` is the place in the user's code."""
         kind: FailureKind
         if status is None:
             kind, what = "timeout", f"gave no answer in {timeout:g} s (--timeout)"
         elif status < 0:
-            kind, what = "crashed", f"was killed by signal {-status} ({signal.strsignal(-status)})"
+            kind, what = "crashed", f"was killed by signal {-status} ({_signal_text(-status)})"
         else:
             kind, what = "exited", f"exited with status {status}"
-        return PortFailure(kind, f"{what}: {self.last_words()}".removesuffix(": "))
+        return PortFailure(kind, f"{what}{where}: {self.log.last_words()}".removesuffix(": "))
+
+    def kill(self) -> None:
+        """End it and all that it started. Any thread may call this, at any time."""
+        with self._turn, suppress(ProcessLookupError, PermissionError):
+            if not self._stopped:
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def stop(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self.kill()
+        with self._turn:
+            self._stopped = True
         self._process.wait()
-        self.relay()
         self._files.close()
+
+
+def _signal_text(number: int) -> str:
+    if number == signal.SIGKILL:
+        return "Killed, perhaps for want of memory"
+    # macOS adds a colon and the number.
+    return str(signal.strsignal(number)).partition(":")[0]

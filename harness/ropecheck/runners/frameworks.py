@@ -1,69 +1,114 @@
-"""Handing a frame to numpy, torch or jax, and reading back whichever arrays come out."""
+"""Handing a frame to numpy, torch, jax or MLX, and reading back whichever arrays come out."""
 
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ropecheck.arrays import Array, numpy_dtype
+from ropecheck.arrays import Array, bits, numpy_dtype
 from ropecheck.errors import InputError
-from ropecheck.runners.buffers import Frame
+from ropecheck.runners.buffers import Block
+from ropecheck.runners.kernel import Frame
 
 
-class Transfer(NamedTuple):
-    """`send` gives the port's form of one of the frame's arrays; `fetch` brings its writes back."""
+class Sent(NamedTuple):
+    """The port's form of each of a block's views. `fetch` brings its writes back."""
 
-    send: Callable[[Array], Any]
-    fetch: Callable[[], None] = lambda: None
-
-
-def transfer_for(framework: str, device: str | None) -> Callable[[Frame], Transfer]:
-    """Import the framework and find the device, once."""
-    if framework == "numpy":
-        if device not in (None, "cpu"):
-            raise InputError(f"numpy arrays cannot be on {device}; add --framework torch or jax")
-        return lambda frame: Transfer(lambda array: array)
-    return _torch(device) if framework == "torch" else _jax(device)
+    arrays: list[Any]
+    fetch: Callable[[], object] = lambda: None
 
 
-def _torch(device: str | None) -> Callable[[Frame], Transfer]:
+class Transfer:
+    """Imports the framework and finds the device, once."""
+
+    def __init__(self, framework: str, device: str | None) -> None:
+        self._send = _SENDERS[framework](device)
+        self._constants: WeakKeyDictionary[Block, Sent] = WeakKeyDictionary()
+        self._sent: list[Sent] = []
+
+    def send(self, frame: Frame) -> dict[str, Any]:
+        """The frame's values, with the framework's arrays in place of numpy's."""
+        if self._send is None:
+            return dict(frame.values)
+        arrays: dict[int, Any] = {}
+        self._sent = []
+        for block in frame.blocks:
+            if not block.constant:
+                self._sent.append(sent := self._send(block))
+            elif block in self._constants:
+                sent = self._constants[block]
+            else:
+                sent = self._constants[block] = self._send(block)
+            arrays.update(zip(map(id, block.views), sent.arrays, strict=True))
+        return {word: arrays.get(id(value), value) for word, value in frame.values.items()}
+
+    def fetch(self) -> None:
+        """Bring back what the port wrote to the last frame."""
+        for sent in self._sent:
+            sent.fetch()
+
+
+def _numpy(device: str | None) -> None:
+    if device not in (None, "cpu"):
+        raise InputError(f"numpy arrays cannot be on {device}; add --framework torch, jax or mlx")
+
+
+def _torch(device: str | None) -> Callable[[Block], Sent]:
     import torch
 
     torch.zeros(1, device=device)
 
-    def transfer(frame: Frame) -> Transfer:
+    def send(block: Block) -> Sent:
         # Whole blocks travel, so that strides and guards are the same on any device.
-        hosts = [torch.from_numpy(block.memory.view(np.uint8)) for block in frame.blocks]
-        copies = [host.to(device or "cpu", copy=True) for host in hosts]
-        tensors = {}
-        for block, copy in zip(frame.blocks, copies, strict=True):
-            for view in block.views:
-                offset = _address(view) - _address(block.memory)
-                tensors[id(view)] = copy.view(getattr(torch, view.dtype.name)).as_strided(
-                    view.shape,
-                    [stride // view.itemsize for stride in view.strides],
-                    offset // view.itemsize,
-                )
+        host = torch.from_numpy(block.memory.view(np.uint8))
+        copy = host.to(device or "cpu", copy=not block.constant)
+        typed = copy.view(getattr(torch, block.body.dtype.name))
+        tensors = [
+            typed.as_strided(
+                view.shape,
+                [stride // view.itemsize for stride in view.strides],
+                (address(view) - address(block.memory)) // view.itemsize,
+            )
+            for view in block.views
+        ]
+        return Sent(tensors, lambda: host.copy_(copy))
 
-        def fetch() -> None:
-            for host, copy in zip(hosts, copies, strict=True):
-                host.copy_(copy)
-
-        return Transfer(lambda array: tensors[id(array)], fetch)
-
-    return transfer
+    return send
 
 
-def _jax(device: str | None) -> Callable[[Frame], Transfer]:
+def _jax(device: str | None) -> Callable[[Block], Sent]:
     import jax
 
     platform, _, index = (device or "").partition(":")
     target = jax.devices(platform or None)[int(index or 0)]
-    return lambda frame: Transfer(lambda array: jax.device_put(array.copy(), target))
+    return lambda block: Sent([jax.device_put(view.copy(), target) for view in block.views])
 
 
-def _address(array: Array) -> int:
+def _mlx(device: str | None) -> Callable[[Block], Sent]:
+    import mlx.core as mx
+
+    if device is not None:
+        mx.set_default_device({"cpu": mx.cpu, "gpu": mx.gpu}[device])
+
+    def converted(view: Array) -> Any:
+        if view.dtype.name == "bfloat16":
+            return mx.array(bits(view)).view(mx.bfloat16)
+        return mx.array(view)
+
+    return lambda block: Sent([converted(view) for view in block.views])
+
+
+_SENDERS: dict[str, Callable[[str | None], Callable[[Block], Sent] | None]] = {
+    "numpy": _numpy,
+    "torch": _torch,
+    "jax": _jax,
+    "mlx": _mlx,
+}
+
+
+def address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
@@ -72,18 +117,30 @@ def _is(value: object, module: str, name: str) -> bool:
 
 
 def to_numpy(value: Any) -> Array | None:
-    """A numpy, torch or jax array with its dtype kept; None for anything else."""
+    """A numpy, torch, jax or MLX array, or any that speaks DLPack, with its dtype kept; or None."""
+    if isinstance(value, np.ndarray) or _is(value, "jax", "Array"):
+        return np.asarray(value)
     if _is(value, "torch", "Tensor"):
         torch, value = sys.modules["torch"], value.detach().cpu().resolve_neg()
         if value.dtype == torch.bfloat16:
             return np.asarray(value.view(torch.int16).numpy()).view(numpy_dtype("bfloat16"))
         return np.asarray(value.numpy())
-    return (
-        np.asarray(value) if isinstance(value, np.ndarray) or _is(value, "jax", "Array") else None
-    )
+    if _is(value, "mlx.core", "array"):
+        mx = sys.modules["mlx.core"]
+        mx.eval(value)  # an error of the lazy computation is then an exception
+        if value.dtype == mx.bfloat16:
+            return np.array(value.view(mx.uint16)).view(numpy_dtype("bfloat16"))
+        return np.array(value)
+    if hasattr(value, "__dlpack__"):
+        from ropecheck.runners.dlpack import from_dlpack
+
+        return from_dlpack(value)
+    return None
 
 
 def shares_memory(result: Any, given: Any) -> bool:
+    if result is given:
+        return True
     if _is(result, "torch", "Tensor") and _is(given, "torch", "Tensor"):
         return bool(result.untyped_storage().data_ptr() == given.untyped_storage().data_ptr())
     if _is(given, "torch", "Tensor") and given.is_cpu:

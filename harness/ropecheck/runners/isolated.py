@@ -1,106 +1,119 @@
 """Running a Python or library port in a worker process, which is replaced when it dies."""
 
 import os
-import sys
-import tempfile
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Callable
 
-from ropecheck.arrays import UNWRITTEN_BYTE
+import msgspec
+
+from ropecheck.arrays import UNWRITTEN_BYTE, Array
 from ropecheck.calls import PortFailure
-from ropecheck.errors import InputError
-from ropecheck.files import naming
-from ropecheck.runners.channel import Channel
-from ropecheck.runners.child import Child
+from ropecheck.errors import InputError, Unsupported
+from ropecheck.runners import serving
+from ropecheck.runners.loading import Request, load_kernel
+from ropecheck.runners.local import LocalRunner
 from ropecheck.runners.protocol import Call, Output
-from ropecheck.runners.target import Target
+from ropecheck.runners.resources import Shortage
 from ropecheck.runners.traits import Traits
+from ropecheck.runners.worker import MIN_LOAD_SECONDS, Worker
 
-# Importing a framework can take far longer than any call.
-MIN_LOAD_SECONDS = 120
+# With this glibc fills each new allocation, so that np.empty is poisoned as well.
+_POISONING = {"MALLOC_PERTURB_": str(UNWRITTEN_BYTE ^ 0xFF)}
+
+
+class _Message(msgspec.Struct):
+    """A cos/sin cache is large, so it is sent only when it is not the one that was sent last."""
+
+    call: Call
+    same_cache: bool
+
+
+def serve_port(request: Request) -> tuple[Traits, Callable[[_Message], list[Output]]]:
+    """The worker's side."""
+    runner = LocalRunner(load_kernel(request), lend=True, after_each_call=serving.tick)
+    cache: Array | None = None
+
+    def answer(message: _Message) -> list[Output]:
+        nonlocal cache
+        if not message.same_cache:
+            cache = None if message.call.cache is None else message.call.cache.copy()
+        return runner.call(msgspec.structs.replace(message.call, cache=cache))
+
+    return runner.traits, answer
 
 
 class WorkerRunner:
     """The worker starts at once, and loads the port while the caller does other work."""
 
     def __init__(
-        self, name: str, target: Target, overrides: dict[str, Any], timeout: float, poison: bool
+        self, name: str, request: Request, timeout: float, python: str | None, poison: bool
     ) -> None:
-        self._name = name
-        self._request = (target, overrides, [path for path in sys.path if path])
-        self._timeout = timeout
-        # With this glibc fills each new allocation, so that np.empty is poisoned as well.
-        self._env = {"MALLOC_PERTURB_": str(UNWRITTEN_BYTE ^ 0xFF)} if poison else {}
+        self._name, self._request, self._timeout, self._python = name, request, timeout, python
+        self._env = {key: os.environ.get(key, _POISONING[key]) for key in _POISONING if poison}
         self._traits: Traits | None = None
+        self._aborted = False
         self._start()
 
     def _start(self) -> None:
-        with ExitStack() as stack:
-            file = stack.enter_context(tempfile.TemporaryFile()).fileno()
-            (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
-            self._channel = Channel(our_in, our_out, file)
-            stack.callback(self._channel.close)
-            theirs = (their_in, their_out, file)
-            command = [sys.executable, "-Pum", "ropecheck.runners.worker", *map(str, theirs)]
-            try:
-                self._channel.send(self._request)
-                self._child = Child(command, theirs, self._env | dict(os.environ))
-            finally:
-                os.close(their_in)
-                os.close(their_out)
-            stack.callback(self._child.stop)
-            self._running: ExitStack | None = stack.pop_all()
+        self._worker = Worker(f"{__name__}:serve_port", self._request, self._python, self._env)
         self._loaded = False
+        self._sent_cache: Array | None = None
 
     def _load(self) -> Traits:
-        if self._running is None:
+        if not self._worker.running:
             self._start()
+        if self._aborted:
+            raise InterruptedError
         if not self._loaded or self._traits is None:
-            self._traits = self._answer(max(self._timeout, MIN_LOAD_SECONDS))
+            try:
+                self._traits = self._worker.greeting(max(self._timeout, MIN_LOAD_SECONDS))
+            except (InputError, Unsupported, PortFailure):
+                self.close()
+                raise
             self._loaded = True
         return self._traits
 
     @property
     def traits(self) -> Traits:
-        if self._traits is not None:
-            return self._traits
-        with naming(f"port {self._name}"):
-            try:
-                return self._load()
-            except PortFailure as failure:
-                raise InputError(f"cannot be loaded: {failure}") from failure
+        try:
+            return self._traits or self._load()
+        except (Unsupported, PortFailure) as problem:
+            raise InputError(f"port {self._name}: cannot be loaded: {problem}") from problem
+        except InputError as error:
+            raise self._named(error) from error
 
     def call(self, call: Call) -> list[Output]:
         _ = self.traits  # a port that never loaded is bad input; one that stops loading has failed
         try:
             self._load()
+        except Shortage:
+            raise
+        except InputError as error:
+            raise PortFailure("raised", f"could not be loaded again: {error}") from error
+        same_cache, self._sent_cache = call.cache is self._sent_cache, call.cache
+        sent = msgspec.structs.replace(call, cache=None) if same_cache else call
+        try:
+            outputs: list[Output] = self._worker.ask(_Message(sent, same_cache), self._timeout)
         except InputError as error:
             self.close()
-            raise PortFailure("raised", f"could not be loaded again: {error}") from error
-        outputs: list[Output] = self._answer(self._timeout, call)
+            raise self._named(error) from error
         return outputs
 
-    def _answer(self, timeout: float, call: Call | None = None) -> Any:
-        try:
-            if call is not None:
-                self._channel.send(call)
-            answer = self._channel.receive(timeout)
-        except (TimeoutError, EOFError, BrokenPipeError) as error:
-            status = self._child.wait(0 if isinstance(error, TimeoutError) else 5)
-            failure = self._child.failure(status, timeout)
-            self.close()
-            raise failure from error
-        self._child.relay()
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+    def _named(self, error: InputError) -> InputError:
+        if isinstance(error, Shortage):
+            return Shortage(str(error))
+        return InputError(f"port {self._name}: {error}")
+
+    def has_output(self, call: Call) -> bool:
+        return True
 
     def restart(self) -> bool:
         self.close()
         self._start()
         return True
 
+    def abort(self) -> None:
+        self._aborted = True
+        self._worker.abort()
+
     def close(self) -> None:
-        if self._running is not None:
-            self._running.close()
-            self._running = None
+        self._worker.close()

@@ -1,99 +1,140 @@
 """Calling a port in this process: each way, and the checks on what it did to its buffers."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from ropecheck.arrays import Array, same_bits
 from ropecheck.calls import PortFailure, Way
 from ropecheck.errors import Unsupported
-from ropecheck.runners.buffers import Frame, stage
-from ropecheck.runners.protocol import Call, Output, distinct, require_like
-from ropecheck.runners.traits import Traits
-from ropecheck.spec import RopeSpec
+from ropecheck.runners.cutting import ALL, Piece, cut
+from ropecheck.runners.kernel import Kernel
+from ropecheck.runners.protocol import MAX_REPEATED_TOKENS, Call, Output, distinct, require_like
+from ropecheck.runners.resources import own_resources
+from ropecheck.runners.staging import Stage
 
-
-class Result(NamedTuple):
-    """One of a port's two results, and whether it lies in the buffer that was passed in."""
-
-    array: Array
-    in_place: bool
-
-
-class Kernel(NamedTuple):
-    traits: Traits
-    invoke: Callable[[Frame, RopeSpec], list[Result]]
+# Up to this many tokens in all, calls that are mostly filling are made in further ways too.
+_MAX_FURTHER_FILLING = 1 << 16
 
 
 class LocalRunner:
-    def __init__(self, kernel: Kernel, *, lend: bool = False) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        *,
+        lend: bool = False,
+        after_each_call: Callable[[], None] = lambda: None,
+    ) -> None:
         """With `lend` an output may be the port's own array, and is good until the next call."""
-        self._lend = lend
-        self._invoke = kernel.invoke
+        self._kernel, self._lend, self._after_each_call = kernel, lend, after_each_call
+        self._aborted = False
         self.traits = kernel.traits
 
     def call(self, call: Call) -> list[Output]:
-        return distinct(self._outputs(call))
+        with own_resources():
+            return distinct(self._outputs(call))
+
+    def has_output(self, call: Call) -> bool:
+        return True
 
     def restart(self) -> bool:
         return False
+
+    def abort(self) -> None:
+        """A function in this process cannot be stopped, so this acts once it has returned."""
+        self._aborted = True
 
     def close(self) -> None:
         pass
 
     def _outputs(self, call: Call) -> Iterator[Output]:
-        yield from self._once(call, "dense")
-        further: dict[Way, bool] = {
-            "repeat": call.repeats,
-            "strided": self.traits.strided,
-            "batch row 0": self.traits.batch,
-        }
-        for way in filter(further.get, further if call.thorough else ()):
+        further = list(self._further_ways(call))
+        yield from self._run(call, "dense", cut(call, self.traits, "dense"), is_last=not further)
+        for way in further:
             try:
-                yield from self._once(call, way)
+                pieces = cut(call, self.traits, way)
+            except Unsupported:
+                continue  # the dense calls have reached every token
+            if sum(piece.rows[0].length for piece in pieces) > _most_tokens(call):
+                continue
+            try:
+                yield from self._run(call, way, pieces, is_last=False)
             except PortFailure as failure:
                 raise failure.during(way) from failure
             except Unsupported as declined:
-                deed = f"took the dense call, then declined the {way} one: {declined}"
-                raise PortFailure("raised", deed) from declined
+                # A layout with a batch axis does not promise more than one row, as `batch` does.
+                if way != "batch row 0" or self.traits.batch:
+                    deed = f"took the dense call, then declined the {way} one: {declined}"
+                    raise PortFailure("raised", deed) from declined
 
-    def _once(self, call: Call, way: Way) -> Iterator[Output]:
-        shifts = (0, 1) if way == "batch row 0" else (0,)
-
-        def rows(array: Array, token_axis: int = 0) -> Array:
-            if not self.traits.batch:
-                return array
-            return np.stack([np.roll(array, shift, token_axis) for shift in shifts], token_axis)
-
-        q, k, positions = rows(call.q), rows(call.k), rows(call.positions, call.positions.ndim - 1)
-        tables = call.tables and (rows(call.tables[0]), rows(call.tables[1]))
-        frame = stage(
-            q, k, positions, tables, strided=way == "strided", outputs=self.traits.outputs
-        )
-        out_q, out_k = _collect(frame, self._invoke(frame, call.spec), q, k)
-        further = call.repeats or (call.thorough and (self.traits.strided or self.traits.batch))
-        if further or not self._lend:  # the port may reuse its arrays in the next call
-            out_q, out_k = out_q.copy(), out_k.copy()
-        read_only = (positions, *(tables or ())), (frame.positions, *(frame.tables or ()))
-        for name, given, now in zip(("positions", "cos", "sin"), *read_only, strict=False):
-            if not same_bits(given, now):
-                raise PortFailure("input-changed", f"changed {name}")
-        for block in frame.blocks:
-            if where := block.stray_write():
-                raise PortFailure("stray-write", f"wrote {where}")
-        if not self.traits.batch:
-            yield Output(way, out_q, out_k)
+    def _further_ways(self, call: Call) -> Iterator[Way]:
+        traits, grouping = self.traits, self.traits.signature.grouping
+        if not call.thorough or (grouping == "token" and len(call.q) > MAX_REPEATED_TOKENS):
             return
-        for row, shift in enumerate(shifts):
-            name: Way = "batch row 1" if row else way
-            yield Output(name, np.roll(out_q[row], -shift, 0), np.roll(out_k[row], -shift, 0))
+        if call.repeats:
+            yield "repeat"
+        if grouping not in ("any", "token") and len(call.q) > 1:
+            yield "split"
+        if traits.strided:
+            yield "strided"
+        if traits.strided_positions:
+            yield "strided positions"
+        if traits.has_batch_axis and self._kernel.takes_rows and grouping != "packed":
+            yield "batch row 0"
+
+    def _run(self, call: Call, way: Way, pieces: list[Piece], *, is_last: bool) -> list[Output]:
+        stage = Stage(call, self._kernel, way)
+        groups = [("q",), ("k",)] if self.traits.signature.has("x") else [("q", "k")]
+        # The port may use its arrays again in its next call, and a check destroys strided views.
+        gathering = _Gathering(call, borrow=self._lend and is_last and len(groups) == 1)
+        for piece in pieces:
+            for names in groups:
+                for name, result in zip(names, self._results(stage, piece, names), strict=True):
+                    gathering.add(piece, name, stage.by_rows(result, piece))
+                stage.check_frame()
+        stage.check_constants()
+        return gathering.outputs()
+
+    def _results(self, stage: Stage, piece: Piece, names: tuple[str, ...]) -> list[Array]:
+        """One call of the port."""
+        if self._aborted:
+            raise InterruptedError
+        frame, given = stage.frame(piece, names)
+        results = self._kernel.invoke(frame)
+        self._after_each_call()
+        for word, result, before in zip(self.traits.signature.inputs, results, given, strict=True):
+            require_like(word, result.array, before)
+            if not result.in_place and not same_bits(before, frame.values[word]):
+                deed = f"gave its result in a new array, but also changed its input {word}"
+                raise PortFailure("input-changed", deed)
+        return [result.array for result in results]
 
 
-def _collect(frame: Frame, results: list[Result], q: Array, k: Array) -> list[Array]:
-    for name, result, given, now in zip("qk", results, (q, k), (frame.q, frame.k), strict=True):
-        require_like(name, result.array, given)
-        if not result.in_place and not same_bits(given, now):
-            message = f"gave its result in a new array, but also changed its input {name}"
-            raise PortFailure("input-changed", message)
-    return [np.asarray(result.array, order="C") for result in results]
+class _Gathering:
+    """Puts the results of a case's calls back in the case's order."""
+
+    def __init__(self, call: Call, *, borrow: bool) -> None:
+        self._call, self._copy = call, None if borrow else True
+        self._tensors: dict[Way, dict[str, Array]] = {}
+
+    def add(self, piece: Piece, name: str, result: Array) -> None:
+        """`result` is that of "q" or "k", `[rows, tokens, heads, head_dim]`."""
+        like, heads = (
+            (self._call.q, piece.q_heads) if name == "q" else (self._call.k, piece.kv_heads)
+        )
+        for row, values in zip(piece.rows, result, strict=True):
+            tensors = self._tensors.setdefault(row.way, {})
+            if row.tokens is ALL:
+                tensors[name] = np.array(values, order="C", copy=self._copy)
+                continue
+            if name not in tensors:
+                tensors[name] = np.empty_like(like, order="C")
+            tensors[name][row.kept_tokens, heads] = values[row.kept]
+
+    def outputs(self) -> list[Output]:
+        return [Output(way, each["q"], each["k"]) for way, each in self._tensors.items()]
+
+
+def _most_tokens(call: Call) -> int:
+    """In all the calls of one further way. A batch takes each token twice."""
+    return max(2 * len(call.q), _MAX_FURTHER_FILLING)

@@ -19,8 +19,10 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         q, k: `[tokens, heads, head_dim]`.
-        positions: int64, `[tokens]` or `[axes, tokens]`.
+        positions: int64 or float32, `[tokens]` or `[axes, tokens]`.
         tables: float32 cos and sin, `[tokens, pairs]`, for a port that takes them.
+        cache: cos then sin for each position from 0, `[context, rotary_dim]`, likewise.
+        inv_freq, mscale: float32 `[pairs]`, and the magnitude, likewise.
         name, id: the case's. A port outside this machine is matched to its outputs by them.
         thorough: also repeat the call, and make it in each way that the port opts in to.
     """
@@ -30,6 +32,9 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     k: Array
     positions: Positions
     tables: Tables | None = None
+    cache: Array | None = None
+    inv_freq: Array | None = None
+    mscale: float | None = None
     name: str = "probe"
     id: str | None = None
     thorough: bool = False
@@ -59,11 +64,18 @@ class Runner(Protocol):
     def call(self, call: Call) -> list[Output]:
         """The dense output, then any other way's that differs from it.
 
-        Raises `Unsupported` or `PortFailure`; the runner stays usable after either.
+        Raises `Unsupported` or `PortFailure`; the runner stays usable after either. An
+        `InputError` means that the port does not fit its flags, or that ropecheck lacks room.
         """
+
+    def has_output(self, call: Call) -> bool:
+        """False only for a directory of outputs that has no file, sound or not, for this call."""
 
     def restart(self) -> bool:
         """Make the port forget all earlier calls. Returns False if this runner cannot."""
+
+    def abort(self) -> None:
+        """From any thread: the call in flight, and each later one, raises `InterruptedError`."""
 
     def close(self) -> None: ...
 

@@ -1,116 +1,121 @@
 """Ports that are Python functions."""
 
-import importlib
-import importlib.util
-import sys
-import traceback
-from collections.abc import Callable
-from importlib.machinery import SourceFileLoader
-from operator import attrgetter
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from ropecheck.arrays import Array
 from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
-from ropecheck.runners.buffers import Frame
-from ropecheck.runners.frameworks import shares_memory, to_numpy, transfer_for
-from ropecheck.runners.local import Kernel, Result
-from ropecheck.runners.traits import declared_traits
-from ropecheck.spec import RopeSpec
+from ropecheck.runners.autograd import gradients, require_gradient
+from ropecheck.runners.fitting import misfit, require_fit
+from ropecheck.runners.frameworks import Transfer, shares_memory, to_numpy
+from ropecheck.runners.importing import load_function as load_function
+from ropecheck.runners.kernel import Frame, Kernel, Result
+from ropecheck.runners.signature import OUTPUTS
+from ropecheck.runners.tracebacks import describe, passed_through_users_code
+from ropecheck.runners.traits import Traits, declared_traits
 
-_OWN_FILES = str(Path(__file__).parent)
-
-
-def describe(error: BaseException) -> str:
-    """The exception, and the innermost place in the port's code that it passed through."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_OWN_FILES, "<frozen"))
-        and "importlib" not in frame.filename
-    ]
-    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-    where = f" (at {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}".removesuffix(": ") + where
-
-
-def load_function(target: str, name: str) -> Callable[..., Any]:
-    """Import `name` from a module or a .py file, as `python -m` or `python file.py` would."""
-    try:
-        if target.endswith(".py"):
-            module = _import_file(Path(target))
-        else:
-            sys.path.insert(0, str(Path.cwd()))
-            module = importlib.import_module(target)
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        package, _, extra = target.rpartition(".")
-        if package == "rope_ports.adapters" and isinstance(error, ModuleNotFoundError):
-            raise InputError(f"{error}; pip install 'ropecheck[{extra}]'") from error
-        raise InputError(f"cannot be imported: {describe(error)}") from error
-    try:
-        function: Callable[..., Any] = attrgetter(name)(module)
-    except AttributeError as error:
-        raise InputError(f"{target} has no function {name!r}") from error
-    if not callable(function):
-        raise InputError(f"{name} is a {type(function).__name__}, not a function")
-    return function
-
-
-def _import_file(path: Path) -> Any:
-    if not path.is_file():
-        raise InputError("no such file")
-    path = path.resolve()
-    sys.path.insert(0, str(path.parent))
-    loader = SourceFileLoader("ropecheck_port", str(path))
-    spec = importlib.util.spec_from_loader(loader.name, loader)
-    assert spec is not None
-    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
-    # Not through the bytecode cache, which misses an edit of the same size in the same second.
-    exec(loader.source_to_code(path.read_bytes(), str(path)), module.__dict__)
-    return module
+# A plain numpy port holds this many copies of its inputs at once.
+_WORKING_COPIES = 8
 
 
 def python_kernel(function: Callable[..., Any], overrides: dict[str, Any]) -> Kernel:
     traits = declared_traits(function).loaded(overrides)
+    require_fit(function, traits)
     try:
-        transfer_of = transfer_for(traits.framework, traits.device)
+        transfer = Transfer(traits.framework, traits.device)
     except InputError:
         raise
     except Exception as error:
         on = f" on {traits.device}" if traits.device else ""
         raise InputError(f"cannot use {traits.framework}{on}: {error}") from error
+    return Kernel(traits, _Caller(function, traits, transfer).invoke)
 
-    def invoke(frame: Frame, spec: RopeSpec) -> list[Result]:
+
+class _Caller:
+    def __init__(self, function: Callable[..., Any], traits: Traits, transfer: Transfer) -> None:
+        self._function, self._traits, self._transfer = function, traits, transfer
+        self._signature, self._inputs = traits.signature, traits.signature.inputs
+        self._has_returned = False
+
+    def invoke(self, frame: Frame) -> list[Result]:
         try:
-            send, fetch = transfer_of(frame)
-            given = (send(frame.q), send(frame.k))
-            angles = map(send, frame.tables or (frame.positions,))
-            out = frame.out and (send(frame.out[0]), send(frame.out[1]))
-            returned = function(*given, *angles, spec, **({"out": out} if out else {}))
-            fetch()
-            return _results((out or given) if returned is None else returned, given)
+            values = self._transfer.send(frame)
+            if self._traits.autograd and values["spec"].op == "backward":
+                return self._gradients(values, frame)
+            returned = self._call(values)
+            self._transfer.fetch()
+            return [
+                Result(_array(word, result), shares_memory(result, values[word]))
+                for word, result in zip(self._inputs, returned, strict=True)
+            ]
         except (Unsupported, PortFailure):
             raise
         except SystemExit as error:
             raise PortFailure("exited", f"called exit({error.code!r})") from error
         except Exception as error:
+            self._rule_out_other_causes(error, frame)
             raise PortFailure("raised", f"raised {describe(error)}") from error
 
-    return Kernel(traits, invoke)
+    def _rule_out_other_causes(self, error: Exception, frame: Frame) -> None:
+        """Raise if it is the machine or the user's flags that are at fault, not the port."""
+        if isinstance(error, MemoryError):
+            np.empty(_WORKING_COPIES * sum(block.memory.nbytes for block in frame.blocks), np.uint8)
+        if self._has_returned:
+            return
+        require_fit(self._function, self._traits, after_error=True)
+        if isinstance(error, TypeError) and not passed_through_users_code(error):
+            raise misfit(self._traits, " ".join(str(error).split()).rstrip(".")) from error
+
+    def _call(self, values: Mapping[str, Any]) -> Sequence[Any]:
+        """The function's result for each input, wherever it left them."""
+        in_order, by_keyword = [], {}
+        for keyword, word, constant in self._signature.arguments:
+            value = constant if word is None else values[word]
+            if keyword is None:
+                in_order.append(value)
+            else:
+                by_keyword[keyword] = value
+        outputs = tuple(values[word] for word in OUTPUTS if word in values)
+        if outputs and not self._signature.outputs:
+            by_keyword["out"] = values.get("out", outputs)
+        returned = self._function(*in_order, **by_keyword)
+        self._has_returned = True
+        if returned is None:
+            return outputs or [values[word] for word in self._inputs]
+        return self._one_for_each_input(returned)
+
+    def _one_for_each_input(self, returned: Any) -> Sequence[Any]:
+        wanted, is_several = len(self._inputs), isinstance(returned, tuple | list)
+        results = returned if is_several else [returned]
+        # Some kernels also return their tables. A port of the default signature may not.
+        if len(results) == wanted or (len(results) > wanted and self._traits.args is not None):
+            return list(results[:wanted])
+        what = type(returned).__name__ + (f" of {len(results)}" if is_several else "")
+        expected = "x" if wanted == 1 else "(q, k)"
+        raise PortFailure("shape", f"returned a {what}; expected {expected} or None")
+
+    def _gradients(self, values: dict[str, Any], frame: Frame) -> list[Result]:
+        spec = values["spec"].replace(op="forward")
+
+        def forward(inputs: Sequence[Any]) -> Sequence[Any]:
+            return self._call(values | dict(zip(self._inputs, inputs, strict=True), spec=spec))
+
+        upstream = {word: values[word] for word in self._inputs}
+        found = gradients(self._traits.framework, forward, upstream)
+        arrays = [_array(word, each) for word, each in zip(self._inputs, found, strict=True)]
+        for word, array in zip(self._inputs, arrays, strict=True):
+            require_gradient(word, array, frame.values[word])
+        self._transfer.fetch()
+        # A backward function may work in place on the gradient that it gets.
+        return [Result(array, in_place=True) for array in arrays]
 
 
-def _results(returned: Any, given: tuple[Any, Any]) -> list[Result]:
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        size = f" of {len(returned)}" if isinstance(returned, tuple | list) else ""
-        what = type(returned).__name__ + size
-        raise PortFailure("shape", f"returned a {what}; expected (q, k) or None")
-    results = []
-    for name, value, argument in zip("qk", returned, given, strict=True):
-        array = to_numpy(value)
-        if array is None:
-            what = type(value).__name__
-            raise PortFailure("dtype", f"came back as a {what}; expected an array", name)
-        results.append(Result(array, shares_memory(value, argument)))
-    return results
+def _array(word: str, result: Any) -> Array:
+    array = to_numpy(result)
+    if array is None:
+        deed = f"came back as a {type(result).__name__}; expected an array"
+        raise PortFailure("dtype", deed, word)
+    return array

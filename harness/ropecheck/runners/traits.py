@@ -24,7 +24,9 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
         tables: it gets cos and sin in some form, so none of its frequencies is tested.
         narrow_tables: it gets them in the case's type, not in float32.
         autograd: it is a forward function, whose gradient ropecheck takes for a backward case.
+        max_tokens: no call may have more, however it is filled.
         recorded: it is a directory of outputs, which takes no new call.
+        unreadable: the files there that are cut short or have no id.
     """
 
     framework: Framework = "numpy"
@@ -44,7 +46,9 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
     reads_config: bool = False
     narrow_tables: bool = False
     autograd: bool = False
+    max_tokens: int | None = None
     recorded: bool = False
+    unreadable: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _require_one_of("framework", self.framework, get_args(Framework))

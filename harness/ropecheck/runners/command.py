@@ -1,24 +1,18 @@
-"""Ports that exchange files: a command, and a directory of outputs made elsewhere."""
+"""A port that is a command, which reads a file of inputs and writes one of outputs."""
 
 import shlex
 import shutil
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from ropecheck.calls import PortFailure, Way
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.runners.child import Child
-from ropecheck.runners.exchange import (
-    exchange_id,
-    exchange_path,
-    read_outputs,
-    stated_id,
-    write_inputs,
-)
+from ropecheck.runners.exchange import read_outputs, write_inputs
 from ropecheck.runners.protocol import Call, Output, distinct
+from ropecheck.runners.resources import Shortage, fill_standard_descriptors, own_resources
 from ropecheck.runners.traits import Traits
-from ropecheck.tensorfile import SUFFIX, read_tensors, tensor_files
+from ropecheck.tensorfile import SUFFIX
 
 UNSUPPORTED_STATUS = 77
 
@@ -30,19 +24,24 @@ class CommandRunner:
         self._words = shlex.split(command)
         if not self._words or shutil.which(self._words[0]) is None:
             raise InputError(f"{''.join(self._words[:1])!r} is not a program that can be run")
-        for placeholder in ("{input}", "{output}"):
-            self._words += [] if placeholder in command else [placeholder]
+        self._words += [place for place in ("{input}", "{output}") if place not in command]
         self._timeout = timeout
+        self._child: Child | None = None
+        self._aborted = False
         self.traits = Traits(tables=tables)
+        fill_standard_descriptors()
 
     def call(self, call: Call) -> list[Output]:
         ways: tuple[Way, ...] = ("dense", "repeat") if call.repeats else ("dense",)
-        return distinct(self._once(call, way) for way in ways)
+        with own_resources():
+            return distinct(self._once(call, way) for way in ways)
 
     def _once(self, call: Call, way: Way) -> Output:
         with tempfile.TemporaryDirectory(prefix="ropecheck-") as folder:
             source, result = (Path(folder, name + SUFFIX) for name in ("input", "output"))
             write_inputs(call, source)
+            if shutil.disk_usage(folder).free < source.stat().st_size:
+                raise Shortage(f"{Path(folder).parent} has no room for the port's output")
             self._run(
                 [
                     word.replace("{input}", str(source)).replace("{output}", str(result))
@@ -53,50 +52,32 @@ class CommandRunner:
 
     def _run(self, command: list[str]) -> None:
         try:
-            child = Child(command)
+            child = self._child = Child(command)
         except OSError as error:
+            if error.filename is None:
+                raise  # our pipes or our fork, not its program
             raise PortFailure("exited", f"could not be started: {error}") from error
         try:
-            status = child.wait(self._timeout)
+            status = None if self._aborted else child.wait(self._timeout)
+            if self._aborted:
+                raise InterruptedError
             if status == UNSUPPORTED_STATUS:
-                raise Unsupported(child.last_words())
+                raise Unsupported(child.log.last_words())
             if status != 0:
                 raise child.failure(status, self._timeout)
         finally:
             child.stop()
 
+    def has_output(self, call: Call) -> bool:
+        return True
+
     def restart(self) -> bool:
         return True
 
-    def close(self) -> None:
-        pass
-
-
-class DirectoryRunner:
-    """Finds each case's outputs by the id in their metadata, and else by the case's name."""
-
-    def __init__(self, directory: Path, tables: bool) -> None:
-        if not directory.is_dir():
-            raise InputError("no such directory")
-        self._directory = directory
-        self._by_id: dict[str | None, list[Path]] = {}
-        for path in tensor_files(directory):
-            # A file that cannot be read is reported by the case that looks for it by name.
-            with suppress(ValueError, OSError):
-                tensors, metadata = read_tensors(path)
-                if "q" not in tensors or "out_q" in tensors:
-                    self._by_id.setdefault(stated_id(metadata), []).append(path)
-        self.traits = Traits(tables=tables, recorded=True)
-
-    def call(self, call: Call) -> list[Output]:
-        paths = self._by_id.get(exchange_id(call)) or [exchange_path(self._directory, call.name)]
-        return distinct(
-            read_outputs(call, path, str(path), "repeat" if index else "dense")
-            for index, path in enumerate(paths)
-        )
-
-    def restart(self) -> bool:
-        return False
+    def abort(self) -> None:
+        self._aborted = True
+        if self._child is not None:
+            self._child.kill()
 
     def close(self) -> None:
         pass
