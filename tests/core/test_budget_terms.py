@@ -139,6 +139,14 @@ def test_a_ratio_costs_more_with_every_pair(words, each, once):
     assert count(spec, words, shared=True) == close([0, *[3] * 63])
 
 
+def test_fast_math_costs_only_a_ratio_that_goes_through_pow():
+    spec = RopeSpec(head_dim=128, rotary_dim=128, theta=2)
+    pair = np.arange(1, 64)
+    added = count(spec, "pow-ratio,fast-sine") - count(spec, "pow-ratio")
+    assert added[1:] == close(3 + pair * 2.0**-22 * math.log(2) / EPS + pair / 64 * math.log(2))
+    assert count(spec, "iterated,fast-sine") == close(count(spec, "iterated") + 3)
+
+
 def test_exponents_are_rounded_whatever_the_width():
     spec = PLAIN.replace(theta=10000.1, exponents=(-0.25, 0, 0.5, 0))
     of_quarter = math.log(10000.1) + 0.25

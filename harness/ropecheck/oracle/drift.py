@@ -20,6 +20,8 @@ from ropecheck.spec import RopeSpec
 EPS = FORMATS["float32"].roundoff
 # A fast sine rounds 1/2π (1), and its product with the angle, which hardware may truncate (2).
 _OF_TURNS = 3
+# A build with a fast sine has a fast log2 too, which is off by up to 2⁻²² near 1.
+_OF_FAST_LOGARITHM = 4 * math.log(2)
 # Two evaluations with the same frequencies can still differ in the order of their last products.
 _OF_SHARED_FREQUENCIES = 3.0
 # The roundings of theta, of YaRN's factor, and of their product.
@@ -110,6 +112,9 @@ def _ratio_error(spec: RopeSpec, exponent: Floats, theta: float, profile: Profil
         # Each also takes on the ratio's error (2). Iterating adds a product (1) for each rung;
         # pow(ratio, i) adds one pow (4) and the product with the position (1).
         of_steps = 3 * rung if profile.is_iterated else 2 * rung + np.where(rung > 0, 5, 0)
+        if profile.frequency == "pow-ratio" and profile.math == "fast-sine":
+            # Fast-math's pow is exp2(i·log2(ratio)), and that product is one more rounding.
+            of_steps = of_steps + _OF_FAST_LOGARITHM * rung + of_exponent
         # A ladder that does not start at 1, or is uneven, needs a divisor for each pair.
         of_divisor = 3 if spec.exponents else 0
         count[on_it] = of_exponent + of_steps + of_divisor
