@@ -1,1 +1,5 @@
-"""Naming the fault in a port from its outputs. docs/diagnose.md describes the method."""
+"""Naming a fault from outputs alone. `diagnose` is the one way in."""
+
+from ropecheck.diagnose.entry import Explanation, diagnose
+
+__all__ = ["Explanation", "diagnose"]

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ropecheck.arrays import Array
+from ropecheck.calls import Way
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import READINGS, Behaviour, Tensor, misfits
-from ropecheck.diagnose.evidence import Port, Seen, apart, outputs_apart, sample
+from ropecheck.diagnose.evidence import Port, apart, outputs_apart, sample
 from ropecheck.diagnose.guess import Cause, cause, setting, spans
 from ropecheck.diagnose.meter import Meter
+from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
 _PASS_POSITIONS = "Give each token the position that is passed for it."
@@ -65,22 +67,23 @@ def large_call(detail: str) -> Finding:
     )
 
 
-def of_layouts(port: Port, seen: Seen) -> Iterator[Finding]:
+def of_layouts(port: Port, seen: Observation) -> Iterator[Finding]:
     """What sets the repeated, strided and batched calls apart from the dense one."""
-    case, (dense, *others) = seen.case, seen.outputs
-    counts = {other.way: int(outputs_apart(case, dense, other).sum()) for other in others}
+    case, ways = seen.case, seen.by_way()
+    counts = {way: int(outputs_apart(seen, ways[way]).sum()) for way in seen.other_ways}
     if counts.get("repeat"):
         yield run_to_run(f"at least {counts['repeat']:,} elements changed when it was repeated")
         return
     if counts.get("strided"):
         yield VIEW_AS_DENSE
-    batched = [other for other in others if other.way.startswith("batch") and counts[other.way]]
+    rows: tuple[Way, ...] = ("batch row 0", "batch row 1")
+    batched = [row for row in rows if counts.get(row)]
     if not batched:
         return
-    if not port.traits.recorded:
+    if port.can_probe:
         # Row 1 holds each token one place later, where row 0 has the next token's position.
         moved = Case(case.name, case.spec, case.q, case.k, np.roll(case.positions, -1, axis=-1))
-        if not outputs_apart(moved, port.call(moved, False)[0], batched[-1]).any():
+        if not outputs_apart(port.call(moved), ways[batched[-1]]).any():
             yield Finding(
                 id="batch-positions",
                 message="gives every batch row the first row's positions",
@@ -89,7 +92,7 @@ def of_layouts(port: Port, seen: Seen) -> Iterator[Finding]:
             return
     yield Finding(
         id="batch-dependent",
-        message=f"gives another result in {batched[0].way} of two than for that row alone",
+        message=f"gives another result in {batched[0]} of two than for that row alone",
         fix="Look at the stride from one batch row to the next.",
     )
 

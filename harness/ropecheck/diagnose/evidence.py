@@ -1,61 +1,52 @@
 """What a port was seen to do, and the few questions that every part of a diagnosis asks of it."""
 
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ropecheck import oracle
 from ropecheck.arrays import Array, bits, same_bits
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour, agrees, misfits
+from ropecheck.errors import Unsupported
 from ropecheck.measure.trial import Trial
 from ropecheck.measure.verdict import is_rounding
+from ropecheck.observation import Observation
+from ropecheck.probe import Probe
 from ropecheck.profile import Profile
-from ropecheck.runners.protocol import Output
-from ropecheck.runners.traits import Traits
-from ropecheck.spec import RopeSpec
 
 SAMPLE_ELEMENTS = 1 << 17
 
 
-class Seen(NamedTuple):
-    """One call: its distinct outputs, the dense one first, or how it failed."""
+class Port(NamedTuple):
+    """The code under test, as a diagnosis sees it. `profile` sets the budget."""
 
-    case: Case
-    outputs: Sequence[Output] = ()
-    failure: PortFailure | None = None
+    probe: Probe | None
+    profile: Profile
+    takes_tables: bool
 
     @property
-    def got(self) -> tuple[Array, Array]:
-        return self.outputs[0].q, self.outputs[0].k
+    def can_probe(self) -> bool:
+        return self.probe is not None
 
+    def restart(self) -> bool:
+        return self.probe is not None and self.probe.restart()
 
-class Earlier(NamedTuple):
-    """A call that the port has had."""
-
-    name: str
-    spec: RopeSpec
-    load: Callable[[], Case]
-
-
-class Port(NamedTuple):
-    """`call(case, thorough)` raises as a runner does. `profile` sets the budget."""
-
-    call: Callable[[Case, bool], list[Output]]
-    restart: Callable[[], bool]
-    traits: Traits
-    profile: Profile
-
-    def observe(self, case: Case, *, thorough: bool = True) -> Seen:
+    def observe(self, case: Case, *, thorough: bool = True) -> Observation:
         """Raises `Unsupported`, and a timeout: a port that hangs is not worth waiting for again."""
-        try:
-            return Seen(case, self.call(case, thorough))
-        except PortFailure as failure:
-            if failure.kind == "timeout":
-                raise
-            return Seen(case, (), failure)
+        if self.probe is None:
+            raise Unsupported("recorded outputs take no probe")
+        seen = self.probe.call(case, thorough)
+        if seen.failure and seen.failure.kind == "timeout":
+            raise seen.failure
+        return seen
+
+    def call(self, case: Case) -> Observation:
+        """One dense call. Raises `Unsupported`, and any `PortFailure`."""
+        seen = self.observe(case, thorough=False)
+        if seen.failure:
+            raise seen.failure
+        return seen
 
 
 def sample(case: Case, wanted: Array | None = None) -> Array:
@@ -81,23 +72,27 @@ def runs_of(case: Case) -> list[slice]:
     return [slice(start, start + size) for start in range(0, case.tokens, size)]
 
 
-def faulty_tokens(case: Case, output: Output, profile: Profile) -> Array:
-    """The tokens that differ in the first run with a fault, or none if there is no fault."""
+def faulty_tokens(seen: Observation, profile: Profile) -> Array:
+    """The tokens that differ in the first run with a fault, or none if there is no fault.
+
+    Only the dense call's outputs are looked at.
+    """
+    case, got = seen.case, seen.got
     for tokens in runs_of(case):
-        trial = Trial.of(case.take(tokens), (output.q[tokens], output.k[tokens]), profile)
+        trial = Trial.of(case.take(tokens), (got[0][tokens], got[1][tokens]), profile)
         differing = differing_tokens(trial.got, trial.expected)
         if differing.size and not is_rounding(trial, profile):
             return np.asarray(tokens.start + differing)
     return np.arange(0)
 
 
-def is_faulty(seen: Seen, profile: Profile) -> bool:
+def is_faulty(seen: Observation, profile: Profile) -> bool:
     return seen.failure is not None or any(
-        faulty_tokens(seen.case, output, profile).size for output in seen.outputs
+        faulty_tokens(each, profile).size for each in seen.by_way().values()
     )
 
 
-def unpredicted(behaviour: Behaviour, seen: Seen, wanted: Array | None = None) -> Array:
+def unpredicted(behaviour: Behaviour, seen: Observation, wanted: Array | None = None) -> Array:
     """The tokens of the sample, which includes the first of `wanted`, that it gets wrong."""
     tokens = sample(seen.case, wanted)
     return np.asarray(tokens[misfits(behaviour, seen.case, seen.got, tokens).any(axis=(1, 2))])
@@ -114,20 +109,20 @@ def apart(case: Case, a: Array, b: Array, tokens: Array | None = None) -> Array:
     return ~agrees(one, other, (4 * tolerance[:, None] / honest.m * size)[..., None] + 1e-37)
 
 
-def outputs_apart(case: Case, a: Output, b: Output) -> Array:
+def outputs_apart(a: Observation, b: Observation) -> Array:
     """`apart` for q's heads and then k's, over a sample of the tokens that differ at all."""
-    if same_bits(a.q, b.q) and same_bits(a.k, b.k):
+    if all(map(same_bits, a.got, b.got)):
         return np.zeros((0, 0, 0), bool)
-    tokens = sample(case, differing_tokens((a.q, a.k), (b.q, b.k)))
-    sides = (np.concatenate((side.q[tokens], side.k[tokens]), axis=1) for side in (a, b))
-    return apart(case, next(sides), next(sides), tokens)
+    tokens = sample(a.case, differing_tokens(a.got, b.got))
+    sides = (np.concatenate([x[tokens] for x in side.got], axis=1) for side in (a, b))
+    return apart(a.case, next(sides), next(sides), tokens)
 
 
-def alike(a: Seen, b: Seen) -> bool:
+def alike(a: Observation, b: Observation) -> bool:
     """Whether two calls of one case came out the same, as far as rounding allows."""
     if a.failure or b.failure:
         return (a.failure and a.failure.kind) == (b.failure and b.failure.kind)
-    return not outputs_apart(a.case, a.outputs[0], b.outputs[0]).any()
+    return not outputs_apart(a, b).any()
 
 
 def some_tokens(case: Case, tokens: Array) -> Case:

@@ -1,7 +1,5 @@
 """Calls that a model's own cases do not include, for faults that those cannot show."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import cast
 
 from ropecheck.arrays import DType
@@ -10,7 +8,6 @@ from ropecheck.cases.case import Case
 from ropecheck.cases.recipe import Recipe, Span
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.wiring import resized
-from ropecheck.errors import InputError
 from ropecheck.spec import RopeSpec
 
 
@@ -23,16 +20,6 @@ def _case(name: str, behaviour: Behaviour, dtype: str, *positions: int | Span) -
     last = _length(spec) - 1
     recipe = Recipe(name=name, spec=spec, positions=(*positions, last), dtype=cast(DType, dtype))
     return recipe.build()
-
-
-def decoys(like: Case) -> Iterator[Case]:
-    """With another theta, and with another width: a cache whose key omits either mixes them up."""
-    spec = like.spec
-    plain = Behaviour(spec=spec).on(config=None)
-    with suppress(InputError):
-        yield _case("other-theta", plain.on(theta=3 * spec.theta), like.dtype, 0, 1)
-        wider = resized(plain.on(head_dim=spec.head_dim + 32), spec.rotary_dim + 32)
-        yield _case("other-width", wider, like.dtype, 0, 1)
 
 
 def negative(like: Case) -> Case:

@@ -7,11 +7,12 @@ import numpy as np
 from ropecheck.arrays import bits, unwritten_bits
 from ropecheck.calls import PortFailure
 from ropecheck.diagnose.dependence import VIEW_AS_DENSE, large_call
-from ropecheck.diagnose.evidence import Port, Seen
+from ropecheck.diagnose.evidence import Port
 from ropecheck.diagnose.guess import spans
 from ropecheck.diagnose.meter import meter_for
 from ropecheck.diagnose.misreads import padded_width
 from ropecheck.errors import Unsupported
+from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
 
@@ -20,7 +21,7 @@ def failed(failure: PortFailure) -> Finding:
     return Finding(id="failed", message=f"gives no result to measure: {failure}")
 
 
-def of_failure(port: Port, case_seen: Seen, failure: PortFailure) -> Finding:
+def of_failure(port: Port, case_seen: Observation, failure: PortFailure) -> Finding:
     if failure.kind == "input-changed":
         return Finding(
             id="input-changed",
@@ -35,13 +36,13 @@ def of_failure(port: Port, case_seen: Seen, failure: PortFailure) -> Finding:
             message=failure.deed,
             fix="Check the bounds of the loops over tokens, heads and pairs.",
         )
-    if not failure.completed and failure.kind != "timeout" and not port.traits.recorded:
+    if not failure.completed and failure.kind != "timeout" and port.can_probe:
         with suppress(Unsupported):
             return _of_crash(port, case_seen, failure) or failed(failure)
     return failed(failure)
 
 
-def _of_crash(port: Port, seen: Seen, failure: PortFailure) -> Finding | None:
+def _of_crash(port: Port, seen: Observation, failure: PortFailure) -> Finding | None:
     """Whether it is a position that the port cannot take, or the size of the call."""
     case, meter = seen.case, meter_for(port, seen.case)
 
@@ -72,7 +73,7 @@ def _of_crash(port: Port, seen: Seen, failure: PortFailure) -> Finding | None:
     return None
 
 
-def unwritten(seen: Seen) -> Finding | None:
+def unwritten(seen: Observation) -> Finding | None:
     """Outputs that still hold the poison of a fresh buffer."""
     case, positions = seen.case, np.atleast_2d(seen.case.positions)
     for name, result, given in zip("qk", seen.got, (case.q, case.k), strict=True):

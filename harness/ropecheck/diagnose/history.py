@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import run_to_run
-from ropecheck.diagnose.evidence import SAMPLE_ELEMENTS, Earlier, Port, Seen, alike, unpredicted
+from ropecheck.diagnose.evidence import SAMPLE_ELEMENTS, Port, alike, unpredicted
 from ropecheck.diagnose.guess import Cause, Change, Guess
 from ropecheck.diagnose.meter import Meter
 from ropecheck.errors import Unsupported
+from ropecheck.observation import Observation
 from ropecheck.results import Finding
 from ropecheck.scaling import MAX_LENGTH, DynamicNTK
 from ropecheck.spec import RopeSpec
@@ -25,13 +27,13 @@ _KEYS = ("theta", "rotary_dim", "scaling", "seq_len", "pairing")
 class Recall(NamedTuple):
     """`fresh` is the call made again, in a new process if `restarted`. `culprit` spoils it."""
 
-    fresh: Seen
+    fresh: Observation
     restarted: bool
     finding: Finding | None = None
-    culprit: Earlier | None = None
+    culprit: Observation | None = None
 
 
-def recall(port: Port, seen: Seen, earlier: Sequence[Earlier]) -> Recall:
+def recall(port: Port, seen: Observation, earlier: Sequence[Observation]) -> Recall:
     restarted = port.restart()
     fresh = port.observe(seen.case)
     if not restarted and (longer := _sticks(port, fresh, earlier)):
@@ -44,7 +46,7 @@ def recall(port: Port, seen: Seen, earlier: Sequence[Earlier]) -> Recall:
     for culprit in _suspects(seen, earlier)[:_REPLAYS] if restarted else ():
         port.restart()
         with suppress(Unsupported):
-            port.observe(culprit.load())
+            port.observe(culprit.case)
         if not alike(fresh, port.observe(seen.case)):
             port.restart()
             return Recall(fresh, True, _stale(seen.case.spec, culprit), culprit)
@@ -58,7 +60,7 @@ def recall(port: Port, seen: Seen, earlier: Sequence[Earlier]) -> Recall:
     return Recall(fresh, restarted, finding)
 
 
-def _sticks(port: Port, seen: Seen, earlier: Sequence[Earlier]) -> Earlier | None:
+def _sticks(port: Port, seen: Observation, earlier: Sequence[Observation]) -> Observation | None:
     """A call longer than any so far, if it changes the result of this one."""
     case = seen.case
     if not isinstance(case.spec.scaling, DynamicNTK) or not alike(seen, port.observe(case)):
@@ -67,15 +69,15 @@ def _sticks(port: Port, seen: Seen, earlier: Sequence[Earlier]) -> Earlier | Non
     spec = case.spec.replace(seq_len=min(4 * max(longest, case.spec.max_position or 0), MAX_LENGTH))
     meter = Meter(port, spec, case.dtype, 1)
     longer = meter.case(meter.values(1, 1), np.array([1]))
-    port.observe(longer)
-    return None if alike(seen, port.observe(case)) else Earlier("a probe", spec, lambda: longer)
+    culprit = replace(port.observe(longer), name="a probe")
+    return None if alike(seen, port.observe(case)) else culprit
 
 
 def _differences(spec: RopeSpec, other: RopeSpec) -> list[str]:
     return [key for key in _KEYS if getattr(spec, key) != getattr(other, key)]
 
 
-def _stale(spec: RopeSpec, culprit: Earlier) -> Finding:
+def _stale(spec: RopeSpec, culprit: Observation) -> Finding:
     keys = _differences(spec, culprit.spec)
     if keys == ["seq_len"]:
         return Finding(
@@ -116,12 +118,12 @@ def _borrowing(source: RopeSpec) -> Iterator[Change]:
     yield frequencies
 
 
-def _firsts(earlier: Sequence[Earlier]) -> list[Earlier]:
+def _firsts(earlier: Sequence[Observation]) -> list[Observation]:
     """The first call with each spec."""
     return list({call.spec: call for call in reversed(earlier)}.values())[::-1]
 
 
-def stale_causes(spec: RopeSpec, earlier: Sequence[Earlier]) -> list[Cause]:
+def stale_causes(spec: RopeSpec, earlier: Sequence[Observation]) -> list[Cause]:
     """For a port that cannot be restarted, whose state can only be recognised in its results."""
     causes = []
     for call in _firsts(earlier):
@@ -130,11 +132,11 @@ def stale_causes(spec: RopeSpec, earlier: Sequence[Earlier]) -> list[Cause]:
     return causes[:24]
 
 
-def _suspects(seen: Seen, earlier: Sequence[Earlier]) -> list[Earlier]:
+def _suspects(seen: Observation, earlier: Sequence[Observation]) -> list[Observation]:
     """First those whose frequencies reproduce the result, then those most like the case."""
     spec, start = seen.case.spec, Guess.of(seen.case.spec)
 
-    def rank(call: Earlier) -> tuple[bool, int, int]:
+    def rank(call: Observation) -> tuple[bool, int, int]:
         guesses = start.each(Cause(None, change) for change in _borrowing(call.spec))
         fits = not seen.failure and any(not unpredicted(g.behaviour, seen).size for g in guesses)
         return not fits, len(_differences(spec, call.spec)) or 2, -(call.spec.seq_len or 0)

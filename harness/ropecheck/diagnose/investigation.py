@@ -14,7 +14,7 @@ from ropecheck.diagnose import dependence
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import observed
 from ropecheck.diagnose.describe import measurement
-from ropecheck.diagnose.evidence import Earlier, Port, Seen, faulty_tokens, unpredicted
+from ropecheck.diagnose.evidence import Port, faulty_tokens, unpredicted
 from ropecheck.diagnose.failures import failed, of_failure, unwritten
 from ropecheck.diagnose.guess import Guess
 from ropecheck.diagnose.history import recall, stale_causes
@@ -25,6 +25,7 @@ from ropecheck.diagnose.report import Measurement
 from ropecheck.diagnose.residue import of_kept_scores, of_passed_channels, of_residue, unexplained
 from ropecheck.diagnose.table import ladder, measure_matrices, table_of
 from ropecheck.errors import Unsupported
+from ropecheck.observation import Observation
 from ropecheck.results import Finding
 from ropecheck.spec import RopeSpec
 
@@ -38,32 +39,32 @@ class Investigation(NamedTuple):
     `spoiled` says that the port is left in a state in which no further probe can be trusted.
     """
 
-    seen: Seen
+    seen: Observation
     findings: Sequence[Finding]
     guess: Guess | None = None
     measurement: Measurement | None = None
-    culprit: Earlier | None = None
+    culprit: Observation | None = None
     spoiled: bool = False
 
 
 def investigate(
-    port: Port, seen: Seen, earlier: Sequence[Earlier], others: Sequence[RopeSpec]
+    port: Port, seen: Observation, earlier: Sequence[Observation], others: Sequence[RopeSpec]
 ) -> Investigation:
     """`earlier` are the calls before this one, and `others` the specs of other layer types."""
     with np.errstate(all="ignore"):
-        if not port.traits.recorded and not (seen.failure and seen.failure.kind == "timeout"):
+        if port.can_probe and not (seen.failure and seen.failure.kind == "timeout"):
             # A port may decline a probe, or fail on one. Then the case alone is left to go by.
             with suppress(Unsupported, PortFailure):
                 return _with_probes(port, seen, earlier, others)
         if seen.failure:
             return Investigation(seen, [failed(seen.failure)])
-        passive = port._replace(traits=msgspec.structs.replace(port.traits, recorded=True))
+        passive = port._replace(probe=None)
         return _of_result(passive, seen, [], Context(others, stale_causes(seen.case.spec, earlier)))
 
 
 def measure(port: Port, case: Case) -> Measurement | None:
     """The rotation of a port that has no fault, if it takes the probes."""
-    if not port.traits.recorded:
+    if port.can_probe:
         with suppress(Unsupported, PortFailure):
             spec, meter = case.spec, meter_for(port, case)
             positions = ladder(meter.highest, np.arange(2))
@@ -74,7 +75,7 @@ def measure(port: Port, case: Case) -> Measurement | None:
 
 
 def _with_probes(
-    port: Port, seen: Seen, earlier: Sequence[Earlier], others: Sequence[RopeSpec]
+    port: Port, seen: Observation, earlier: Sequence[Observation], others: Sequence[RopeSpec]
 ) -> Investigation:
     if not seen.failure and (missing := unwritten(seen)):
         return _of_result(port, seen, [missing], Context(others))
@@ -91,17 +92,19 @@ def _with_probes(
     return result._replace(seen=seen, guess=None, culprit=culprit) if stateful else result
 
 
-def _of_result(port: Port, seen: Seen, found: list[Finding], context: Context) -> Investigation:
+def _of_result(
+    port: Port, seen: Observation, found: list[Finding], context: Context
+) -> Investigation:
     case = seen.case
     found = [*found, *dependence.of_layouts(port, seen)]
-    wrong = faulty_tokens(case, seen.outputs[0], port.profile)
+    wrong = faulty_tokens(seen, port.profile)
     if any(finding.id == "run-to-run" for finding in found) or (found and not wrong.size):
         return Investigation(seen, found)
     if misread := block_as_dense(seen):
         return Investigation(seen, [*found, misread])
     # Once it is known that some outputs are garbage, they need no further explanation.
     garbage = any(finding.id in ("unwritten", "large-call") for finding in found)
-    meter = None if port.traits.recorded else meter_for(port, case)
+    meter = meter_for(port, case) if port.can_probe else None
     if meter is None:
         if not garbage and (missing := unwritten(seen)):
             return Investigation(seen, [*found, missing])
@@ -130,7 +133,7 @@ def _of_result(port: Port, seen: Seen, found: list[Finding], context: Context) -
     )
 
 
-def _probed(meter: Meter, seen: Seen, wanted: Array, context: Context) -> Recovered:
+def _probed(meter: Meter, seen: Observation, wanted: Array, context: Context) -> Recovered:
     case = seen.case
     positions = np.array([1, 2, 61, *wanted[:3]])
     causes = [*dependence.of_tensor(meter, positions), *dependence.of_token(meter)]

@@ -8,7 +8,8 @@ from ropecheck.arrays import Array, Floats, Positions, numpy_dtype
 from ropecheck.cases.case import Case
 from ropecheck.cases.inputs import Stream
 from ropecheck.diagnose.behaviour import READINGS, Tensor
-from ropecheck.diagnose.evidence import Port, Seen
+from ropecheck.diagnose.evidence import Port
+from ropecheck.observation import Observation
 from ropecheck.spec import RopeSpec
 
 CALL_TOKENS = 128
@@ -50,11 +51,10 @@ class Meter:
         q = x.astype(numpy_dtype(self.dtype))
         return Case("probe", spec, q, q[:, :kv_heads].copy(), np.ascontiguousarray(at))
 
-    def ask(self, x: Array, positions: Array, kv_heads: int | None = None) -> Seen:
-        case = self.case(x, positions, kv_heads)
-        return Seen(case, self.port.call(case, False))
+    def ask(self, x: Array, positions: Array, kv_heads: int | None = None) -> Observation:
+        return self.port.call(self.case(x, positions, kv_heads))
 
-    def result(self, seen: Seen) -> Array:
+    def result(self, seen: Observation) -> Array:
         return seen.got["qk".index(self.tensor)]
 
     def rows(self, x: Array, positions: Array) -> tuple[Floats, Positions]:

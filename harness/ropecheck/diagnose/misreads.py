@@ -9,12 +9,12 @@ from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import of_head
-from ropecheck.diagnose.evidence import SAMPLE_ELEMENTS, Port, Seen, unpredicted
+from ropecheck.diagnose.evidence import SAMPLE_ELEMENTS, Port, unpredicted
 from ropecheck.diagnose.meter import meter_for
 from ropecheck.diagnose.wiring import resized
 from ropecheck.errors import Unsupported
+from ropecheck.observation import Observation
 from ropecheck.results import Finding
-from ropecheck.runners.protocol import Output
 from ropecheck.spec import RopeSpec
 
 
@@ -35,7 +35,7 @@ def padding(spec: RopeSpec, where: str) -> Finding:
 def padded_width(port: Port, case: Case) -> Finding | None:
     """For a port that disturbs other heads or memory: whether a power of two cures it."""
     spec = case.spec
-    if lanes(spec) == spec.rotary_dim or port.traits.recorded:
+    if lanes(spec) == spec.rotary_dim or not port.can_probe:
         return None
     meter = meter_for(port, case)
     with suppress(Unsupported, PortFailure, ValueError):
@@ -46,7 +46,7 @@ def padded_width(port: Port, case: Case) -> Finding | None:
     return None
 
 
-def block_as_dense(seen: Seen) -> Finding | None:
+def block_as_dense(seen: Observation) -> Finding | None:
     """Whether the port takes the rotated blocks of the heads to follow each other with no gap."""
     case, spec = seen.case, seen.case.spec
     if spec.rotary_dim == spec.head_dim or case.q.size > 16 * SAMPLE_ELEMENTS:
@@ -69,7 +69,7 @@ def block_as_dense(seen: Seen) -> Finding | None:
         for result, got in zip(in_place, seen.got, strict=True):
             result[..., block] = misread(got, rows)[..., block]
         for q, k in (seen.got, in_place):
-            if not unpredicted(Behaviour(spec=spec), Seen(read, [Output("dense", q, k)])).size:
+            if not unpredicted(Behaviour(spec=spec), Observation.of(read, (q, k))).size:
                 return Finding(
                     id="view-as-dense",
                     message=f"reads the rotated blocks as if they were dense: it steps by "

@@ -13,7 +13,7 @@ from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.causes.positions import narrow_tables, of_axes, with_axes
 from ropecheck.diagnose.dependence import READING_CAUSES, unrotated
 from ropecheck.diagnose.describe import remainder
-from ropecheck.diagnose.evidence import Port, Seen, apart, sample, unpredicted
+from ropecheck.diagnose.evidence import Port, apart, sample, unpredicted
 from ropecheck.diagnose.forms import FORMS
 from ropecheck.diagnose.guess import Cause, Guess, setting, spans
 from ropecheck.diagnose.meter import Meter
@@ -28,6 +28,7 @@ from ropecheck.diagnose.table import (
 )
 from ropecheck.diagnose.wiring import describe_links, measure_links, wirings
 from ropecheck.errors import InputError, Unsupported
+from ropecheck.observation import Observation
 from ropecheck.spec import RopeSpec
 
 _MAX_WIRINGS = 3
@@ -82,7 +83,7 @@ def by_probes(meter: Meter, start: Guess, wanted: Array, context: Context) -> Re
             guess = guess.given(narrow_tables(table.narrow, meter.dtype)) if table.narrow else guess
             searches.append(
                 Search(
-                    *(meter.spec, guess, table, *context, meter.port.traits.tables),
+                    *(meter.spec, guess, table, *context, meter.port.takes_tables),
                     first_wrong=partial(_first_wrong, meter, table, {}),
                     confirmed=partial(_confirmed, meter),
                 )
@@ -146,7 +147,7 @@ def _confirmed(meter: Meter, guess: Guess, spec: RopeSpec) -> bool:
 def _with_axes(meter: Meter, guess: Guess) -> Guess:
     """Move one axis at a time: a pair reads the one that turns it as far as all together do."""
     spec, count = guess.behaviour.spec, meter.spec.axis_count
-    if spec.axes is None or meter.reading != "given" or meter.port.traits.tables:
+    if spec.axes is None or meter.reading != "given" or meter.port.takes_tables:
         return guess
     moved = np.hstack((np.eye(count, dtype=np.int64), np.ones((count, 1), np.int64)))
     matrices = measure_matrices(meter, spec, np.hstack((moved * 61, moved * meter.highest)))[0]
@@ -168,7 +169,7 @@ def _with_axes(meter: Meter, guess: Guess) -> Guess:
     return guess.given(with_axes(tuple(axes.tolist()), "mrope-axes", message, fix))
 
 
-def from_case(port: Port, seen: Seen, context: Context) -> Recovered:
+def from_case(port: Port, seen: Observation, context: Context) -> Recovered:
     """With no probe, each usual wiring and reading is tried against the outputs as they are."""
     case, start = seen.case, Guess.of(seen.case.spec)
     tokens = sample(case)
@@ -195,7 +196,7 @@ def from_case(port: Port, seen: Seen, context: Context) -> Recovered:
         if not searches or np.allclose(lengths, table.magnitude or 0, 8 * table.noise, 0):
             searches.append(
                 Search(
-                    *(case.spec, guess, table, *context, port.traits.tables),
+                    *(case.spec, guess, table, *context, port.takes_tables),
                     first_wrong=partial(_first_seen_wrong, table),
                     confirmed=lambda *_: True,
                 )

@@ -8,12 +8,13 @@ from ropecheck import oracle
 from ropecheck.arrays import Array, bits
 from ropecheck.diagnose.behaviour import Behaviour, misfits
 from ropecheck.diagnose.dependence import large_call
-from ropecheck.diagnose.evidence import Seen, some_tokens, unpredicted
+from ropecheck.diagnose.evidence import some_tokens, unpredicted
 from ropecheck.diagnose.guess import spans
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.misreads import lanes, padding
 from ropecheck.diagnose.table import ladder
 from ropecheck.measure.trial import unrotated_channels
+from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
 _FEW = 8
@@ -25,7 +26,9 @@ def unexplained(description: str) -> Finding:
     )
 
 
-def of_residue(meter: Meter | None, behaviour: Behaviour, seen: Seen, tokens: Array) -> Finding:
+def of_residue(
+    meter: Meter | None, behaviour: Behaviour, seen: Observation, tokens: Array
+) -> Finding:
     """`behaviour` gets `tokens` wrong. Without a meter they can only be described."""
     case, spec = seen.case, seen.case.spec
     wrong = misfits(behaviour, case, seen.got, tokens)
@@ -63,7 +66,7 @@ def of_residue(meter: Meter | None, behaviour: Behaviour, seen: Seen, tokens: Ar
     )
 
 
-def _first(behaviour: Behaviour, seen: Seen, bad: int) -> int:
+def _first(behaviour: Behaviour, seen: Observation, bad: int) -> int:
     """In a large call only a sample of the tokens was looked at."""
     good = -1
     while bad - good > 1:
@@ -73,7 +76,7 @@ def _first(behaviour: Behaviour, seen: Seen, bad: int) -> int:
     return bad
 
 
-def of_passed_channels(seen: Seen) -> Finding | None:
+def of_passed_channels(seen: Observation) -> Finding | None:
     """Values that come back equal, but not bit for bit."""
     for given, result in zip((seen.case.q, seen.case.k), seen.got, strict=True):
         for part in unrotated_channels(seen.case.spec):
@@ -92,8 +95,8 @@ def of_kept_scores(meter: Meter, description: str) -> Finding | None:
     positions = ladder(meter.highest, np.arange(2))
     q, k = np.split(meter.values(len(positions), 2), 2, axis=1)
     case = replace(meter.case(q, positions), k=meter.case(k, positions).k)
-    output = meter.port.call(case, False)[0]
-    got = [x[:, 0].astype(np.float64) for x in (output.q, output.k)]
+    output = meter.port.call(case)
+    got = [x[:, 0].astype(np.float64) for x in output.got]
     due = [oracle.exact_rotation(case.spec, x, case.positions)[:, 0] for x in (case.q, case.k)]
     honest = Behaviour(spec=case.spec, iterated=True)
     lost = honest.table(oracle.pair_positions(case.spec, case.positions), case.dtype)[1]

@@ -16,7 +16,6 @@ from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.evidence import (
     Port,
-    Seen,
     faulty_tokens,
     outputs_apart,
     sample,
@@ -27,6 +26,7 @@ from ropecheck.diagnose.guess import Guess
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.wiring import resized
 from ropecheck.errors import InputError, Unsupported
+from ropecheck.observation import Observation
 
 Shows = Callable[[Case], bool]
 # A larger case is too heavy to commit, so its head is narrowed as well.
@@ -37,8 +37,8 @@ _STEADY, _STEADY_TOKENS = 12, 8
 
 
 def shrink(port: Port, found: Investigation) -> Case:
-    case = replace(found.seen.case, stored=None)
-    if port.traits.recorded or (found.seen.failure and found.seen.failure.kind == "timeout"):
+    case = found.seen.case
+    if not port.can_probe or (found.seen.failure and found.seen.failure.kind == "timeout"):
         return case
     with np.errstate(all="ignore"):
         shows = _same_fault(port, found)
@@ -48,15 +48,16 @@ def shrink(port: Port, found: Investigation) -> Case:
 
 
 def _same_fault(port: Port, found: Investigation) -> Shows:
-    before = found.culprit and found.culprit.load()
+    before = found.culprit and found.culprit.case
     flaky = any(finding.id == "run-to-run" for finding in found.findings)
 
-    def symptom(seen: Seen) -> object:
+    def symptom(seen: Observation) -> object:
         if seen.failure:
             return seen.failure.kind
         if flaky:
             return _changed_tokens(seen) >= _STEADY_TOKENS
-        wrong = (o.way for o in seen.outputs if faulty_tokens(seen.case, o, port.profile).size)
+        ways = seen.by_way().items()
+        wrong = (way for way, each in ways if faulty_tokens(each, port.profile).size)
         return next(wrong, None), _needed(found.guess, seen)
 
     wanted = True if flaky and not found.seen.failure else symptom(found.seen)
@@ -72,13 +73,13 @@ def _same_fault(port: Port, found: Investigation) -> Shows:
     return lambda case: all(once(case) for _ in range(_STEADY if flaky else 1))
 
 
-def _changed_tokens(seen: Seen) -> int:
+def _changed_tokens(seen: Observation) -> int:
     """The most tokens in which a later call of the case differs from the first."""
-    changes = (outputs_apart(seen.case, seen.outputs[0], other) for other in seen.outputs[1:])
+    changes = (outputs_apart(seen, other) for other in seen.by_way().values())
     return max((int(change.any(axis=(1, 2)).sum()) for change in changes), default=0)
 
 
-def _needed(guess: Guess | None, seen: Seen) -> list[bool]:
+def _needed(guess: Guess | None, seen: Observation) -> list[bool]:
     """Whether the outputs are unpredicted by all the causes, and by all but each one."""
     causes = guess.causes if guess else ()
     subsets = [[each for each in causes if each is not left] for left in (None, *causes) if causes]

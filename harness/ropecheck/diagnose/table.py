@@ -9,9 +9,10 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.arrays import FORMATS, Array, Floats, Positions
 from ropecheck.diagnose.behaviour import NARROW, READINGS, Behaviour, agrees, rounded
-from ropecheck.diagnose.evidence import Seen, sample
+from ropecheck.diagnose.evidence import sample
 from ropecheck.diagnose.forms import FORMS, entries
 from ropecheck.diagnose.meter import Meter
+from ropecheck.observation import Observation
 from ropecheck.oracle.budget import EPS
 from ropecheck.spec import RopeSpec
 
@@ -173,7 +174,7 @@ def _narrow_type(values: Array, dtype: str, blur: float = 0) -> str | None:
     return None
 
 
-def table_from_case(behaviour: Behaviour, seen: Seen) -> Table:
+def table_from_case(behaviour: Behaviour, seen: Observation) -> Table:
     """The table that a case's own values show, for a port that takes no new call."""
     spec, case, tokens = behaviour.spec, seen.case, sample(seen.case)
     tensor = int("q" in (behaviour.still, behaviour.ignored))

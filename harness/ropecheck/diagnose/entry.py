@@ -1,0 +1,114 @@
+"""From observations, and a way to probe if there is one, to findings."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ropecheck.calls import PortFailure
+from ropecheck.cases.case import Case
+from ropecheck.diagnose import extra_calls
+from ropecheck.diagnose.evidence import Port, is_faulty
+from ropecheck.diagnose.inquiry import Inquiry
+from ropecheck.diagnose.investigation import Investigation, measure
+from ropecheck.diagnose.report import Measurement
+from ropecheck.diagnose.shrink import shrink
+from ropecheck.errors import Unsupported
+from ropecheck.observation import Observation
+from ropecheck.probe import Probe
+from ropecheck.profile import Profile
+from ropecheck.results import Finding
+
+_NEGATIVE_POSITIONS = (
+    "The port gives wrong results at negative positions. This model's cases have none, but the "
+    "bundled ones do."
+)
+
+
+class Explanation(NamedTuple):
+    """
+    Attributes:
+        findings: one of each id, the top one first.
+        by_observation: the findings that hold for an observation, by its index.
+    """
+
+    findings: list[Finding]
+    by_observation: dict[int, tuple[Finding, ...]]
+    notes: list[str]
+    investigations: list[Investigation]
+    port: Port
+
+    def measurements(self, like: Case) -> tuple[Measurement, ...]:
+        """One for each investigation that found something new. With no fault, one of `like`."""
+        if not self.investigations:
+            measured = measure(self.port, like)
+            return (measured,) if measured else ()
+        known: set[str] = set()
+        kept = []
+        for investigation in self.investigations:
+            ids = {finding.id for finding in investigation.findings}
+            if investigation.measurement and ids - known:
+                kept.append(investigation.measurement)
+            known |= ids
+        return tuple(kept)
+
+    def smallest_calls(self) -> list[Case]:
+        """The smallest case that shows the top finding, after any call that must come first."""
+        found = next(each for each in self.investigations if self.findings[0] in each.findings)
+        shrunk = shrink(self.port, found)
+        return [found.culprit.case, shrunk] if found.culprit else [shrunk]
+
+
+def diagnose(
+    observations: Sequence[Observation],
+    profile: Profile,
+    probe: Probe | None = None,
+    *,
+    suspects: Iterable[int] | None = None,
+    extras_like: Case | None = None,
+    slim_large_call: bool = False,
+) -> Explanation:
+    """Explain the faults in `observations`, which are in the order in which they were made.
+
+    Args:
+        suspects: the indices of those to explain. By default, all that have a fault.
+        extras_like: a case of a model. Calls that a model's cases lack are modelled on it.
+        slim_large_call: no observation is of a very large call, so make a cheap one.
+    """
+    port = Port(probe, profile, takes_tables=any(each.tables for each in observations[:1]))
+    inquiry = Inquiry(port, observations)
+    notes = []
+    with np.errstate(all="ignore"):
+        if suspects is None:
+            suspects = [at for at, each in enumerate(observations) if is_faulty(each, profile)]
+        inquiry.pursue(suspects)
+        if extras_like is not None and port.can_probe:
+            # A model needs no negative position, so it is a fault only to drop such a token.
+            wrong = _try_extra_call(inquiry, extra_calls.negative(extras_like), "unwritten")
+            if wrong and not inquiry.done:
+                notes.append(_NEGATIVE_POSITIONS)
+            if slim_large_call:
+                _try_extra_call(inquiry, extra_calls.slim_and_large(extras_like), "large-call")
+    by_observation = {index: tuple(findings) for index, findings in inquiry.shared.items()}
+    for index, investigation in inquiry.done.items():
+        if index < len(observations):
+            by_observation[index] = tuple(investigation.findings)
+    return Explanation(inquiry.findings(), by_observation, notes, [*inquiry.done.values()], port)
+
+
+def _try_extra_call(inquiry: Inquiry, case: Case, finding_id: str) -> bool:
+    """Whether the call shows a fault that is not yet known. Only `finding_id` is recorded."""
+    if not inquiry.is_predictive:
+        return False
+    with suppress(Unsupported, PortFailure):
+        seen = inquiry.port.observe(case)
+        if seen.failure and finding_id == "unwritten":
+            return False
+        if inquiry.explanation(seen) or not is_faulty(seen, inquiry.port.profile):
+            return False
+        found = inquiry.investigate(seen, 0)
+        if kept := [finding for finding in found.findings if finding.id == finding_id]:
+            inquiry.record_extra(found._replace(findings=kept, guess=None))
+        return True
+    return False
