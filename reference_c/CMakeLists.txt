@@ -9,14 +9,17 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(DEFINITION frequencies.c frequencies_f64.c angles.c rotate.c)
 set(OWN_SOURCES ${DEFINITION} interfaces.c fast_rotate.c fast_profiles.c compare.c machine.c
     exit_guard.c float_mode.c)
+set(ORACLE ${CMAKE_CURRENT_SOURCE_DIR}/../oracle_c)
 set(GENERATED ${CMAKE_CURRENT_BINARY_DIR})
 
 add_custom_command(
   OUTPUT ${GENERATED}/_native.c ${GENERATED}/_port_abi.py
   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/emit_bindings.py ${GENERATED}
-  DEPENDS emit_bindings.py ropecheck.h reference.h fast.h exit_guard.h float_mode.h)
+  DEPENDS emit_bindings.py ropecheck.h reference.h fast.h exit_guard.h float_mode.h
+          ${ORACLE}/score.h)
 
-python_add_library(_native MODULE WITH_SOABI ${GENERATED}/_native.c ${OWN_SOURCES})
+python_add_library(_native MODULE WITH_SOABI ${GENERATED}/_native.c ${OWN_SOURCES}
+                   ${ORACLE}/score.c)
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_native PRIVATE m)
 
@@ -28,6 +31,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND EXACT -mno-fma -mno-avx512f)
 endif()
 set_source_files_properties(${OWN_SOURCES} PROPERTIES COMPILE_OPTIONS "${EXACT}")
+# Neither flag changes a value. Without them a square root or a choice keeps a loop scalar.
+set_source_files_properties(${ORACLE}/score.c PROPERTIES COMPILE_OPTIONS
+  "${EXACT};-fno-math-errno;-fno-trapping-math")
 
 list(JOIN EXACT " " EXACT_TEXT)
 string(REGEX REPLACE "[\"\\;]" "" ALL_FLAGS "${CMAKE_C_FLAGS} ${CMAKE_C_FLAGS_RELEASE} ${EXACT_TEXT}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from cffi import FFI
 
 HERE = Path(__file__).parent
-HEADERS = ("reference.h", "fast.h", "exit_guard.h", "float_mode.h")
+HEADERS = ("reference.h", "fast.h", "exit_guard.h", "float_mode.h", "../oracle_c/score.h")
 
 
 def declarations(header: str) -> str:
