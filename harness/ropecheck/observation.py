@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ropecheck.arrays import Array, Positions
 from ropecheck.calls import PortFailure, Way
@@ -23,6 +24,7 @@ class Observation:
             exact, so only the rotation is judged.
         other_ways: what came out for the same inputs handed over in another way, where it differs.
         input_error: how far `before` may be from the true input, as a share of a pair's length.
+        input_noise: how far any pair of it may be besides, whatever its length.
     """
 
     spec: RopeSpec
@@ -34,6 +36,7 @@ class Observation:
     failure: PortFailure | None = None
     other_ways: Mapping[Way, Tensors] = field(default_factory=dict)
     input_error: float = 0.0
+    input_noise: float = 0.0
 
     @classmethod
     def of(cls, case: Case, got: tuple[Array, Array] | PortFailure) -> "Observation":
@@ -51,9 +54,13 @@ class Observation:
     def tokens(self) -> int:
         return int(self.positions.shape[-1])
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         return next(iter(self.before.values())).dtype.name
+
+    @property
+    def has_exact_input(self) -> bool:
+        return not (self.input_error or self.input_noise)
 
     @property
     def case(self) -> Case:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.measure.scores import Block
-from ropecheck.measure.trial import Trial
+from ropecheck.arrays import Array
+from ropecheck.cases.positions import first_axis
+from ropecheck.observation import Observation, Tensors
 from ropecheck.results import Frequencies
 
 _MAX_PAIRS = 64
@@ -13,19 +14,19 @@ _MAX_TOKENS = 64
 _REACHES = 64.0 ** np.arange(4)
 
 
-def observed_frequencies(trial: Trial) -> Frequencies:
+def observed_frequencies(observation: Observation) -> Frequencies:
     """Read each pair's turn at its smallest position, and refine it at ever larger ones."""
-    spec = trial.case.spec
-    if trial.case.tokens > _MAX_TOKENS:
-        order = np.argsort(np.abs(np.atleast_2d(trial.case.positions)[0]), kind="stable")
-        trial = trial.take(order[np.geomspace(1, len(order), _MAX_TOKENS).astype(int) - 1])
+    spec = observation.spec.as_rotation()
+    if observation.tokens > _MAX_TOKENS:
+        order = np.argsort(np.abs(first_axis(observation.positions)), kind="stable")
+        observation = observation.take(order[np.geomspace(1, len(order), _MAX_TOKENS).astype(int) - 1])
     pairs = np.arange(0, spec.pairs, -(-spec.pairs // _MAX_PAIRS))
     expected = oracle.frequencies(spec)[pairs]
     with np.errstate(all="ignore"):
-        block = Block(trial)
-        x, y = (members[0] + 1j * members[1] for members in (block.x, block.got))
+        x = _as_complex(observation.before, spec.channels())
+        y = _as_complex(observation.after, spec.channels(output=True))
         turns = (y * x.conj()).sum(axis=1)
-        steps = oracle.pair_positions(spec, trial.case.positions) * spec.direction
+        steps = oracle.pair_positions(spec, observation.positions) * spec.direction
         steps = np.where(np.isfinite(turns) & (turns != 0), steps, 0)[:, pairs]
         phases, sizes = np.angle(turns[:, pairs]), np.abs(steps)
         nearest = np.where(sizes > 0, sizes, np.inf).min(axis=0)
@@ -44,3 +45,9 @@ def observed_frequencies(trial: Trial) -> Frequencies:
             for value, known in zip(found.tolist(), shown.tolist(), strict=True)
         ),
     )
+
+
+def _as_complex(tensors: Tensors, channels: tuple[slice, slice]) -> Array:
+    """`[tokens, heads of all tensors, pairs]`."""
+    heads = np.concatenate(list(tensors.values()), axis=1).astype(np.float64)
+    return heads[..., channels[0]] + 1j * heads[..., channels[1]]

@@ -1,0 +1,122 @@
+"""`Judgement`: the figures of one tensor, or of many that were merged, and what follows."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ropecheck.arrays import Floats
+from ropecheck.calls import Way
+from ropecheck.contract import Contract
+from ropecheck.judge.bias import Bias
+from ropecheck.judge.elements import WORST_KEPT, Lead
+from ropecheck.judge.heatmap import Spans
+from ropecheck.results import Blame, Verdict
+
+
+class Farthest(NamedTuple):
+    """How far one side is from the oracle, at most. `rounding` is above 1 if it has a fault."""
+
+    pair_ulp: float
+    budget: float
+    rounding: float
+    any_checked: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """
+    Attributes:
+        way: the call that these figures are of.
+        scored: the elements that the contract applies to. `over` of them break it, and `unchecked`
+            escape it.
+        damaged: elements that are not rotated, and did not come back bit for bit.
+        unwritten: wrong elements that still hold the poison of a fresh buffer.
+        score: the largest, in the contract's metric.
+        cells: the largest score of each pair in each of `spans`.
+        leads: the tokens that hold the worst elements.
+    """
+
+    contract: Contract
+    way: Way = "dense"
+    elements: int
+    scored: int
+    over: int
+    unchecked: int
+    damaged: int
+    unwritten: int
+    max_ulp: int
+    histogram: tuple[int, ...]
+    score: float
+    first_failing: float | None
+    port: Farthest
+    reference: Farthest
+    bias: Bias | None
+    spans: Spans
+    cells: Floats
+    leads: tuple[Lead, ...]
+
+    @property
+    def holds(self) -> bool:
+        if self.contract.metric == "rounding":
+            return self.port.rounding <= 1
+        return not (self.over or self.damaged)
+
+    @property
+    def blame(self) -> Blame | None:
+        """Who is further from the truth than rounding explains, where that matters."""
+        if self.port.rounding > 1:
+            return "port"
+        is_compared = self.contract.metric in ("ulp", "pair-ulp")
+        if self.reference.rounding > 1 and is_compared and not self.holds:
+            return "reference"
+        return None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.blame is not None:
+            return "fault"
+        return "match" if self.holds else "rounding"
+
+    @property
+    def checks_nothing(self) -> bool:
+        return self.verdict == "match" and self.unchecked == self.scored
+
+    def later(self, tokens: int) -> "Judgement":
+        """The same, for a call that came after so many tokens."""
+        leads = (lead._replace(token=lead.token + tokens) for lead in self.leads)
+        return replace(self, leads=tuple(leads))
+
+
+def merged(a: Judgement, b: Judgement) -> Judgement:
+    """The judgement of both together. They have the same contract and spans."""
+    firsts = [first for first in (a.first_failing, b.first_failing) if first is not None]
+    biases = [bias for bias in (a.bias, b.bias) if bias is not None]
+    leads = sorted((*a.leads, *b.leads), key=lambda lead: (-lead.score, lead.token))
+    return replace(
+        a,
+        elements=a.elements + b.elements,
+        scored=a.scored + b.scored,
+        over=a.over + b.over,
+        unchecked=a.unchecked + b.unchecked,
+        damaged=a.damaged + b.damaged,
+        unwritten=a.unwritten + b.unwritten,
+        max_ulp=max(a.max_ulp, b.max_ulp),
+        histogram=tuple(map(sum, zip(a.histogram, b.histogram, strict=True))),
+        score=max(a.score, b.score),
+        first_failing=min(firsts, key=abs, default=None),
+        port=_farther(a.port, b.port),
+        reference=_farther(a.reference, b.reference),
+        bias=max(biases, key=lambda bias: bias.score, default=None),
+        cells=np.maximum(a.cells, b.cells),
+        leads=tuple(leads[:WORST_KEPT]),
+    )
+
+
+def _farther(a: Farthest, b: Farthest) -> Farthest:
+    return Farthest(
+        pair_ulp=max(a.pair_ulp, b.pair_ulp),
+        budget=max(a.budget, b.budget),
+        rounding=max(a.rounding, b.rounding),
+        any_checked=a.any_checked or b.any_checked,
+    )
