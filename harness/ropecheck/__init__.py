@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from ropecheck.diagnose.report import Diagnosis as Diagnosis
     from ropecheck.errors import InputError as InputError
     from ropecheck.errors import Unsupported as Unsupported
-    from ropecheck.measure.ulp import compare as compare
-    from ropecheck.measure.ulp import ulp_distance as ulp_distance
+    from ropecheck.judge.ulp import compare as compare
+    from ropecheck.judge.ulp import ulp_distance as ulp_distance
     from ropecheck.models import load_model as load_model
     from ropecheck.results import CaseResult as CaseResult
     from ropecheck.results import Run as Run
@@ -45,7 +45,7 @@ _HOMES = {
     "assert_port_holds": "testing",
     "assert_rope_close": "testing",
     "check": "run.checking",
-    "compare": "measure.ulp",
+    "compare": "judge.ulp",
     "diagnose_port": "run.diagnosing",
     "generate": "cases.generate",
     "load_model": "models",
@@ -53,7 +53,7 @@ _HOMES = {
     "read_case": "cases.casefile",
     "run_checks": "run.checking",
     "sweep_model": "run.sweeping",
-    "ulp_distance": "measure.ulp",
+    "ulp_distance": "judge.ulp",
     "write_case": "cases.casefile",
 }
 

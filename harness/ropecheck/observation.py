@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ropecheck.arrays import Array, Positions
 from ropecheck.calls import PortFailure, Way
-from ropecheck.cases.case import Case
+from ropecheck.cases.case import Case, describe_call
 from ropecheck.spec import RopeSpec
 
 # "q", "k" or both, each `[tokens, heads, head_dim]`.
@@ -19,7 +19,8 @@ class Observation:
 
     Attributes:
         positions: `[tokens]` or `[axes, tokens]`.
-        after: has the names, shapes and dtype of `before`. It is empty if there is a `failure`.
+        after: has the names, shapes and dtype of `before`. It is empty if there is a `failure`,
+            or if the call is only part of a port's history.
         tables: the cos and sin that the port was given, float32 `[tokens, pairs]`. They count as
             exact, so only the rotation is judged.
         other_ways: what came out for the same inputs handed over in another way, where it differs.
@@ -71,6 +72,10 @@ class Observation:
     def got(self) -> tuple[Array, Array]:
         """What came out for the q and the k of `case`."""
         return _q_and_k(self.after)
+
+    def describe(self) -> str:
+        shapes = {name: tensor.shape for name, tensor in self.before.items()}
+        return describe_call(self.spec, self.dtype, shapes)
 
     def by_way(self) -> dict[Way, "Observation"]:
         """One observation for each way that gave outputs of its own, the dense one first."""

@@ -10,7 +10,6 @@ import msgspec
 import pytest
 
 from ropecheck.cases.case import Source
-from ropecheck.cases.selection import select_cases
 from ropecheck.contract import Contract
 from ropecheck.errors import InputError
 from ropecheck.gate.baseline import missing_from
@@ -54,7 +53,7 @@ class _Opened(NamedTuple):
 
 
 class _Checks:
-    """One process's port and cases. The port starts when the first test needs it."""
+    """One process's port and cases."""
 
     def __init__(self, flags: Mapping[str, Any], stack: ExitStack) -> None:
         file = find_settings_file(ignore=flags.get("no_config", False))
@@ -67,8 +66,10 @@ class _Checks:
             gate_flags.require_none_in_vain()
         else:
             self.gate.admit("run", settings, port_is_named="port" in {*flags, *file.values})
-        self.selection = select_cases(settings)
-        self._settings, self._stack = settings, stack
+        # What a port declares can decide which cases there are, so it is loaded to collect them.
+        self._session = stack.enter_context(Session(settings))
+        self.selection = self._session.selection
+        self._settings = settings
         self._groups: dict[str, list[Source]] = {}
         for source in self.selection.sources:
             self._groups.setdefault(source.group, []).append(source)
@@ -79,27 +80,20 @@ class _Checks:
         return [_Named(source.load().id, source.name) for source in self.selection.sources]
 
     @cached_property
-    def _opened(self) -> _Opened | InputError:
-        """A port that cannot be loaded is tried once, and not again for each case."""
-        model = self.selection.model
-        try:
-            session = self._stack.enter_context(Session(self._settings))
-            blank = session.conclude([], model.warnings if model else ())
-            return _Opened(session, blank, self.gate and CaseGate(self.gate, blank, self._present))
-        except InputError as error:
-            return error
+    def _opened(self) -> _Opened:
+        blank = self._session.conclude_cases([], [])
+        gate = self.gate and CaseGate(self.gate, blank, self._present)
+        return _Opened(self._session, blank, gate)
 
     def _result(self, session: Session, source: Source) -> CaseResult:
         """An ordered group runs whole, wherever xdist or -k puts each of its tests."""
         if source.name not in self._results:
             for each in self._groups[source.group]:
-                judged = session.judge(session.ask(each), self.selection.names)
-                self._results[each.name] = judged.result
+                self._results[each.name] = session.check(each).result
         return self._results[source.name]
 
     def check_case(self, source: Source, item: "_Test") -> None:
-        if isinstance(opened := self._opened, InputError):
-            raise InputError(str(opened))
+        opened = self._opened
         result, regression = self._result(opened.session, source), None
         if opened.gate is not None:
             result, regression = opened.gate.judge(result)

@@ -62,7 +62,7 @@ class Element(_Value, frozen=True, kw_only=True):
 
     tensor: Literal["q", "k"]
     token: int
-    position: int
+    position: int | float
     head: int
     channel: int
     pair: int | None
@@ -83,7 +83,7 @@ class ErrorMap(_Value, frozen=True, kw_only=True):
         cells: one letter for each cell, which `grid` decodes: a power of two times `unit`.
     """
 
-    positions: tuple[tuple[int, int], ...]
+    positions: tuple[tuple[int | float, int | float], ...]
     by_position: tuple[float | None, ...]
     pairs: int
     pairs_per_column: int
@@ -167,7 +167,7 @@ class CaseResult(_Value, frozen=True, kw_only=True):
     elements: int = 0
     over: int = 0
     unchecked: int = 0
-    first_failing_position: int | None = None
+    first_failing_position: int | float | None = None
     histogram: tuple[int, ...] = ()
     port_distance: Distance | None = None
     reference_distance: Distance | None = None
@@ -181,8 +181,8 @@ class CaseResult(_Value, frozen=True, kw_only=True):
     failure: FailureKind | None = None
     group: str | None = None
     beyond_budget: bool = False
-    first_fault_position: int | None = None
-    first_unchecked_position: int | None = None
+    first_fault_position: int | float | None = None
+    first_unchecked_position: int | float | None = None
     series: str | None = None
 
     @property

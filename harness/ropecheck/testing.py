@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-import numpy as np
-
 from ropecheck.arrays import Array
-from ropecheck.cases.case import Case, Source
+from ropecheck.dumps.fitting import observation_of
 from ropecheck.errors import InputError
+from ropecheck.layouts import Layout
 from ropecheck.render.plain import run_text
 from ropecheck.results import Run
 from ropecheck.run.checking import check
-from ropecheck.run.session import Session
+from ropecheck.run.judging import judge_observations
 from ropecheck.runners.frameworks import shares_memory, to_numpy
 from ropecheck.settings import Settings
 from ropecheck.spec import RopeSpec
@@ -39,32 +37,33 @@ def assert_rope_close(
     contract: str = "ulp:4",
     *,
     reference: str = "rounded",
+    layout: Layout = "thd",
 ) -> None:
     """Hold outputs that a test already has to a contract.
 
     Args:
         out_q, out_k: what the port gave, in the shape and dtype of its inputs.
-        q, k: the inputs as they were before the call, `[tokens, heads, head_dim]`. These and the
-            outputs are numpy, torch or jax arrays.
-        positions: integers, `[tokens]` or `[axes, tokens]`.
+        q, k: the inputs as they were before the call. These and the outputs are numpy, torch or
+            jax arrays.
+        positions: `[tokens]` or `[batch, tokens]`, after an axis of axes if the spec has them.
+        layout: as `--layout` takes it. `thd` is `[tokens, heads, head_dim]`.
 
     Raises:
-        AssertionError: the outputs break the contract, or it can check none of them.
+        AssertionError: the outputs break the contract, or it can check none of them. Its message
+            names the fault, where the values show it.
         InputError: the inputs do not fit the spec.
     """
     __tracebackhide__ = True
-    outputs = _array("out_q", out_q), _array("out_k", out_k)
-    case = Case("outputs", spec, _array("q", q), _array("k", k), _positions(positions))
+    before = {"q": _array("q", q), "k": _array("k", k)}
+    after = {"q": _array("out_q", out_q), "k": _array("out_k", out_k)}
+    as_array = to_numpy(positions)
+    observation = observation_of(
+        before, after, positions if as_array is None else as_array, spec, layout
+    )
     if shares_memory(out_q, q) or shares_memory(out_k, k):
         raise InputError("an output shares memory with its input: copy q and k before the call")
-
-    def replay(*_: object) -> tuple[Array, Array]:
-        return outputs
-
-    with Session(Settings(port=replay, contract=contract, reference=reference)) as session:
-        judged = session.judge(session.ask(Source(case.name, lambda: case)))
-        results = [msgspec.structs.replace(judged.result, rerun="")]
-        _passing(session.conclude(results, (), advice=session.advice(results, judged.witnesses)))
+    settings = Settings(contract=contract, reference=reference)
+    _passing(judge_observations([observation], settings, command="judge", subject="out_q, out_k"))
 
 
 def _passing(run: Run) -> Run:
@@ -78,11 +77,4 @@ def _array(name: str, value: Any) -> Array:
     array = to_numpy(value)
     if array is None:
         raise InputError(f"{name} is a {type(value).__name__}, not a numpy, torch or jax array")
-    return np.ascontiguousarray(array)
-
-
-def _positions(value: Any) -> Array:
-    array = np.asarray(value) if (found := to_numpy(value)) is None else found
-    if array.dtype.kind not in "iu" or not np.can_cast(array.dtype, np.int64):
-        raise InputError(f"positions is {array.dtype}; expected integers that fit int64")
-    return np.ascontiguousarray(array, np.int64)
+    return array

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import rope_ports
 from ropecheck import compare, oracle, reference
 from ropecheck.arrays import same_bits
-from ropecheck.measure.trial import unrotated_channels
+from ropecheck.judge.channels import unrotated_channels
 from ropecheck.reference import Plan
 
 SIDES = pytest.mark.parametrize("rotate", [reference.rotate, rope_ports.port], ids=["c", "python"])

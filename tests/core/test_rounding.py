@@ -16,7 +16,7 @@ from ropecheck import RopeSpec, reference
 from ropecheck.cases.recipe import Recipe
 from ropecheck.contract import BUDGET
 from ropecheck.measure import Trial
-from ropecheck.measure.verdict import holds
+from ropecheck.judge.verdict import holds
 from ropecheck.profile import WORDS, Profile
 from ropecheck.reference import BEST_ISA
 from ropecheck.reference.building import build_library

@@ -3,7 +3,7 @@ import pytest
 
 from ropecheck import InputError, compare, ulp_distance
 from ropecheck.arrays import FORMATS, bits, numpy_dtype
-from ropecheck.measure.ulp import UNBOUNDED_ULP
+from ropecheck.judge.ulp import UNBOUNDED_ULP
 
 
 @pytest.mark.parametrize("dtype", FORMATS)

@@ -104,28 +104,31 @@ class Case:
         )
 
     def describe(self) -> str:
-        spec = self.spec
-        block = f"{spec.rotary_dim} of {spec.head_dim} channels"
-        parts = [
-            self.dtype,
-            f"q {list(self.q.shape)}, k {list(self.k.shape)}",
-            spec.pairing,
-            f"{block} from {spec.rotary_offset}" if spec.rotary_offset else block,
-            f"theta {spec.theta:.10g}",
-        ]
-        if spec.scaling:
-            parts.append(f"{spec.scaling.kind} × {spec.scaling.factor:g}")
-        if spec.depends_on_length:
-            parts.append(f"seq_len {spec.seq_len}")
-        if spec.axes:
-            parts.append(f"{spec.axis_count} axes")
-        if spec.op != "forward":
-            parts.append(spec.op)
-        if spec.norm:
-            parts.append(f"norm {spec.norm.order}, eps {spec.norm.eps:g}")
-        if spec.query_scale:
-            parts.append("query scale")
-        return ", ".join(parts)
+        return describe_call(self.spec, self.dtype, {"q": self.q.shape, "k": self.k.shape})
+
+
+def describe_call(spec: RopeSpec, dtype: str, shapes: dict[str, tuple[int, ...]]) -> str:
+    block = f"{spec.rotary_dim} of {spec.head_dim} channels"
+    parts = [
+        dtype,
+        *(f"{name} {list(shape)}" for name, shape in shapes.items()),
+        spec.pairing,
+        f"{block} from {spec.rotary_offset}" if spec.rotary_offset else block,
+        f"theta {spec.theta:.10g}",
+    ]
+    if spec.scaling:
+        parts.append(f"{spec.scaling.kind} × {spec.scaling.factor:g}")
+    if spec.depends_on_length:
+        parts.append(f"seq_len {spec.seq_len}")
+    if spec.axes:
+        parts.append(f"{spec.axis_count} axes")
+    if spec.op != "forward":
+        parts.append(spec.op)
+    if spec.norm:
+        parts.append(f"norm {spec.norm.order}, eps {spec.norm.eps:g}")
+    if spec.query_scale:
+        parts.append("query scale")
+    return ", ".join(parts)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,9 @@ def model_recipes(
         "kv_heads": min(model.kv_heads, 2),
         "grid": model.grid.coordinates if model.grid else None,
     }
-    fixed: dict[str, Any] = {"q_heads": model.q_heads, "kv_heads": model.kv_heads} if own_heads else {}
+    fixed: dict[str, Any] = (
+        {"q_heads": model.q_heads, "kv_heads": model.kv_heads} if own_heads else {}
+    )
     return [
         Recipe(**(usual | keys | fixed), name=name_prefix(spec) + name)
         for spec in rotating_specs(model, query_scale=query_scale)

@@ -15,7 +15,7 @@ from ropecheck import oracle
 from ropecheck.arrays import FORMATS, Array, FloatFormat, Floats, Positions
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.forms import FORMS, entries
-from ropecheck.measure.verdict import LENIENT
+from ropecheck.judge import GRANTED
 from ropecheck.oracle.budget import EPS
 from ropecheck.spec import RopeSpec
 
@@ -103,7 +103,7 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
 
     def steady_error(self, dtype: str) -> float:
         """The share of a pair's length that rounding can cost, angles aside."""
-        rounding = oracle.rounding_budget(self.spec, dtype, LENIENT)
+        rounding = oracle.rounding_budget(self.spec, dtype, GRANTED)
         narrow = 0.0 if self.table_type is None else NARROW[self.table_type].roundoff
         return (rounding.length + rounding.value + 4 * EPS + narrow) * self.times
 
@@ -159,7 +159,7 @@ def misfits(behaviour: Behaviour, case: Case, got: tuple[Array, Array], tokens: 
     read = READINGS[behaviour.reading](case.positions)[..., tokens]
     table, tolerance = behaviour.table(oracle.pair_positions(spec, read), case.dtype)
     first, second = entries(behaviour.form, spec)
-    floor = 4 * oracle.rounding_budget(spec, case.dtype, LENIENT).floor
+    floor = 4 * oracle.rounding_budget(spec, case.dtype, GRANTED).floor
     # The wrong forms pass a table's error through a second product.
     slack = 1 if behaviour.form == "rotation" else 1 + 2 * behaviour.m
     parts = []

@@ -1,5 +1,6 @@
 """What a port was seen to do, and the few questions that every part of a diagnosis asks of it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from ropecheck.arrays import Array, bits, same_bits
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour, agrees, misfits
 from ropecheck.errors import Unsupported
-from ropecheck.measure.trial import Trial
-from ropecheck.measure.verdict import is_rounding
+from ropecheck.judge import is_rounding
+from ropecheck.judge.verdict import reference_outputs
 from ropecheck.observation import Observation
 from ropecheck.probe import Probe
 from ropecheck.profile import Profile
@@ -77,12 +78,11 @@ def faulty_tokens(seen: Observation, profile: Profile) -> Array:
 
     Only the dense call's outputs are looked at.
     """
-    case, got = seen.case, seen.got
-    for tokens in runs_of(case):
-        trial = Trial.of(case.take(tokens), (got[0][tokens], got[1][tokens]), profile)
-        differing = differing_tokens(trial.got, trial.expected)
-        if differing.size and not is_rounding(trial, profile):
-            return np.asarray(tokens.start + differing)
+    for tokens in runs_of(seen.case):
+        part = seen.take(tokens)
+        if not is_rounding(part, profile):
+            expected = replace(part, after=reference_outputs(part, profile))
+            return np.asarray(tokens.start + differing_tokens(part.got, expected.got))
     return np.arange(0)
 
 

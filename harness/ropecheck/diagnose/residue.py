@@ -13,7 +13,7 @@ from ropecheck.diagnose.guess import spans
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.misreads import lanes, padding
 from ropecheck.diagnose.table import ladder
-from ropecheck.measure.trial import unrotated_channels
+from ropecheck.judge.channels import unrotated_channels
 from ropecheck.observation import Observation
 from ropecheck.results import Finding
 

@@ -1,52 +1,55 @@
 """The tightest contract that a port without faults holds, and the profile that it needs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 import numpy as np
 
-from ropecheck.contract import BUDGET, PAIR_ULP, ULP, Contract
-from ropecheck.measure.trial import BLOCK_ELEMENTS, Trial
-from ropecheck.measure.ulp import compare
-from ropecheck.measure.verdict import holds, iterated_formula
+from ropecheck.contract import BUDGET, PAIR_ULP, ROUNDING, ULP, Contract
+from ropecheck.judge.rounding import GRANTED, score_as_rounding
+from ropecheck.judge.ulp import compare
+from ropecheck.judge.verdict import holds, reference_outputs
+from ropecheck.observation import Observation
 from ropecheck.profile import CHOICES, ROUNDED, WORDS, Profile
 from ropecheck.results import Advice
 
-# A trial that is loaded only while it is looked at.
-Witness = Callable[[], Trial]
-
 _MAX_SAMPLES = 96
+_SAMPLE_TOKENS, _SAMPLE_ELEMENTS = 32, 1 << 15
 # Each step of the search tries every value of one group. The two outputs are fused together.
-_OF_ROTATION = (("narrow",), ("fuse_y0", "fuse_y1"), ("flush",))
+_OF_ROTATION = (("narrow",), ("store",), ("fuse_y0", "fuse_y1"), ("flush",))
 _OF_TABLES = (("frequency",), ("math",), ("fuse_blend",), ("mscale",))
+# The choices that widen the budget, each with its narrower values, the narrowest first.
+_NARROWER = {
+    "frequency": ("inv-pow",),
+    "store": ("nearest",),
+    "math": ("rounded",),
+    "flush": ("off",),
+    "narrow": ("result", "tables", "products"),
+}
 
 
-def advise(witnesses: Sequence[Witness], contract: Contract, profile: Profile) -> Advice | None:
-    """`witnesses` are all the run's outputs, failing ones first. Any advice holds on every one."""
-    samples = [_sample(witness()) for witness in witnesses[:_MAX_SAMPLES]]
-
-    def holds_everywhere(contract: Contract, profile: Profile) -> bool:
-        return _all_hold(samples, contract, profile) and _all_hold(
-            (witness() for witness in witnesses), contract, profile
-        )
-
-    closest = _closest_profile(samples, profile)
-    stricter = [contract] if contract.metric == "ulp" and contract.limit < ULP.limit else []
-    tight = (
-        (rung, candidate)
-        for rung in (*stricter, ULP, PAIR_ULP)
-        for candidate in dict.fromkeys((_pruned(samples, rung, closest, profile), closest))
-    )
-    matched = next((pair for pair in tight if holds_everywhere(*pair)), None)
-    widened = next(
-        (each for each in _budget_profiles(samples) if holds_everywhere(BUDGET, each)), None
-    )
+def advise(observations: Sequence[Observation], contract: Contract, profile: Profile) -> Advice:
+    """`observations` have no fault, and failing ones come first. The advice holds on every one."""
+    samples = [_sample(observation) for observation in observations[:_MAX_SAMPLES]]
+    # What fails on a sample needs no try on the whole.
+    everything = [*samples, *observations]
+    matched = _matching_contract(samples, everything, contract, profile)
+    widened = _narrowest_budget(everything, profile)
 
     def flags(contract: Contract, chosen: Profile) -> str:
         needed = chosen != ROUNDED or profile != ROUNDED
         return f"--contract {contract}" + (f" --reference {chosen}" if needed else "")
 
-    if matched is not None:
+    tightest = matched or (None if widened is None else (BUDGET, widened))
+    if tightest is None or all(sample.dtype != "float32" for sample in samples):
+        text = "A contract on single elements can miss a small fault in a 16-bit type"
+        if tightest is None:
+            text = "No contract on single elements suits the port"
+        else:
+            text += f"; the tightest that the port holds is {flags(*tightest)}"
+        text += ". This one holds if no case is a fault, and pools the evidence to tell:"
+        rung, chosen = ROUNDING, profile
+    elif matched is not None:
         rung, chosen = matched
         text = f"The tightest contract that it holds is {rung}, against {_described(chosen)}:"
         if widened is not None:
@@ -54,17 +57,30 @@ def advise(witnesses: Sequence[Witness], contract: Contract, profile: Profile) -
                 f"The port holds {flags(BUDGET, widened)}, and will go on doing so if a compiler "
                 f"or a machine changes how it rounds. {text}"
             )
-    elif widened is not None:
-        rung, chosen = BUDGET, widened
+    else:
+        rung, chosen = tightest
         text = (
-            "No reference profile rounds as the port does, so no count of ULPs suits it. The "
-            "tightest contract that it holds is the error budget, which measures it against the "
-            "exact result and still catches faults"
+            "No reference profile rounds as the port does, so no count of ULPs suits it. It holds "
+            "--contract rounding, which fails only on a fault. The tightest contract that it holds "
+            "is the error budget, which measures it against the exact result"
         )
         text += f". It must allow for {_meanings(chosen)}:" if chosen.words() else ":"
-    else:
-        return None
     return Advice(contract=rung, reference=str(chosen), flags=flags(rung, chosen), explanation=text)
+
+
+def _matching_contract(
+    samples: list[Observation], everything: list[Observation], contract: Contract, start: Profile
+) -> tuple[Contract, Profile] | None:
+    """The tightest count of ULPs that holds against some profile of the reference."""
+    closest = _closest_profile(samples, start)
+    rungs = [ULP, PAIR_ULP]
+    if contract.metric == "ulp" and contract.limit < ULP.limit:
+        rungs.insert(0, contract)
+    for rung in rungs:
+        for candidate in dict.fromkeys((_pruned(samples, rung, closest, start), closest)):
+            if _all_hold(everything, rung, candidate):
+                return rung, candidate
+    return None
 
 
 def _meanings(profile: Profile) -> str:
@@ -75,35 +91,35 @@ def _described(profile: Profile) -> str:
     return f"a reference with {_meanings(profile)}" if profile.words() else "the default reference"
 
 
-def _sample(trial: Trial) -> Trial:
+def _sample(observation: Observation) -> Observation:
     """A copy of a few tokens, spread over the call."""
-    case = trial.case
-    count = min(case.tokens, 32, max(1, BLOCK_ELEMENTS // (case.q[0].size + case.k[0].size)))
-    return trial.take(np.linspace(case.tokens - 1, 0, count).astype(np.int64))
+    per_token = sum(tensor[0].size for tensor in observation.before.values())
+    count = min(observation.tokens, _SAMPLE_TOKENS, max(1, _SAMPLE_ELEMENTS // per_token))
+    return observation.take(np.linspace(observation.tokens - 1, 0, count).astype(np.int64))
 
 
-def _all_hold(trials: Iterator[Trial] | list[Trial], contract: Contract, profile: Profile) -> bool:
-    against_oracle = contract.metric == "budget"
-    return all(
-        holds(trial if against_oracle else trial.under(profile), contract, profile)
-        for trial in trials
-    )
+def _all_hold(observations: Iterable[Observation], contract: Contract, profile: Profile) -> bool:
+    return all(holds(observation, contract, profile) for observation in observations)
 
 
-def _closest_profile(samples: list[Trial], start: Profile) -> Profile:
+def _closest_profile(samples: list[Observation], start: Profile) -> Profile:
     """Change one choice at a time, for as long as fewer elements differ from the port's."""
     differing: dict[Profile, int] = {}
 
     def cost(profile: Profile) -> int:
         if profile not in differing:
             differing[profile] = sum(
-                compare(got, expected, 0).over
+                compare(sample.after[name], expected, 0).over
                 for sample in samples
-                for got, expected in zip(sample.got, sample.under(profile).expected, strict=True)
+                for name, expected in reference_outputs(sample, profile).items()
             )
         return differing[profile]
 
-    groups = _OF_ROTATION if samples[0].tables else _OF_TABLES + _OF_ROTATION
+    groups: Sequence[tuple[str, ...]] = (
+        _OF_ROTATION if samples[0].tables else _OF_TABLES + _OF_ROTATION
+    )
+    if all(sample.dtype == "float32" for sample in samples):
+        groups = tuple(fields for fields in groups if fields not in (("narrow",), ("store",)))
     best, previous = start, None
     while best != previous:
         previous = best
@@ -115,7 +131,9 @@ def _closest_profile(samples: list[Trial], start: Profile) -> Profile:
     return best
 
 
-def _pruned(samples: list[Trial], contract: Contract, profile: Profile, start: Profile) -> Profile:
+def _pruned(
+    samples: list[Observation], contract: Contract, profile: Profile, start: Profile
+) -> Profile:
     """`profile` without the changes from `start` that the contract does not need."""
     for fields in _OF_TABLES + _OF_ROTATION:
         simpler = profile.replace(**{field: getattr(start, field) for field in fields})
@@ -124,16 +142,23 @@ def _pruned(samples: list[Trial], contract: Contract, profile: Profile, start: P
     return profile
 
 
-def _budget_profiles(samples: list[Trial]) -> Iterator[Profile]:
-    """The profiles that widen the budget, from the narrowest."""
-    widenings = [
-        Profile(narrow=narrow, flush=flush)
-        for narrow, flush in product(CHOICES["narrow"], CHOICES["flush"])
-    ]
-    yield from widenings
-    # A port that needs this has shown it, or it would have been called a fault.
-    shown = (
-        iterated_formula(sample) for sample in samples if not holds(sample, BUDGET, widenings[-1])
-    )
-    formula = next(filter(None, shown), "iterated")
-    yield from (profile.replace(frequency=formula) for profile in widenings)
+def _narrowest_budget(observations: list[Observation], declared: Profile) -> Profile | None:
+    """The profile with the narrowest budget that holds, among those that the outputs have shown."""
+    if _all_hold(observations, BUDGET, ROUNDED):
+        return ROUNDED
+    profile = GRANTED
+    for observation in observations:
+        if not holds(observation, BUDGET, profile):
+            for name in observation.after:
+                shown = score_as_rounding(observation, name, declared).yardstick.profile
+                # Repeated multiplication has the widest budget, so it covers any other formula.
+                if shown.uses_ratio and not profile.is_iterated:
+                    profile = profile.replace(frequency=shown.frequency)
+                if shown.store != profile.store and shown.store == "truncate":
+                    profile = profile.replace(store=shown.store)
+    if not _all_hold(observations, BUDGET, profile):
+        return None
+    for field, values in _NARROWER.items():
+        options = (profile.replace(**{field: value}) for value in values)
+        profile = next((each for each in options if _all_hold(observations, BUDGET, each)), profile)
+    return profile

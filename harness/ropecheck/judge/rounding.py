@@ -105,8 +105,12 @@ def first_fault_position(observation: Observation, profile: Profile = ROUNDED) -
             continue
         # A port that takes a ratio's powers leaves the granted budget long before its fault.
         readings = [scores]
-        if observation.tables is None:
-            allowed = scores.yardstick.profile
+        allowed = scores.yardstick.profile
+        widest = Yardstick("budget", profile=allowed.replace(frequency="iterated"))
+        under_any = first_failing_position(
+            observation, name, score_tensor(observation, name, widest)
+        )
+        if under_any != first_failing_position(observation, name, scores):
             readings += [_depart(observation, name, ratio, allowed) for ratio in RATIO_PROFILES]
         firsts = (first_failing_position(observation, name, each) for each in readings)
         found.append(max((first for first in firsts if first is not None), key=abs))

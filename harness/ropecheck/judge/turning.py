@@ -19,7 +19,9 @@ def observed_frequencies(observation: Observation) -> Frequencies:
     spec = observation.spec.as_rotation()
     if observation.tokens > _MAX_TOKENS:
         order = np.argsort(np.abs(first_axis(observation.positions)), kind="stable")
-        observation = observation.take(order[np.geomspace(1, len(order), _MAX_TOKENS).astype(int) - 1])
+        observation = observation.take(
+            order[np.geomspace(1, len(order), _MAX_TOKENS).astype(int) - 1]
+        )
     pairs = np.arange(0, spec.pairs, -(-spec.pairs // _MAX_PAIRS))
     expected = oracle.frequencies(spec)[pairs]
     with np.errstate(all="ignore"):

@@ -1,115 +1,154 @@
-"""`Bench`: what a run and a sweep share: the contract, the port and the reference."""
+"""`Bench`: a contract and a reference, which turn observations into results and those into a run.
+
+It knows nothing of where an observation came from, so every command uses it.
+"""
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from ropecheck.cases.case import Case
 from ropecheck.contract import Contract
-from ropecheck.errors import InputError
-from ropecheck.measure.advice import Witness, advise
-from ropecheck.measure.tally import Tally
-from ropecheck.measure.trial import Trial
-from ropecheck.measure.verdict import is_rounding
-from ropecheck.reference import Plan
-from ropecheck.results import FORMAT_VERSION, Advice, CaseResult, Run, holds, largest_ulp
-from ropecheck.run.environment import environment
-from ropecheck.run.references import Reference
-from ropecheck.runners.opening import open_runner
-from ropecheck.runners.protocol import Call, Runner
-from ropecheck.runners.target import port_name
+from ropecheck.errors import InputError, Unsupported
+from ropecheck.float_mode import standard_mode
+from ropecheck.judge import Judgement, judge
+from ropecheck.judge.advice import advise
+from ropecheck.judge.fast_sine import fast_sine_note
+from ropecheck.judge.heatmap import Spans
+from ropecheck.judge.turning import observed_frequencies
+from ropecheck.observation import Observation
+from ropecheck.results import FORMAT_VERSION, Advice, CaseResult, Run
+from ropecheck.run.environment import environment, git_checkout
+from ropecheck.run.outcome import measured, unmeasured, with_known_failures
+from ropecheck.run.references import Reference, ReferenceFailure
 from ropecheck.settings import Settings
 
-BLAMES_REFERENCE = "the port is within the budget and the reference is not"
+
+class Record(NamedTuple):
+    """A result, and what it is of. A case that was skipped has no observation."""
+
+    result: CaseResult
+    observation: Observation | None = None
 
 
 class Bench:
-    def __init__(self, settings: Settings, *, poison: bool = True) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.contract = Contract.parse(settings.contract)
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
-        with ExitStack() as stack:
-            self.runner = open_runner(settings, poison=poison)
-            stack.callback(self.runner.close)
-            self.reference = Reference(settings, stack)
-            self.stack = stack.pop_all()
+        self.reference = Reference(settings)
         self.profile = self.reference.profile
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self.reference.close()
 
-    def close(self) -> None:
-        self.stack.close()
-
-    def call_for(self, case: Case, runner: Runner, **more: Any) -> Call:
-        tables = None
-        if runner.traits.tables:
-            if not self.reference.is_installed:
-                raise InputError("a port that takes tables needs the installed reference")
-            tables = Plan(case.spec, self.profile).tables(case.positions)
-        return Call(
-            spec=case.spec, q=case.q, k=case.k, positions=case.positions, tables=tables, **more
+    @standard_mode()
+    def judge(
+        self, observation: Observation, spans: Spans | None = None, *, pool: bool = True
+    ) -> Judgement:
+        """Raises `ReferenceFailure`, or `Unsupported` if the user's reference declines."""
+        if observation.tables is not None and not self.reference.is_installed:
+            raise InputError("a port that takes tables needs the installed reference")
+        expected = self.reference.outputs(observation)
+        return judge(
+            observation, self.contract, self.profile, expected=expected, spans=spans, pool=pool
         )
 
-    def fault_in(self, trial: Trial, tally: Tally) -> Literal["port", "reference"] | None:
-        """Who is further from the truth than rounding explains. `tally` includes the trial."""
-        if tally.damaged or (tally.port.budget > 1 and not is_rounding(trial, self.profile)):
-            return "port"
-        swapped = trial._replace(got=trial.expected)
-        if tally.reference.budget > 1 and not is_rounding(swapped, self.profile):
-            return "reference"
-        return None
+    @standard_mode()
+    def result_of(self, observation: Observation, case_id: str) -> CaseResult:
+        elements = sum(tensor.size for tensor in observation.before.values())
+        if observation.failure is not None:
+            result = unmeasured(case_id, observation.name, observation.failure, elements)
+        else:
+            try:
+                judgement = self.judge(observation)
+            except (Unsupported, ReferenceFailure) as problem:
+                result = unmeasured(case_id, observation.name, problem, elements)
+            else:
+                result = measured(case_id, observation.name, judgement)
+                if observation.tables is None:
+                    frequencies = observed_frequencies(observation.by_way()[judgement.way])
+                    result = msgspec.structs.replace(result, frequencies=frequencies)
+        return with_known_failures(result, self.settings.known_failures)
 
-    def advice(
-        self, results: Sequence[CaseResult], witnesses: Sequence[Witness], caveat: str = ""
-    ) -> Advice | None:
-        if {result.verdict for result in results if result.failed} != {"rounding"}:
-            return None
-        if not self.reference.is_installed:
-            caveat += "What follows is about the installed reference, not the one built here. "
-        advice = advise(witnesses, self.contract, self.profile)
-        return advice and msgspec.structs.replace(advice, explanation=caveat + advice.explanation)
+    def conclude(
+        self,
+        results: Sequence[CaseResult],
+        evidence: Sequence[Record],
+        *,
+        notes: Sequence[str] = (),
+        caveat: str = "",
+        **fields: Any,
+    ) -> Run:
+        """The run of these results.
 
-    def conclude(self, results: Sequence[CaseResult], notes: Sequence[str], **fields: Any) -> Run:
+        Args:
+            evidence: the observations that advice and notes are drawn from.
+            caveat: what goes before any advice.
+            fields: those of `Run` that say what was checked, such as `port`.
+        """
+        advice = self._advise(results, evidence, caveat)
+        notes = [*notes, *self.notes_on(evidence)]
+        commit, branch = git_checkout()
         return Run(
             format_version=FORMAT_VERSION,
-            passed=holds(results),
-            max_ulp=largest_ulp(results),
+            passed=False,
+            max_ulp=None,
             contract=self.contract,
             reference=self.reference.name,
-            port=port_name(self.settings.port),
-            tables=self.runner.traits.tables,
             model=self.settings.model,
-            started=self._started.isoformat(timespec="seconds"),
+            started=self._started.isoformat(timespec="milliseconds"),
             seconds=round(time.perf_counter() - self._clock, 3),
             environment=environment(self.reference.compiler, self.reference.flags),
-            notes=(*notes, *self.notes(results)),
+            advice=advice,
+            complete=self.settings.complete,
+            commit=commit,
+            branch=branch,
+            notes=tuple(notes),
             cases=tuple(results),
             **fields,
-        )
+        ).settled()
 
-    def notes(self, results: Sequence[CaseResult]) -> list[str]:
+    def _advise(
+        self, results: Sequence[CaseResult], evidence: Sequence[Record], caveat: str
+    ) -> Advice | None:
+        """There is none unless rounding explains every failure, and no fault passed."""
+        verdicts = {each.verdict for each in results if each.failed or each.passes_with_fault}
+        if verdicts != {"rounding"}:
+            return None
+        in_order = sorted(evidence, key=lambda each: (not each.result.failed, each.result.elements))
+        observations = [
+            call
+            for result, observation in in_order
+            if observation is not None and result.measured and result.status != "xfail"
+            for call in observation.by_way().values()
+        ]
+        if not self.reference.is_installed:
+            caveat += "What follows is about the installed reference, not the one built here. "
+        advice = advise(observations, self.contract, self.profile)
+        return msgspec.structs.replace(advice, explanation=caveat + advice.explanation)
+
+    def notes_on(self, evidence: Sequence[Record]) -> list[str]:
+        """What a reader must know of results that are outside the plain budget."""
+        outside = [record for record in evidence if _is_outside_budget(record.result)]
         notes = []
-        if self.runner.traits.tables:
-            notes.append(
-                "The port was given its cos and sin tables, so only the rotation was checked: "
-                "no frequency was tested."
-            )
-        beyond = (
-            result.status == "pass" and (distance.budget is None or distance.budget > 1)
-            for result in results
-            if (distance := result.port_distance)
-        )
-        if any(beyond):
+        if any(record.result.passes_with_fault for record in outside):
             notes.append(
                 f"Some results pass {self.contract} but are outside the error budget: this "
-                "contract or reference may be hiding a fault. Try --contract budget."
+                "contract or reference is hiding a fault. Try --contract rounding."
             )
+        if not any(record.result.blame == "port" for record in evidence):
+            observations = (each.observation for each in outside if each.observation is not None)
+            if note := fast_sine_note(observations, self.profile):
+                notes.append(note)
         return notes
+
+
+def _is_outside_budget(result: CaseResult) -> bool:
+    distance = result.port_distance
+    return distance is not None and (distance.budget is None or distance.budget > 1)

@@ -6,11 +6,17 @@ from typing import Any
 
 import msgspec
 
-from ropecheck.cases.selection import Selection, select_cases
+from ropecheck.float_mode import standard_mode
 from ropecheck.results import CaseResult, Run
-from ropecheck.run.session import Judged, Session
+from ropecheck.run.bench import Record
+from ropecheck.run.judging import with_findings
+from ropecheck.run.outcome import left_out
+from ropecheck.run.session import Session
+from ropecheck.runners.protocol import Runner
 from ropecheck.settings import Settings
 
+# The findings of a port whose results depend on its earlier calls.
+_OF_HISTORY = {"history", "stale-cache", "stale-length"}
 # Called with the number of steps done so far, and of all steps.
 Progress = Callable[[int, int], None]
 
@@ -21,57 +27,47 @@ def check(port: str | Callable[..., Any] = "numpy", *cases: object, **settings: 
     return run_checks(chosen.replace(cases=(*cases, *chosen.cases)))
 
 
-def run_checks(settings: Settings, progress: Progress | None = None) -> Run:
-    with Session(settings) as session:
-        selection = select_cases(settings)
-        judged = []
-        for each in _judge_all(session, selection):
-            judged.append(each)
+@standard_mode()
+def run_checks(
+    settings: Settings, progress: Progress | None = None, *, runner: Runner | None = None
+) -> Run:
+    """A `runner` that is given stands for the settings' port, and is left open."""
+    with Session(settings, runner) as session:
+        records = []
+        for record in _check_all(session):
+            records.append(record)
             if progress is not None:
-                progress(len(judged), len(selection.sources))
-        results = explained(session, judged)
-        in_order = sorted(judged, key=lambda each: (not each.result.failed, each.result.elements))
-        witnesses = [
-            witness
-            for each in in_order
-            if each.result.status != "xfail"
-            for witness in each.witnesses
-        ]
-        return session.conclude(
-            results,
-            selection.model.warnings if selection.model else (),
-            shard=selection.shard,
-            advice=session.advice(results, witnesses),
-        )
+                progress(len(records), len(session.selection.sources))
+        results = [record.result for record in records]
+        # Diagnosis comes last, because its probes would disturb a port that keeps state.
+        if settings.diagnose:
+            profile = session.bench.profile
+            results = with_findings(records, profile, session.probe, session.decoy_calls)
+        if any(finding.id in _OF_HISTORY for result in results for finding in result.findings):
+            results = _with_rerun(results, session.reruns.of_whole_run())
+        results += map(left_out, session.selection.left_out)
+        return session.conclude_cases(results, records)
 
 
-def _judge_all(session: Session, selection: Selection) -> Iterator[Judged]:
+def _check_all(session: Session) -> Iterator[Record]:
     """The port sees one ordered stream of calls whatever `jobs` is, so no result depends on it."""
-    answers = map(session.ask, selection.sources)
-    jobs = session.settings.jobs
+    sources, jobs = session.selection.sources, session.settings.jobs
     if jobs == 1:
-        yield from (session.judge(answer, selection.names) for answer in answers)
+        yield from map(session.check, sources)
         return
     from concurrent.futures import Future, ThreadPoolExecutor
 
     with ThreadPoolExecutor(jobs) as pool:
-        pending: deque[Future[Judged]] = deque()
-        for answer in answers:
-            pending.append(pool.submit(session.judge, answer, selection.names))
+        pending: deque[Future[Record]] = deque()
+        for source in sources:
+            pending.append(pool.submit(session.record, source, *session.call(source)))
             if len(pending) > jobs:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
 
-def explained(session: Session, judged: list[Judged]) -> list[CaseResult]:
-    """Diagnosis comes last, because its probes would disturb a port that keeps state."""
-    faulty = any(each.result.failed and each.result.verdict == "fault" for each in judged)
-    if not (faulty and session.settings.diagnose):
-        return [each.result for each in judged]
-    from ropecheck.run.explain import explain
-
-    findings = explain(session, judged)
+def _with_rerun(results: list[CaseResult], command: str) -> list[CaseResult]:
     return [
-        msgspec.structs.replace(each.result, findings=findings.get(index, ()))
-        for index, each in enumerate(judged)
+        msgspec.structs.replace(result, rerun=command) if result.verdict == "fault" else result
+        for result in results
     ]

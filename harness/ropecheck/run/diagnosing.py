@@ -1,22 +1,28 @@
 """A whole diagnosis, from settings to findings and the smallest case that shows them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ropecheck.cases.case import Source
 from ropecheck.cases.casefile import write_case
-from ropecheck.cases.selection import select_cases
-from ropecheck.diagnose.inquiry import LARGE_TOKENS, Inquiry
+from ropecheck.diagnose import Explanation
+from ropecheck.diagnose.inquiry import LARGE_TOKENS
 from ropecheck.diagnose.report import Diagnosis
-from ropecheck.diagnose.shrink import shrink
-from ropecheck.results import Finding
-from ropecheck.run.examination import Examination
+from ropecheck.errors import InputError
+from ropecheck.float_mode import standard_mode
+from ropecheck.profile import Profile
+from ropecheck.results import CaseResult, Verdict
+from ropecheck.run.judging import explain, shows_fault
 from ropecheck.run.session import Session
 from ropecheck.runners.target import port_name
 from ropecheck.settings import Settings
 from ropecheck.tensorfile import SUFFIX
+
+_BLAMES_REFERENCE = (
+    "The reference has a fault: in {count} of the cases the port is within the budget and the "
+    "reference is not."
+)
 
 
 def diagnose_port(
@@ -30,44 +36,84 @@ def diagnose_port(
     return run_diagnosis(chosen.replace(cases=(*cases, *chosen.cases)), save)
 
 
+@standard_mode()
 def run_diagnosis(settings: Settings, save: str | Path | None = None) -> Diagnosis:
     """The smallest case that shows the top finding goes to `save`, a file or a directory."""
-    with Session(settings.replace(known_failures=())) as session, np.errstate(all="ignore"):
-        selection = select_cases(settings)
-        # A large call is slow, and of one model's it takes only one to show a fault of size.
-        large = [source for source in selection.sources if source.tokens > LARGE_TOKENS]
-        large = sorted(large, key=lambda source: source.elements)[:1] if selection.model else []
-        small = [s for s in selection.sources if not large or s.tokens <= LARGE_TOKENS]
-        if not small:
-            small, large = large, []
-        exam = Examination(session, small, with_extras=selection.model is not None)
-        for source in large:
-            exam.try_large(source)
-        findings = exam.inquiry.findings()
-        notes = [*(selection.model.warnings if selection.model else ()), *exam.notes]
+    with Session(settings.replace(known_failures=())) as session:
+        selection, profile = session.selection, session.bench.profile
+        sources, large = _set_aside_large(selection.sources, selection.model is not None)
+        records = [session.check(source) for source in sources]
+        # A large call is slow. Once the verdict is settled, a cheap stand-in for it will do.
+        is_settled = any(shows_fault(record.result) for record in records)
+        if not is_settled:
+            records += [session.check(source) for source in large]
+        _require_checked([record.result for record in records])
+
+        taken = (s for s, record in zip(sources, records, strict=False) if record.observation)
+        like = max(taken, key=lambda source: source.representative, default=sources[0]).load()
+        explanation, results = explain(
+            records,
+            profile,
+            session.probe,
+            session.decoy_calls,
+            extras_like=like if selection.model else None,
+            slim_large_call=is_settled and bool(large),
+        )
+        notes = [
+            *(selection.model.warnings if selection.model else ()),
+            *selection.notes,
+            *explanation.notes,
+            *session.port_notes(),
+            *session.bench.notes_on(records),
+        ]
+        if count := sum(result.blame == "reference" for result in results):
+            notes.append(_BLAMES_REFERENCE.format(count=count))
+        verdicts = [result.verdict for result in results if result.verdict]
         return Diagnosis(
-            verdict=exam.verdict(),
-            findings=tuple(findings),
+            verdict="fault" if explanation.findings else _gravest(verdicts),
+            findings=tuple(explanation.findings),
             port=port_name(settings.port),
             model=settings.model,
-            contract=session.contract,
-            checked=len(exam.verdicts),
-            skipped=exam.skipped,
-            failed=exam.verdicts.count("fault"),
-            measurements=exam.measurements(),
-            saved=_save(exam.inquiry, findings[0], Path(save)) if save and findings else (),
-            notes=(*notes, *session.notes([each.result for each in exam.judged])),
+            contract=session.bench.contract,
+            checked=len(verdicts),
+            skipped=len(results) - len(verdicts) + len(selection.left_out),
+            failed=verdicts.count("fault"),
+            measurements=explanation.measurements(like),
+            saved=_save(explanation, Path(save), profile) if save and explanation.findings else (),
+            notes=tuple(notes),
         )
 
 
-def _save(inquiry: Inquiry, top: Finding, target: Path) -> tuple[str, ...]:
+def _set_aside_large(sources: list[Source], of_model: bool) -> tuple[list[Source], list[Source]]:
+    """The cases to check first, and a model's large ones."""
+    small = [source for source in sources if source.tokens <= LARGE_TOKENS]
+    if not (of_model and small):
+        return sources, []
+    return small, [source for source in sources if source.tokens > LARGE_TOKENS]
+
+
+def _require_checked(results: Sequence[CaseResult]) -> None:
+    for result in results:
+        if result.status == "error" and result.verdict is None:
+            raise InputError(f"{result.name}: {result.reason}")
+    if all(result.status == "skip" for result in results):
+        why = results[0].reason if results else "every case was left out"
+        raise InputError(f"nothing was checked: {why}")
+
+
+def _gravest(verdicts: Sequence[Verdict]) -> Verdict:
+    return max(verdicts, key=("match", "rounding", "fault").index)
+
+
+def _save(explanation: Explanation, target: Path, profile: Profile) -> tuple[str, ...]:
     """A fault that needs an earlier call is saved as a group of two, which run in order."""
-    found = next(each for each in inquiry.done.values() if top in each.findings)
-    case = shrink(inquiry.port, found)
-    is_file = target.suffix.lower() == SUFFIX
-    stem = target.with_suffix("") if is_file else target / f"{top.id}-{case.id[:8]}"
-    cases = {"@1": found.culprit.load(), "@2": case} if found.culprit else {"": case}
-    paths = {stem.with_name(f"{stem.name}{step}{SUFFIX}"): each for step, each in cases.items()}
-    for path, each in paths.items():
-        write_case(each, path, inquiry.port.profile)
+    calls = explanation.smallest_calls()
+    stem = target / f"{explanation.findings[0].id}-{calls[-1].id[:8]}"
+    if target.suffix.lower() == SUFFIX:
+        stem = target.with_suffix("")
+    paths = []
+    for step, case in enumerate(calls, 1):
+        name = f"{stem.name}@{step}" if len(calls) > 1 else stem.name
+        paths.append(stem.with_name(name + SUFFIX))
+        write_case(case, paths[-1], profile)
     return tuple(map(str, paths))

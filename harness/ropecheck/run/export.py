@@ -1,27 +1,47 @@
 """Writing inputs for a port that runs on another machine."""
 
 from pathlib import Path
+from typing import Any
 
 from ropecheck.cases.selection import select_cases
 from ropecheck.errors import InputError
+from ropecheck.files import naming
+from ropecheck.float_mode import standard_mode
 from ropecheck.profile import Profile
 from ropecheck.reference import Plan
 from ropecheck.runners.exchange import exchange_path, write_inputs
 from ropecheck.runners.protocol import Call
 from ropecheck.settings import Settings
+from ropecheck.tensorfile import read_tensors
 
 
+def export_cases(out: str | Path, *cases: object, **settings: Any) -> list[Path]:
+    """`ropecheck export`; `settings` are the fields of `Settings`. Returns the files written."""
+    chosen = Settings(**settings)
+    return export_inputs(chosen.replace(cases=(*cases, *chosen.cases)), out)
+
+
+@standard_mode()
 def export_inputs(settings: Settings, out: str | Path) -> list[Path]:
     """One input file for each of the settings' cases. They hold no expected output."""
     profile, sources = Profile.parse(settings.reference), select_cases(settings).sources
     paths = [exchange_path(Path(out), source.name) for source in sources]
-    cases = {source.path.resolve() for source in sources if source.path}
     for path in paths:
-        if path.resolve() in cases:
-            raise InputError(f"{path}: this case file would be overwritten; choose another --out")
+        _require_replaceable(path)
     for source, path in zip(sources, paths, strict=True):
         case = source.load()
         tables = Plan(case.spec, profile).tables(case.positions) if settings.tables else None
         call = Call(spec=case.spec, q=case.q, k=case.k, positions=case.positions, tables=tables)
         write_inputs(call, path)
     return paths
+
+
+def _require_replaceable(path: Path) -> None:
+    """Only an earlier export may be replaced: a case file or a port's outputs would be lost."""
+    if not path.exists():
+        return
+    with naming(f"{path} would be overwritten; choose another --out"):
+        names = set(read_tensors(path)[0])
+    if names - {"cos", "sin"} != {"q", "k", "positions"}:
+        what = "this case file" if "expected_q" in names else "this file, which is no export,"
+        raise InputError(f"{path}: {what} would be overwritten; choose another --out")

@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ropecheck._native import ffi, lib
-from ropecheck.arrays import Array
 from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.files import naming
+from ropecheck.judge.ulp import compare
+from ropecheck.observation import Observation, Tensors
 from ropecheck.profile import ROUNDED, Profile
 from ropecheck.reference import Plan
 from ropecheck.reference.building import build_library, compiler_version
@@ -47,7 +48,12 @@ def reference_name(settings: Settings) -> str:
 class Reference:
     """A built one runs in a worker, as loading fast-math code can change a process's rounding."""
 
-    def __init__(self, settings: Settings, stack: ExitStack) -> None:
+    def __init__(self, settings: Settings) -> None:
+        with ExitStack() as stack:
+            self._open(settings, stack)
+            self.close = stack.pop_all().close
+
+    def _open(self, settings: Settings, stack: ExitStack) -> None:
         given = settings.reference
         self.profile = ROUNDED if _is_file(given) else Profile.parse(given)
         self.name = reference_name(settings)
@@ -83,10 +89,14 @@ class Reference:
             self.compiler = compiler_version(compiler)
         return str(library)
 
-    def rotate(self, case: Case) -> tuple[Array, Array]:
-        """Raises `ReferenceFailure`, or `Unsupported` if the user's reference declines."""
+    def outputs(self, observation: Observation) -> Tensors | None:
+        """None for the installed reference, whose outputs the judge computes for itself.
+
+        Raises `ReferenceFailure`, or `Unsupported` if the user's reference declines.
+        """
         if self._runner is None:
-            return Plan(case.spec, self.profile, case.dtype).rotate(case.q, case.k, case.positions)
+            return None
+        case = observation.case
         call = Call(spec=case.spec, q=case.q, k=case.k, positions=case.positions)
         try:
             with self._turn:
@@ -95,4 +105,18 @@ class Reference:
             raise Unsupported(f"by the reference: {declined}") from declined
         except PortFailure as failure:
             raise ReferenceFailure(failure.told_of("the reference")) from failure
-        return output.q, output.k
+        return {"q": output.q, "k": output.k}
+
+
+def verify_stored(case: Case) -> None:
+    """Raise `ReferenceFailure` unless the reference still gives the outputs in a case's file."""
+    if case.stored is None:
+        return
+    profile, stored = case.stored.profile, (case.stored.q, case.stored.k)
+    now = Plan(case.spec, profile, case.dtype).rotate(case.q, case.k, case.positions)
+    changed = sum(compare(*sides, 0).over for sides in zip(now, stored, strict=True))
+    if changed:
+        raise ReferenceFailure(
+            f"the reference ({profile}) no longer gives this case's stored output, in "
+            f"{changed:,} elements: the file is damaged, or this build of the reference differs"
+        )

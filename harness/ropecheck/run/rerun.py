@@ -1,4 +1,4 @@
-"""The command that repeats one case."""
+"""The command that repeats a failure."""
 
 import shlex
 from collections.abc import Sequence
@@ -8,8 +8,11 @@ from ropecheck.runners.target import port_name
 from ropecheck.settings import Settings
 
 _DEFAULTS = Settings()
-_OF_CASES = ("model", "pairing", "layer_type", "dtype")
-_OF_CHECK = ("contract", "reference", "cc", "cflags", "framework", "device", "timeout")
+_OF_CASES = ("model", "part", "pairing", "layer_type", "dtype")
+_OF_CHECK = (
+    *("contract", "reference", "cc", "cflags", "framework", "device", "timeout", "python"),
+    *("args", "layout", "header", "heads", "op", "norm", "max_tokens"),
+)
 
 
 def _option(flag: str, value: object) -> list[str]:
@@ -33,25 +36,60 @@ def model_flags(settings: Settings) -> list[str]:
 def command_line(settings: Settings, *words: str) -> str:
     """`ropecheck WORDS…` with all that the check depends on spelled out."""
     port = [] if settings.port == _DEFAULTS.port else _option("--port", port_name(settings.port))
-    switches = {"--tables": settings.tables, "--no-config": settings.source}
+    switches = {
+        "--tables": settings.tables,
+        "--query-scale": settings.query_scale,
+        "--complete": settings.complete,
+        "--no-config": settings.source,
+    }
     flags = [*port, *_changed(settings, _OF_CHECK), *filter(switches.get, switches)]
     return shlex.join(["ropecheck", *words, *flags])
 
 
-def rerun_command(settings: Settings, source: Source, case_id: str, names: Sequence[str]) -> str:
-    """A case of an ordered group is repeated with its group, since it depends on the order."""
-    grouped = source.group != source.name
-    if source.path is None:
-        where = model_flags(settings)
-    else:
-        is_case_file = source.path.suffix.lower() != ".toml"
-        paths = settings.cases if grouped else [str(source.path)]
-        where = [f"./{path}" if path.startswith("-") else path for path in paths]
-        if is_case_file and not grouped:
-            return command_line(settings, "run", *where)
-    # -k matches any part of a name, so a name that is part of another will not do.
-    ambiguous = not grouped and sum(source.name in name for name in names) > 1
-    unsafe = source.group.startswith("-") or not source.group.isprintable()
-    return command_line(
-        settings, "run", *where, "-k", case_id if ambiguous or unsafe else source.group
-    )
+class Reruns:
+    def __init__(self, settings: Settings, names: Sequence[str]) -> None:
+        """`names` are those of all cases, which a command must tell one from."""
+        self._settings = settings
+        self._ambiguous = _parts_of_others(names)
+
+    def of_case(self, source: Source, case_id: str) -> str:
+        """A case of an ordered group is repeated with its group, since it depends on the order."""
+        settings = self._settings
+        if source.path is None:
+            where = model_flags(settings)
+        else:
+            where = _as_arguments(settings.cases if source.ordered else [str(source.path)])
+            if source.path.suffix.lower() != ".toml" and not source.ordered:
+                return command_line(settings, "run", *where)
+        ambiguous = not source.ordered and source.name in self._ambiguous
+        unsafe = source.group.startswith("-") or not source.group.isprintable()
+        text = case_id if ambiguous or unsafe else source.group
+        return command_line(settings, "run", *where, "-k", text)
+
+    def of_whole_run(self) -> str:
+        """For a failure that needs the calls before it."""
+        settings = self._settings
+        words = [*_as_arguments(settings.cases), *model_flags(settings)]
+        if settings.select is not None:
+            words += ["-k", settings.select]
+        for text in settings.skip:
+            words += _option("--skip", text)
+        return command_line(settings, "run", *words, *_changed(settings, ["shard"]))
+
+
+def _as_arguments(paths: Sequence[str]) -> list[str]:
+    return [f"./{path}" if path.startswith("-") else path for path in paths]
+
+
+def _parts_of_others(names: Sequence[str]) -> set[str]:
+    """The names that will not do for -k, which matches any part of a name."""
+    known = set(names)
+    lengths = {len(name) for name in known}
+    return {
+        part
+        for name in known
+        for length in lengths
+        if length < len(name)
+        for start in range(len(name) - length + 1)
+        if (part := name[start : start + length]) in known
+    }

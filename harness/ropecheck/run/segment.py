@@ -1,5 +1,6 @@
 """Checking one segment of a sweep."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,108 +10,170 @@ import msgspec
 import numpy as np
 
 from ropecheck.calls import PortFailure
+from ropecheck.cases.positions import first_axis
 from ropecheck.cases.segments import Segment, Series
 from ropecheck.errors import Unsupported
-from ropecheck.measure.tally import Tally
-from ropecheck.measure.trial import Trial
-from ropecheck.results import CaseResult, Verdict
-from ropecheck.run.bench import BLAMES_REFERENCE, Bench
+from ropecheck.float_mode import standard_mode
+from ropecheck.judge import Judgement, merged
+from ropecheck.judge.heatmap import Spans, spans_over
+from ropecheck.judge.rounding import first_fault_position
+from ropecheck.observation import Observation
+from ropecheck.results import CaseResult
+from ropecheck.run.bench import Bench
 from ropecheck.run.outcome import measured, unmeasured
 from ropecheck.run.references import ReferenceFailure
+from ropecheck.runners.observing import observe
 from ropecheck.runners.protocol import Runner
 
 _SAMPLE_TOKENS = 64
 
 
 class Swept(NamedTuple):
-    """`samples` are a few tokens of its first failing call and of its last, kept for advice."""
+    """
+    Attributes:
+        samples: a few tokens of its first failing call and of its last, kept for advice.
+        telling: the tokens that show what went wrong first; all of a call's, for a bias.
+        failure: of the call that begins at the first telling token, if nothing failed before it.
+    """
 
     segment: Segment
     result: CaseResult
-    samples: list[Trial]
+    samples: list[Observation]
+    telling: range | None = None
     failure: PortFailure | None = None
 
 
-def _ask(bench: Bench, runner: Runner, series: Series, positions: range) -> Callable[[], Trial]:
-    """Call the port now. The reference is called when the trial is asked for."""
-    case = series.case(positions.start, positions.stop)
-    call = bench.call_for(case, runner)
-    output = runner.call(call)[0]
+class _Judging:
+    """The running judgement of a segment's calls, which are added in order."""
 
-    def trial() -> Trial:
-        whole = Trial(case, (output.q, output.k), bench.reference.rotate(case), call.tables)
-        return whole if case.tokens == len(positions) else whole.take(slice(len(positions)))
+    def __init__(self, bench: Bench, segment: Segment, advance: Callable[[int], None]) -> None:
+        self._bench, self._segment, self._advance = bench, segment, advance
+        self._spans = _spans(segment)
+        self.judgement: Judgement | None = None
+        self.reached = segment.positions.start
+        self.samples: list[Observation] = []
+        self.telling: range | None = None
+        self.first_fault: float | None = None
 
-    return trial
+    @standard_mode()
+    def add(self, observation: Observation, tokens: range) -> None:
+        # Every call has the same values, so only the farthest adds to the pooled evidence.
+        is_last = tokens.stop == self._segment.positions.stop
+        found = self._bench.judge(observation, self._spans, pool=is_last).later(tokens.start)
+        so_far = self.judgement
+        if found.blame == "port" and not (so_far and so_far.blame == "port"):
+            self.first_fault = first_fault_position(observation, self._bench.profile)
+            self.telling = _tokens_at(self.first_fault, observation, tokens)
+        elif not found.holds and self.telling is None:
+            self.telling = _tokens_at(found.first_failing, observation, tokens)
+        if is_last or not (found.holds or self.samples):
+            step = max(1, len(tokens) // _SAMPLE_TOKENS)
+            self.samples.append(observation.take(np.arange(len(tokens) - 1, -1, -step)))
+        self.judgement = found if so_far is None else merged(so_far, found)
+        self.reached = tokens.stop
+        self._advance(len(tokens))
+
+    def swept(self) -> Swept:
+        assert self.judgement is not None
+        result = measured(self._segment.id, self._segment.name, self.judgement)
+        result = msgspec.structs.replace(result, first_fault_position=self.first_fault)
+        return Swept(self._segment, result, self.samples, self.telling)
 
 
-def _sample(trial: Trial) -> Trial:
-    tokens = trial.case.tokens
-    return trial.take(np.arange(tokens - 1, -1, -max(1, tokens // _SAMPLE_TOKENS)))
+def _spans(segment: Segment) -> Spans:
+    series, tokens = segment.series, segment.positions
+    if series.grid is not None:
+        return spans_over(np.sort(np.array(series.grid[0])))
+    return spans_over(range(-tokens[-1], 1 - tokens[0]) if series.back else tokens)
 
 
+def _tokens_at(position: float | None, observation: Observation, tokens: range) -> range:
+    """The first of a call's tokens that has `position` on some axis, or else all of them."""
+    if position is None:
+        return tokens
+    index = int((np.atleast_2d(observation.positions) == position).any(axis=0).argmax())
+    return tokens[index : index + 1]
+
+
+def _position_of(series: Series, token: int) -> float:
+    position: float = first_axis(series.case_of([token]).positions)[0].item()
+    return position
+
+
+def _call(bench: Bench, runner: Runner, series: Series, tokens: range) -> Observation:
+    """The port's outputs for these tokens, without the anchor's. Raises as a runner does."""
+    observation = observe(runner, series.case(tokens.start, tokens.stop), bench.profile)
+    if observation.failure is not None:
+        raise observation.failure
+    return observation.take(slice(len(tokens)))
+
+
+@standard_mode()
 def sweep_segment(
     bench: Bench, runner: Runner, segment: Segment, advance: Callable[[int], None]
 ) -> Swept:
     """`advance` is told of each number of positions that is done with."""
-    tally = Tally(segment.series.spec, segment.positions, bench.contract, bench.profile)
-    samples: list[Trial] = []
-    culprit, problem, reached = None, None, segment.positions.start
-
-    def judge(answer: Callable[[], Trial], positions: range) -> None:
-        nonlocal culprit, reached
-        trial, failures = answer(), tally.over + tally.damaged
-        tally.add(trial, positions.start, quick=True)
-        failed = tally.over + tally.damaged > failures
-        if failed and culprit is None:
-            culprit = bench.fault_in(trial, tally)
-        if (failed and not samples) or positions.stop == segment.positions.stop:
-            samples.append(_sample(trial))
-        reached = positions.stop
-        advance(len(positions))
-
+    judging = _Judging(bench, segment, advance)
     # One call is judged while the port works on the next.
     with ThreadPoolExecutor(1) as judges:
-        judging = judges.submit(lambda: None)
+        pending = judges.submit(lambda: None)
         try:
-            for positions in segment.calls():
+            for tokens in segment.calls():
                 try:
-                    answer = _ask(bench, runner, segment.series, positions)
+                    observation = _call(bench, runner, segment.series, tokens)
                 finally:
-                    judging.result()
-                judging = judges.submit(judge, answer, positions)
-            judging.result()
-        except (Unsupported, PortFailure, ReferenceFailure) as raised:
-            advance(segment.positions.stop - reached)
-            problem = raised
+                    pending.result()
+                pending = judges.submit(judging.add, observation, tokens)
+            pending.result()
+        except (Unsupported, PortFailure, ReferenceFailure) as problem:
+            advance(segment.positions.stop - judging.reached)
+            return _cut_short(segment, judging, problem)
+    return judging.swept()
+
+
+def _cut_short(segment: Segment, judging: _Judging, problem: Exception) -> Swept:
+    series, start, so_far = segment.series, judging.reached, judging.judgement
+    failed_before = so_far is not None and so_far.verdict != "match"
     # A port cannot take back a failure by declining what comes after it.
-    if problem is None or (isinstance(problem, Unsupported) and not tally.holds):
-        verdict: Verdict = "match" if tally.holds else "fault" if culprit else "rounding"
-        remarks = [BLAMES_REFERENCE] if culprit == "reference" else []
-        return Swept(segment, measured(segment.id, segment.name, tally, verdict, remarks), samples)
-    result = unmeasured(segment.id, segment.name, problem)
+    if isinstance(problem, Unsupported) and failed_before:
+        return judging.swept()
+    result = unmeasured(segment.id, segment.name, problem, segment.elements)
+    position = _position_of(series, start)
     if not isinstance(problem, PortFailure):
+        result = msgspec.structs.replace(result, first_unchecked_position=position)
         return Swept(segment, result, [])
-    first = positions.start if tally.first_failing is None else tally.first_failing
-    spec = segment.series.spec
-    anchor = f" and {(spec.seq_len or 0) - 1}" if spec.depends_on_length else ""
-    reason = f"at positions {positions[0]} to {positions[-1]}{anchor}: {result.reason}"
-    result = msgspec.structs.replace(result, first_failing_position=first, reason=reason)
-    return Swept(segment, result, [], problem if tally.holds else None)
+
+    last = _position_of(series, min(start + series.call_tokens, segment.positions.stop) - 1)
+    anchor = "" if series.spec.anchor is None else f" and {series.spec.anchor}"
+    first_failing = so_far.first_failing if so_far else None
+    result = msgspec.structs.replace(
+        result,
+        reason=f"at positions {position} to {last}{anchor}: {result.reason}",
+        first_failing_position=position if first_failing is None else first_failing,
+        first_fault_position=position if judging.first_fault is None else judging.first_fault,
+    )
+    if so_far is not None and so_far.blame == "port":
+        return Swept(segment, result, [], judging.telling)
+    return Swept(segment, result, [], range(start, start + 1), problem)
 
 
-def pinpoint(bench: Bench, swept: Swept) -> Swept:
+def pinpoint(bench: Bench, runner: Runner, swept: Swept) -> Swept:
     """Where a whole call failed, bisect for the shortest start of it that still does."""
-    start, series = swept.result.first_failing_position, swept.segment.series
-    if swept.failure is None or swept.failure.kind == "timeout" or start is None:
+    if swept.failure is None or swept.failure.kind == "timeout" or swept.telling is None:
         return swept
-    good, bad = start, min(start + series.call_tokens, swept.segment.positions.stop)
+    series, start = swept.segment.series, swept.telling.start
+    tokens = range(start, min(start + series.call_tokens, swept.segment.positions.stop))
+
+    def fails_up_to(token: int) -> bool:
+        seen = observe(runner, series.case(start, token + 1), bench.profile)
+        return seen.failure is not None
+
     with suppress(Unsupported):
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            try:
-                _ask(bench, bench.runner, series, range(start, middle))
-                good = middle
-            except PortFailure:
-                bad = middle
-    return swept._replace(result=msgspec.structs.replace(swept.result, first_failing_position=good))
+        # The whole call is known to fail, so its last token needs no try.
+        token = tokens[bisect_left(tokens[:-1], True, key=fails_up_to)]
+        position, result = _position_of(series, token), swept.result
+        if result.first_failing_position == result.first_fault_position:
+            result = msgspec.structs.replace(result, first_failing_position=position)
+        result = msgspec.structs.replace(result, first_fault_position=position)
+        return swept._replace(result=result, telling=range(token, token + 1))
+    return swept

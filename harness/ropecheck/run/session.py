@@ -1,134 +1,169 @@
-"""`Session`: one port, taken through cases one at a time."""
+"""`Session`: one port, taken through the settings' cases one at a time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
 
 import msgspec
-import numpy as np
 
-from ropecheck.arrays import Array
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case, Source
+from ropecheck.cases.selection import Selection, select_cases
 from ropecheck.errors import Unsupported
-from ropecheck.measure.advice import Witness
-from ropecheck.measure.tally import Tally
-from ropecheck.measure.trial import Trial
-from ropecheck.measure.turning import observed_frequencies
-from ropecheck.measure.ulp import compare
-from ropecheck.reference import Plan
-from ropecheck.results import CaseResult, Verdict
-from ropecheck.run.bench import BLAMES_REFERENCE, Bench
-from ropecheck.run.outcome import measured, unmeasured, with_known_failures
-from ropecheck.run.references import ReferenceFailure
-from ropecheck.run.rerun import rerun_command
-from ropecheck.run.witnesses import Witnesses
-from ropecheck.runners.protocol import Call, Output
+from ropecheck.float_mode import standard_mode
+from ropecheck.observation import Observation
+from ropecheck.probe import Probe
+from ropecheck.results import CaseResult, Run
+from ropecheck.run.archive import Archive
+from ropecheck.run.bench import Bench, Record
+from ropecheck.run.decoys import decoys
+from ropecheck.run.outcome import unmeasured, with_known_failures
+from ropecheck.run.references import ReferenceFailure, verify_stored
+from ropecheck.run.rerun import Reruns
+from ropecheck.runners.observing import observe, probe_of
+from ropecheck.runners.opening import open_runner
+from ropecheck.runners.protocol import Runner
+from ropecheck.runners.target import port_name
 from ropecheck.settings import Settings
-from ropecheck.spec import RopeSpec
 
-# Past this size, outputs that equal the reference's are not taken to the oracle as well.
-QUICK_ELEMENTS = 1 << 20
-
-
-class Answer(NamedTuple):
-    """What the port made of a case: its outputs, or what it raised."""
-
-    source: Source
-    case: Case
-    call: Call
-    outputs: list[Output] | Unsupported | PortFailure
+# The traits that decide which cases a port gets, unless a flag says otherwise.
+_TRAITS_OF_CASES = ("heads", "op", "norm", "query_scale")
 
 
-class Judged(NamedTuple):
-    """A result, and what advice and diagnosis need of its call. Each layout has a witness."""
+class Session:
+    """`call` must be used in order, from one thread; `record` from any."""
 
-    source: Source
-    result: CaseResult
-    spec: RopeSpec
-    dtype: str
-    tokens: int
-    witnesses: list[Witness]
-    layouts: list[str]
-    failure: PortFailure | None
+    def __init__(
+        self, settings: Settings, runner: Runner | None = None, *, poison: bool = True
+    ) -> None:
+        """A `runner` that is given is left open. `poison` is for one that is opened here."""
+        self.settings = settings
+        with ExitStack() as stack:
+            if runner is None:
+                runner = open_runner(settings, poison=poison)
+                stack.callback(runner.close)
+            self.runner = runner
+            self.bench = stack.enter_context(Bench(settings))
+            self._archive = stack.enter_context(Archive(self.bench.profile))
+            self.stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stack.close()
+
+    @cached_property
+    def declared_settings(self) -> Settings:
+        """The settings, with what the port declares about its cases. This waits for it to load."""
+        traits, settings = self.runner.traits, self.settings
+        declared = {
+            name: getattr(settings, name) or getattr(traits, name) for name in _TRAITS_OF_CASES
+        }
+        return settings.replace(**declared)
+
+    @cached_property
+    @standard_mode()
+    def selection(self) -> Selection:
+        # The port loads meanwhile, and most ports declare nothing that changes the cases.
+        selection = select_cases(self.settings)
+        declared = self.declared_settings
+        return selection if declared == self.settings else select_cases(declared)
+
+    @cached_property
+    def reruns(self) -> Reruns:
+        return Reruns(self.settings, self.selection.names)
 
     @property
-    def blames_reference(self) -> bool:
-        return BLAMES_REFERENCE in (self.result.reason or "")
+    def probe(self) -> Probe | None:
+        return probe_of(self.runner, self.bench.profile, self.settings.max_tokens)
 
+    @cached_property
+    def decoy_calls(self) -> list[Observation]:
+        """Their inputs alone. They are made when this is first read, before any case."""
+        selection, traits = self.selection, self.runner.traits
+        if selection.model is None or not selection.sources or traits.recorded or traits.tables:
+            return []
+        like = min(selection.sources, key=lambda source: source.elements).load()
+        made = []
+        for case in decoys(like):
+            with suppress(Unsupported):
+                seen = observe(self.runner, case, self.bench.profile)
+                made.append(replace(seen, after={}, failure=None))
+                if seen.failure and seen.failure.kind == "timeout":
+                    break
+        return made
 
-class Session(Bench):
-    """`ask` must be called in order, from one thread; `judge` from any."""
-
-    def __init__(self, settings: Settings, *, poison: bool = True) -> None:
-        super().__init__(settings, poison=poison)
-        self._witnesses = Witnesses(self.stack, self.profile)
-
-    def ask(self, source: Source) -> Answer:
-        case = source.load()
-        call = self.call_for(case, self.runner, name=source.name, id=case.id, thorough=True)
+    @standard_mode()
+    def call(self, source: Source) -> tuple[Case, Observation | Unsupported]:
+        _ = self.decoy_calls
+        case = replace(source.load(), name=source.name)
         try:
-            return Answer(source, case, call, self.runner.call(call))
-        except (Unsupported, PortFailure) as problem:
-            return Answer(source, case, call, problem)
+            return case, observe(self.runner, case, self.bench.profile, thorough=True)
+        except Unsupported as declined:
+            return case, declined
 
-    def judge(self, answer: Answer, names: Sequence[str] = ()) -> Judged:
-        """`names` are those of all cases, which the rerun command must tell this one from."""
-        source, case = answer.source, answer.case
-        witnesses: list[Witness] = []
+    @standard_mode()
+    def record(self, source: Source, case: Case, seen: Observation | Unsupported) -> Record:
+        """Judge what `call` gave."""
+        kept = None
         try:
-            result = self._measure(answer, witnesses)
-        except (Unsupported, PortFailure, ReferenceFailure) as problem:
-            result = unmeasured(case.id, source.name, problem)
-        rerun = rerun_command(self.settings, source, case.id, names)
-        result = msgspec.structs.replace(result, description=case.describe(), rerun=rerun)
-        result = with_known_failures(result, self.settings.known_failures)
-        outputs = answer.outputs
-        layouts = [] if isinstance(outputs, Exception) else [output.way for output in outputs]
-        failure = outputs if isinstance(outputs, PortFailure) else None
-        return Judged(
-            source, result, case.spec, case.dtype, case.tokens, witnesses, layouts, failure
+            verify_stored(case)
+            if isinstance(seen, Unsupported):
+                raise seen
+        except (Unsupported, ReferenceFailure) as problem:
+            result = unmeasured(case.id, source.name, problem, case.q.size + case.k.size)
+            result = with_known_failures(result, self.settings.known_failures)
+        else:
+            result = self.bench.result_of(seen, case.id)
+            same = result.max_ulp == 0 and result.verdict == "match" and not seen.other_ways
+            recomputable = same and self.bench.reference.is_installed
+            kept = self._archive.keep(seen, source.load, recomputable=recomputable)
+        result = msgspec.structs.replace(
+            result,
+            description=case.describe(),
+            rerun=self.reruns.of_case(source, case.id),
+            group=source.group,
+            beyond_budget=source.beyond_budget,
+        )
+        return Record(result, kept)
+
+    def check(self, source: Source) -> Record:
+        return self.record(source, *self.call(source))
+
+    def port_notes(self) -> list[str]:
+        """What was not tested, because of how the port is called."""
+        if not self.runner.traits.tables:
+            return []
+        return [
+            "The port was given its cos and sin tables, so only the rotation was checked: "
+            "no frequency was tested."
+        ]
+
+    def conclude(
+        self,
+        results: Sequence[CaseResult],
+        evidence: Sequence[Record],
+        notes: Sequence[str],
+        **fields: Any,
+    ) -> Run:
+        """As `Bench.conclude`, with what a run says of its port."""
+        traits = self.runner.traits
+        return self.bench.conclude(
+            results,
+            evidence,
+            notes=[*notes, *self.port_notes()],
+            port=port_name(self.settings.port),
+            tables=traits.tables,
+            conventions=traits.conventions,
+            **fields,
         )
 
-    def _measure(self, answer: Answer, witnesses: list[Witness]) -> CaseResult:
-        source, case, call, outputs = answer
-        installed = self._verify_stored(case)
-        if isinstance(outputs, Exception):
-            raise outputs
-        expected = installed or self.reference.rotate(case)
-        positions = np.array(sorted(set(np.atleast_2d(case.positions)[0].tolist())))
-        results = []
-        for output in outputs:
-            trial = Trial(case, (output.q, output.k), expected, call.tables)
-            tally = Tally(case.spec, positions, self.contract, self.profile)
-            tally.add(trial, quick=case.q.size + case.k.size > QUICK_ELEMENTS)
-            same = tally.max_ulp == 0 and self.reference.is_installed
-            witnesses.append(self._witnesses.keep(source.load, trial, recomputable=same))
-            verdict: Verdict = "match"
-            remarks = [] if output.way == "dense" else [f"in the {output.way} call"]
-            if not tally.holds:
-                culprit = self.fault_in(trial, tally)
-                verdict = "fault" if culprit else "rounding"
-                remarks += [BLAMES_REFERENCE] if culprit == "reference" else []
-            results.append((measured(case.id, source.name, tally, verdict, remarks), trial))
-        result, trial = max(results, key=lambda pair: _severity(pair[0]))
-        frequencies = None if call.tables else observed_frequencies(trial)
-        return msgspec.structs.replace(result, frequencies=frequencies)
-
-    def _verify_stored(self, case: Case) -> tuple[Array, Array] | None:
-        """Returns the outputs if they are also the ones that this run compares with."""
-        if case.stored is None:
-            return None
-        profile, stored = case.stored.profile, (case.stored.q, case.stored.k)
-        now = Plan(case.spec, profile, case.dtype).rotate(case.q, case.k, case.positions)
-        changed = sum(compare(*sides, 0).over for sides in zip(now, stored, strict=True))
-        if changed:
-            raise ReferenceFailure(
-                f"the reference ({profile}) no longer gives this case's stored output, in "
-                f"{changed:,} elements: the file is damaged, or this build of the reference differs"
-            )
-        return now if self.reference.is_installed and profile == self.profile else None
-
-
-def _severity(result: CaseResult) -> tuple[bool, bool, float]:
-    unbounded = result.score is None and result.status != "skip"
-    return result.verdict == "fault", result.failed, np.inf if unbounded else result.score or 0
+    def conclude_cases(self, results: Sequence[CaseResult], evidence: Sequence[Record]) -> Run:
+        """`conclude`, for cases of the selection."""
+        selection = self.selection
+        warnings = tuple(selection.model.warnings) if selection.model else ()
+        return self.conclude(
+            results, evidence, selection.notes, shard=selection.shard, warnings=warnings
+        )

@@ -3,8 +3,6 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from copy import copy
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from queue import SimpleQueue
@@ -13,17 +11,20 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ropecheck.cases.case import Case, Source
+from ropecheck.cases.case import Case
 from ropecheck.cases.casefile import write_case
-from ropecheck.cases.segments import Segment, model_segments
-from ropecheck.cases.selection import narrowed, settings_model
-from ropecheck.errors import InputError
-from ropecheck.results import CaseResult, Run
-from ropecheck.run.checking import Progress, explained
-from ropecheck.run.outcome import with_known_failures
+from ropecheck.cases.segments import Segment, select_segments
+from ropecheck.errors import InputError, Unsupported
+from ropecheck.float_mode import standard_mode
+from ropecheck.results import CaseResult, Finding, Run
+from ropecheck.run.bench import Record
+from ropecheck.run.checking import Progress
+from ropecheck.run.judging import with_findings
+from ropecheck.run.outcome import left_out, with_known_failures
 from ropecheck.run.rerun import command_line, model_flags
 from ropecheck.run.segment import Swept, pinpoint, sweep_segment
 from ropecheck.run.session import Session
+from ropecheck.runners.observing import observe
 from ropecheck.runners.opening import open_runner
 from ropecheck.runners.protocol import Runner
 from ropecheck.settings import Settings
@@ -45,6 +46,7 @@ def sweep_model(
     return run_sweep(Settings(model=model, port=port, **settings), max_position, save)
 
 
+@standard_mode()
 def run_sweep(
     settings: Settings,
     max_position: int | None = None,
@@ -53,26 +55,27 @@ def run_sweep(
 ) -> Run:
     """Sweep the positions below `max_position`. The worst go to `save`, a file or a directory."""
     with Session(settings, poison=False) as session:
-        model = settings_model(settings)
-        if model is None:
-            raise InputError("a sweep needs --model")
-        every = model_segments(model, settings.dtype or "float32", max_position)
-        segments, shard = narrowed(every, settings, lambda segment: segment.id)
+        # The port loads meanwhile, and most ports declare nothing that changes the segments.
+        selection = select_segments(settings, max_position)
+        if session.declared_settings != settings:
+            selection = select_segments(session.declared_settings, max_position)
         if session.runner.traits.recorded:
             raise InputError("a sweep calls the port, so a directory of outputs will not do")
-        swept = _sweep_all(session, segments, progress)
+        swept = _sweep_all(session, selection.segments, progress)
         broken = next((index for index, each in enumerate(swept) if each.failure), None)
         if broken is not None:
-            swept[broken] = pinpoint(session, swept[broken])
+            swept[broken] = pinpoint(session.bench, session.runner, swept[broken])
         swept = [each._replace(result=_labelled(each, settings, max_position)) for each in swept]
-        notes = [*model.warnings, *_follow_up(session, swept, save)]
-        results = [each.result for each in swept]
-        ranked = sorted(swept, key=lambda each: not each.result.failed)
-        samples = [
-            trial for each in ranked if each.result.status != "xfail" for trial in each.samples
-        ]
-        advice = session.advice(results, [partial(copy, trial) for trial in samples], _SAMPLED)
-        return session.conclude(results, notes, command="sweep", shard=shard, advice=advice)
+        notes = [*selection.notes, *_follow_up(session, swept, save)]
+        return session.conclude(
+            [*(each.result for each in swept), *map(left_out, selection.left_out)],
+            [Record(each.result, sample) for each in swept for sample in each.samples],
+            notes,
+            caveat=_SAMPLED,
+            command="sweep",
+            shard=selection.shard,
+            warnings=tuple(selection.model.warnings),
+        )
 
 
 def _sweep_all(
@@ -103,7 +106,7 @@ def _sweep_all(
     def work(segment: Segment) -> Swept:
         runner = idle.get()
         try:
-            return sweep_segment(session, runner, segment, advance)
+            return sweep_segment(session.bench, runner, segment, advance)
         finally:
             idle.put(runner)
 
@@ -128,43 +131,57 @@ def _labelled(swept: Swept, settings: Settings, max_position: int | None) -> Cas
         swept.result,
         description=segment.series.case(first_call.start, first_call.stop).describe(),
         rerun=command_line(settings, "sweep", *model_flags(settings), *limit, "-k", segment.id),
+        group=segment.group,
+        series=segment.series.prefix.removesuffix("-"),
     )
     return with_known_failures(result, settings.known_failures)
 
 
 def _follow_up(session: Session, swept: list[Swept], save: str | Path | None) -> list[str]:
     """Diagnose and save the worst elements. Findings go into `swept`, and notes are returned."""
-    failed = [each for each in swept if each.result.failed and each.result.verdict]
-    if not failed:
+    wrong = [
+        index
+        for index, each in enumerate(swept)
+        if each.telling is not None and each.result.status != "xfail"
+    ]
+    if not wrong:
         return []
-    lead = min(failed, key=lambda each: each.result.verdict != "fault")
-    case = _worst_case([each for each in failed if each.segment.series is lead.segment.series])
-    if lead.result.verdict == "fault" and not (lead.failure and lead.failure.kind == "timeout"):
-        judged = session.judge(session.ask(Source(case.name, lambda: case)))
-        findings = explained(session, [judged])[0].findings
-        index = next(index for index, each in enumerate(swept) if each is lead)
-        swept[index] = lead._replace(result=msgspec.structs.replace(lead.result, findings=findings))
-    if save is None:
-        return []
-    path = Path(save) / f"sweep-{case.id}{SUFFIX}" if Path(save).is_dir() else Path(save)
-    write_case(case, path, session.profile)
-    return [f"The worst elements are saved as a case for `ropecheck run`: {path}"]
+    first = min(wrong, key=lambda index: swept[index].result.verdict != "fault")
+    lead = swept[first]
+    alike = [swept[index] for index in wrong if swept[index].segment.series is lead.segment.series]
+    case = _worst_case(lead, alike)
+    has_hung = lead.result.failure == "timeout"
+    if lead.result.blame == "port" and session.settings.diagnose and not has_hung:
+        result = msgspec.structs.replace(lead.result, findings=_findings(session, case))
+        swept[first] = lead._replace(result=result)
+    return [] if save is None else [_save(session, case, Path(save))]
 
 
-def _worst_case(failed: Sequence[Swept]) -> Case:
-    """The tokens of the first failing position and of the worst elements, all of one series."""
-    series = failed[0].segment.series
-    elements = [element for each in failed for element in each.result.worst]
+def _worst_case(lead: Swept, alike: Sequence[Swept]) -> Case:
+    """The lead's telling tokens, and those of the worst elements of its series."""
+    series, telling = lead.segment.series, lead.telling or range(0)
+    if len(telling) > 1:
+        return series.case(telling.start, telling.stop)
+    elements = [element for each in alike for element in each.result.worst]
     elements.sort(key=lambda element: -np.inf if element.score is None else -element.score)
-    first = failed[0].result.first_failing_position or 0
-    # In a sweep an element's token is its position on the first axis.
-    tokens = sorted({first, *(element.token for element in elements[:_SAVED_ELEMENTS])})
-    rows = []
-    for token in tokens:
-        start = token - token % series.call_tokens
-        call = series.case(start, min(start + series.call_tokens, series.stop))
-        rows.append(call.take(np.array([token - start])))
-    rows += [call.take(np.array([-1]))] if series.spec.depends_on_length else []
-    q, k = np.concatenate([row.q for row in rows]), np.concatenate([row.k for row in rows])
-    positions = np.concatenate([row.positions for row in rows], axis=-1)
-    return Case(call.name, series.spec, q, k, positions)
+    return series.case_of(sorted({*telling, *(each.token for each in elements[:_SAVED_ELEMENTS])}))
+
+
+def _findings(session: Session, case: Case) -> tuple[Finding, ...]:
+    bench = session.bench
+    try:
+        seen = observe(session.runner, case, bench.profile, thorough=True)
+    except Unsupported:
+        return ()
+    record = Record(bench.result_of(seen, case.id), seen)
+    return with_findings([record], bench.profile, session.probe)[0].findings
+
+
+def _save(session: Session, case: Case, target: Path) -> str:
+    """The verdict matters more than this file, so a failure to write it is only a note."""
+    path = target / f"sweep-{case.id}{SUFFIX}" if target.is_dir() else target
+    try:
+        write_case(case, path, session.bench.profile)
+    except (InputError, OSError) as error:
+        return f"The worst elements could not be saved as a case: {error}. Choose another --save."
+    return f"The worst elements are saved as a case for `ropecheck run`: {path}"

@@ -1,0 +1,1 @@
+"""Observations from tensors that were saved, or that a test already has."""

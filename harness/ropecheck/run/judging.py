@@ -1,0 +1,103 @@
+"""From observations that are already made, such as an audit's or a dump's, to a whole run."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from ropecheck.cases.case import digest
+from ropecheck.float_mode import standard_mode
+from ropecheck.observation import Observation
+from ropecheck.probe import Probe
+from ropecheck.profile import Profile
+from ropecheck.results import CaseResult, Run
+from ropecheck.run.bench import Bench, Record
+from ropecheck.settings import Settings
+
+if TYPE_CHECKING:
+    from ropecheck.diagnose import Explanation
+
+
+@standard_mode()
+def judge_observations(
+    observations: Sequence[Observation],
+    settings: Settings,
+    *,
+    command: Literal["audit", "judge"],
+    subject: str,
+    probe: Probe | None = None,
+    notes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
+    ids: Sequence[str] | None = None,
+) -> Run:
+    """A run with a case for each observation.
+
+    Args:
+        subject: what is under test, which the run calls its port.
+        ids: by which a baseline knows the cases. By default they come from the inputs.
+    """
+    with Bench(settings) as bench:
+        records = []
+        for observation, case_id in zip(observations, ids or map(_id, observations), strict=True):
+            result = bench.result_of(observation, case_id)
+            described = msgspec.structs.replace(result, description=observation.describe())
+            records.append(Record(described, observation))
+        results = [record.result for record in records]
+        if settings.diagnose:
+            results = with_findings(records, bench.profile, probe)
+        return bench.conclude(
+            results, records, notes=notes, command=command, port=subject, warnings=tuple(warnings)
+        )
+
+
+def _id(observation: Observation) -> str:
+    inputs = observation.before.values()
+    return digest(observation.name, observation.spec.identity(), *inputs, observation.positions)
+
+
+def shows_fault(result: CaseResult) -> bool:
+    """Whether the port has a fault here that is not a known failure."""
+    return result.blame == "port" and result.status != "xfail"
+
+
+def explain(
+    records: Sequence[Record],
+    profile: Profile,
+    probe: Probe | None,
+    earlier: Sequence[Observation] = (),
+    **options: Any,
+) -> tuple["Explanation", list[CaseResult]]:
+    """Diagnose the records' faults, and give their results with the findings.
+
+    Args:
+        earlier: calls that the port had before these, and that are not judged.
+        options: for `diagnose`.
+    """
+    from ropecheck.diagnose import diagnose
+
+    observations = list(earlier)
+    places: dict[int, int] = {}
+    for index, record in enumerate(records):
+        if record.observation is not None:
+            places[index] = len(observations)
+            observations.append(record.observation)
+    suspects = [place for index, place in places.items() if shows_fault(records[index].result)]
+    explanation = diagnose(observations, profile, probe, suspects=suspects, **options)
+    results = [record.result for record in records]
+    for index, place in places.items():
+        # A case's reason already says how its call failed.
+        found = tuple(f for f in explanation.by_observation.get(place, ()) if f.id != "failed")
+        results[index] = msgspec.structs.replace(results[index], findings=found)
+    return explanation, results
+
+
+def with_findings(
+    records: Sequence[Record],
+    profile: Profile,
+    probe: Probe | None,
+    earlier: Sequence[Observation] = (),
+) -> list[CaseResult]:
+    """The records' results. Diagnosis is loaded only if there is a fault to explain."""
+    if not any(shows_fault(record.result) for record in records):
+        return [record.result for record in records]
+    return explain(records, profile, probe, earlier)[1]

@@ -1,0 +1,53 @@
+"""Making observations by calling a port."""
+
+from dataclasses import replace
+
+from ropecheck.calls import PortFailure
+from ropecheck.cases.case import Case
+from ropecheck.observation import Observation
+from ropecheck.probe import Probe
+from ropecheck.profile import Profile
+from ropecheck.reference import Plan
+from ropecheck.runners.protocol import Call, Runner
+
+
+def observe(runner: Runner, case: Case, profile: Profile, thorough: bool = False) -> Observation:
+    """Call the port. Raises `Unsupported` if it declines; a failure is part of the observation.
+
+    Args:
+        profile: that of the tables, for a port that takes them.
+        thorough: make the call in every way, and not only the dense one.
+    """
+    tables = Plan(case.spec, profile).tables(case.positions) if runner.traits.tables else None
+    call = Call(
+        spec=case.spec,
+        q=case.q,
+        k=case.k,
+        positions=case.positions,
+        tables=tables,
+        name=case.name,
+        id=case.id if thorough else None,
+        thorough=thorough,
+    )
+    try:
+        dense, *others = runner.call(call)
+    except PortFailure as failure:
+        return replace(Observation.of(case, failure), tables=call.tables)
+    return replace(
+        Observation.of(case, (dense.q, dense.k)),
+        tables=call.tables,
+        other_ways={other.way: {"q": other.q, "k": other.k} for other in others},
+    )
+
+
+def probe_of(runner: Runner, profile: Profile, max_tokens: int | None = None) -> Probe | None:
+    """None for a directory of outputs, which takes no new call."""
+    if runner.traits.recorded:
+        return None
+    return Probe(
+        call=lambda case, thorough: observe(runner, case, profile, thorough),
+        restart=runner.restart,
+        fixed_heads=runner.traits.heads == "model",
+        max_tokens=max_tokens,
+        takes_frequencies=runner.traits.takes_frequencies,
+    )
