@@ -15,8 +15,8 @@ from rope_ports import variants
 from ropecheck import RopeSpec, reference
 from ropecheck.cases.recipe import Recipe
 from ropecheck.contract import BUDGET
-from ropecheck.measure import Trial
 from ropecheck.judge.verdict import holds
+from ropecheck.observation import Observation
 from ropecheck.profile import WORDS, Profile
 from ropecheck.reference import BEST_ISA
 from ropecheck.reference.building import build_library
@@ -69,7 +69,7 @@ def test_a_wider_budget_is_never_granted_silently(port):
 @given(drawn.cases(drawn.specs()), drawn.PROFILES)
 def test_every_profile_is_within_its_budget(case, profile):
     got = reference.rotate(case.q, case.k, case.positions, case.spec, profile)
-    assert holds(Trial.of(case, got), BUDGET, profile)
+    assert holds(Observation.of(case, got), BUDGET, profile)
 
 
 @given(
@@ -77,7 +77,7 @@ def test_every_profile_is_within_its_budget(case, profile):
     st.sampled_from([variants.plain_float32, variants.neg_pow, variants.exp_log, variants.float64]),
 )
 def test_correct_ports_are_within_the_budget_on_any_spec(case, port):
-    assert holds(Trial.of(case, port(case.q, case.k, case.positions, case.spec)), BUDGET)
+    assert holds(Observation.of(case, port(case.q, case.k, case.positions, case.spec)), BUDGET)
 
 
 @pytest.mark.parametrize(
