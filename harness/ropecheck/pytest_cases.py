@@ -10,6 +10,7 @@ import msgspec
 import pytest
 
 from ropecheck.cases.case import Source
+from ropecheck.cases.selection import select_cases
 from ropecheck.contract import Contract
 from ropecheck.errors import InputError
 from ropecheck.gate.baseline import missing_from
@@ -67,8 +68,13 @@ class _Checks:
         else:
             self.gate.admit("run", settings, port_is_named="port" in {*flags, *file.values})
         # What a port declares can decide which cases there are, so it is loaded to collect them.
-        self._session = stack.enter_context(Session(settings))
-        self.selection = self._session.selection
+        self._session: Session | InputError
+        try:
+            self._session = stack.enter_context(Session(settings))
+            self.selection = self._session.selection
+        except InputError as error:
+            # A port that cannot be loaded fails each of its tests, and spares all others.
+            self._session, self.selection = error, select_cases(settings)
         self._settings = settings
         self._groups: dict[str, list[Source]] = {}
         for source in self.selection.sources:
@@ -81,6 +87,8 @@ class _Checks:
 
     @cached_property
     def _opened(self) -> _Opened:
+        if isinstance(self._session, InputError):
+            raise InputError(str(self._session))
         blank = self._session.conclude_cases([], [])
         gate = self.gate and CaseGate(self.gate, blank, self._present)
         return _Opened(self._session, blank, gate)

@@ -44,7 +44,7 @@ def test_an_output_is_never_cast_or_broadcast():
     [
         ((Q, K.copy(), Q, K, POSITIONS), "shares memory"),
         ((-Q, -K, Q, K, POSITIONS / 2), "expected integers"),
-        ((-Q, -K, Q[None], K, POSITIONS), "q has shape"),
+        ((-Q, -K, Q[None], K, POSITIONS), "q: the shape"),
         ((None, -K, Q, K, POSITIONS), "out_q is a NoneType"),
     ],
 )

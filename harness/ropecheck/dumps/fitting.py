@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from ropecheck.arrays import Array, numpy_dtype
 from ropecheck.calls import PortFailure
-from ropecheck.cases.positions import as_positions, on_every_axis, require_positions
+from ropecheck.cases.positions import as_positions, is_fractional, on_every_axis, require_positions
 from ropecheck.errors import InputError
 from ropecheck.files import naming
 from ropecheck.layouts import BATCHED_LAYOUTS, Layout, from_layout
@@ -52,6 +52,8 @@ def observation_of(
 
 def _fit_positions(given: Array, spec: RopeSpec, rows: int, tokens: int) -> Array:
     """`[rows · tokens]`, or `[axes, rows · tokens]`."""
+    if is_fractional(given) and spec.exponents is None:
+        raise InputError("positions has fractions; expected integers for this model")
     axes = spec.axis_count
     has_axes = axes > 0 and given.ndim > 1 and len(given) == axes
     if has_axes and given.ndim == 2 and rows == axes:

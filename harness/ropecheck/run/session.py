@@ -85,7 +85,7 @@ class Session:
         selection, traits = self.selection, self.runner.traits
         if selection.model is None or not selection.sources or traits.recorded or traits.tables:
             return []
-        like = min(selection.sources, key=lambda source: source.elements).load()
+        like = selection.sources[0].load()
         made = []
         for case in decoys(like):
             with suppress(Unsupported):
