@@ -14,8 +14,10 @@ from ropecheck.judge.verdict import reference_outputs
 from ropecheck.observation import Observation, Tensors
 from ropecheck.profile import Profile
 
-# Enough for a model's largest case. A case file that is mapped holds a descriptor, hence the count.
-_RECENT_BYTES, _RECENT_COUNT = 192 << 20, 128
+# Enough for a model's largest case.
+_RECENT_BYTES = 192 << 20
+# A tensor that is mapped from a file holds a descriptor, and too many small ones would fit.
+_COPIED_BYTES = 2 << 20
 
 
 class _Fetched(Mapping[str, Array]):
@@ -104,12 +106,12 @@ class Archive:
         return _Fetched(tuple(tensors), fetch)
 
     def _add_recent(self, key: Callable[[], Tensors], tensors: Tensors) -> Tensors:
+        if _size(tensors) < _COPIED_BYTES:
+            tensors = {name: tensor.copy() for name, tensor in tensors.items()}
         self._recent[key] = tensors
         self._recent_bytes += _size(tensors)
         # The latest two are one observation's inputs and outputs, which are used together.
-        while len(self._recent) > 2 and (
-            self._recent_bytes > _RECENT_BYTES or len(self._recent) > _RECENT_COUNT
-        ):
+        while len(self._recent) > 2 and self._recent_bytes > _RECENT_BYTES:
             self._recent_bytes -= _size(self._recent.pop(next(iter(self._recent))))
         return tensors
 

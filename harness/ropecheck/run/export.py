@@ -8,9 +8,9 @@ from ropecheck.errors import InputError
 from ropecheck.files import naming
 from ropecheck.float_mode import standard_mode
 from ropecheck.profile import Profile
-from ropecheck.reference import Plan
 from ropecheck.runners.exchange import exchange_path, write_inputs
-from ropecheck.runners.protocol import Call
+from ropecheck.runners.given import call_for
+from ropecheck.runners.traits import Traits
 from ropecheck.settings import Settings
 from ropecheck.tensorfile import read_tensors
 
@@ -28,11 +28,9 @@ def export_inputs(settings: Settings, out: str | Path) -> list[Path]:
     paths = [exchange_path(Path(out), source.name) for source in sources]
     for path in paths:
         _require_replaceable(path)
+    traits = Traits(tables=settings.tables)
     for source, path in zip(sources, paths, strict=True):
-        case = source.load()
-        tables = Plan(case.spec, profile).tables(case.positions) if settings.tables else None
-        call = Call(spec=case.spec, q=case.q, k=case.k, positions=case.positions, tables=tables)
-        write_inputs(call, path)
+        write_inputs(call_for(source.load(), traits, profile), path)
     return paths
 
 

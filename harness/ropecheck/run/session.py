@@ -21,6 +21,7 @@ from ropecheck.run.decoys import decoys
 from ropecheck.run.outcome import unmeasured, with_known_failures
 from ropecheck.run.references import ReferenceFailure, verify_stored
 from ropecheck.run.rerun import Reruns
+from ropecheck.runners.given import call_for, notes_on
 from ropecheck.runners.observing import observe, probe_of
 from ropecheck.runners.opening import open_runner
 from ropecheck.runners.protocol import Runner
@@ -95,10 +96,24 @@ class Session:
                     break
         return made
 
+    @cached_property
+    def _predates_added_cases(self) -> bool:
+        """Whether the port is a directory with outputs for none of the cases that were added."""
+        traits, profile = self.runner.traits, self.bench.profile
+        return traits.recorded and not any(
+            self.runner.has_output(call_for(source.load(), traits, profile, name=source.name))
+            for source in self.selection.sources
+            if source.added
+        )
+
     @standard_mode()
     def call(self, source: Source) -> tuple[Case, Observation | Unsupported]:
         _ = self.decoy_calls
-        case = replace(source.load(), name=source.name)
+        case = source.load()
+        if case.name != source.name:
+            case = replace(case, name=source.name)
+        if source.added and self._predates_added_cases:
+            return case, Unsupported("these outputs were made before ropecheck had this case")
         try:
             return case, observe(self.runner, case, self.bench.profile, thorough=True)
         except Unsupported as declined:
@@ -134,12 +149,7 @@ class Session:
 
     def port_notes(self) -> list[str]:
         """What was not tested, because of how the port is called."""
-        if not self.runner.traits.tables:
-            return []
-        return [
-            "The port was given its cos and sin tables, so only the rotation was checked: "
-            "no frequency was tested."
-        ]
+        return notes_on(self.runner.traits, self.declared_settings.op)
 
     def conclude(
         self,

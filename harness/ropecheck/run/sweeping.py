@@ -118,8 +118,12 @@ def _sweep_all(
                 for runner in runners if swept else ():
                     runner.restart()
                 swept += (pool.map if len(runners) > 1 else map)(work, group)
-        finally:
+        except BaseException:
+            # Leaving the pool waits for its threads, which a hung port would hold up.
             stopped.set()
+            for runner in runners:
+                runner.abort()
+            raise
     return swept
 
 

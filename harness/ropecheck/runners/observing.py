@@ -7,8 +7,8 @@ from ropecheck.cases.case import Case
 from ropecheck.observation import Observation
 from ropecheck.probe import Probe
 from ropecheck.profile import Profile
-from ropecheck.reference import Plan
-from ropecheck.runners.protocol import Call, Runner
+from ropecheck.runners.given import call_for
+from ropecheck.runners.protocol import Runner
 
 
 def observe(runner: Runner, case: Case, profile: Profile, thorough: bool = False) -> Observation:
@@ -18,17 +18,8 @@ def observe(runner: Runner, case: Case, profile: Profile, thorough: bool = False
         profile: that of the tables, for a port that takes them.
         thorough: make the call in every way, and not only the dense one.
     """
-    tables = Plan(case.spec, profile).tables(case.positions) if runner.traits.tables else None
-    call = Call(
-        spec=case.spec,
-        q=case.q,
-        k=case.k,
-        positions=case.positions,
-        tables=tables,
-        name=case.name,
-        id=case.id if thorough else None,
-        thorough=thorough,
-    )
+    case_id = case.id if thorough else None
+    call = call_for(case, runner.traits, profile, name=case.name, id=case_id, thorough=thorough)
     try:
         dense, *others = runner.call(call)
     except PortFailure as failure:
