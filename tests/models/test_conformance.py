@@ -16,7 +16,7 @@ import pytest
 
 from ropecheck import InputError, Unsupported
 from ropecheck.models import load_model
-from ropecheck.oracle import exact_rotation, frequencies, magnitude
+from ropecheck.oracle import exact_rotation, frequencies, magnitude, query_factors
 
 pytestmark = pytest.mark.integration
 
@@ -52,7 +52,7 @@ def config_classes():
         if (
             not fields & {"rope_parameters", "rope_theta", "rotary_dim"}
             or config_class.default_rope_type != "default"
-            or "Vision" in config_class.__name__
+            or ("Vision" in config_class.__name__ and not model_type.endswith("_text"))
             or model_type != config_class.model_type
         ):
             continue
@@ -262,6 +262,7 @@ FEW_EXPERTS = {"moe_intermediate_size": 8, "num_experts_per_tok": 1, "num_expert
     [
         ("afmoe", FEW_EXPERTS),
         ("cohere2", {}),
+        ("cohere2_moe", FEW_EXPERTS | {"first_k_dense_replace": 2}),
         ("exaone4", {}),
         ("gemma3_text", {}),
         ("gemma4_text", {"hidden_size_per_layer_input": 0}),
@@ -285,7 +286,7 @@ def test_a_whole_model_rotates_each_layer_as_its_type_says(
 
     config = transformers.CONFIG_MAPPING[model_type](**TINY | extra)
     config.save_pretrained(tmp_path)
-    layers = {layer.layer_type: layer.spec for layer in load_model(tmp_path).layer_types}
+    layers = load_model(tmp_path).layers
     modeling = modeling_module(config)
     name = "apply_rotary_emb" if model_type == "llama4_text" else "apply_rotary_pos_emb"
     apply, calls, started = getattr(modeling, name), {}, []
@@ -303,13 +304,9 @@ def test_a_whole_model_rotates_each_layer_as_its_type_says(
     with torch.no_grad():
         model(torch.arange(1, tokens + 1)[None])
 
-    types = getattr(config, "layer_types", None) or [None] * len(model.layers)
-    if "nope" in layers:
-        types = ["rope" if rotates else "nope" for rotates in config.no_rope_layers]
-    assert set(types) == set(layers)
-    for index, layer_type in enumerate(types):
-        spec = layers[layer_type]
-        assert (index in calls) == (spec is not None), (index, layer_type)
+    assert len(layers) == len(model.layers)
+    for index, spec in enumerate(layers):
+        assert (index in calls) == (spec is not None), index
         if spec:
             before, after = (
                 x[0].movedim(x[0].shape.index(tokens), 0).numpy() for x in calls[index]
@@ -317,3 +314,93 @@ def test_a_whole_model_rotates_each_layer_as_its_type_says(
             spec = spec.replace(head_dim=spec.rotary_dim) if model_type == "phi" else spec
             expected = exact_rotation(spec, before, np.arange(tokens))
             np.testing.assert_allclose(after, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [None, 13])
+def test_layers_that_a_config_does_not_list_are_those_that_transformers_fills_in(
+    count, config_classes
+):
+    from huggingface_hub.errors import StrictDataclassError
+
+    def kinds(settings):
+        return [spec and spec.identity() for spec in load_model(settings).layers]
+
+    compared = 0
+    for model_type, config_class in config_classes.items():
+        keys = SWITCHED_ON.get(model_type, {}) | ({"num_hidden_layers": count} if count else {})
+        try:
+            filled = json.loads(config_class(**keys).to_json_string(use_diff=False))
+            unlisted, listed = kinds({"model_type": model_type} | keys), kinds(filled)
+        except (ValueError, TypeError, StrictDataclassError):
+            continue  # We refuse it, or transformers refuses that number of layers.
+        if unlisted and "num_hidden_layers" in filled:
+            assert len(unlisted) == filled["num_hidden_layers"], model_type
+            assert shape(unlisted) == shape(listed), model_type
+            compared += 1
+    assert compared > 170
+
+
+def shape(kinds):
+    """For each layer, the first layer that rotates as it does."""
+    return [kind and kinds.index(kind) for kind in kinds]
+
+
+def test_models_said_not_to_rotate_have_no_rotation_in_their_code():
+    import transformers
+
+    from ropecheck.models.architectures import lacks_rotation
+
+    names = list(filter(lacks_rotation, transformers.CONFIG_MAPPING))
+    assert len(names) > 70
+    for name in names:
+        folder = Path(inspect.getfile(transformers.CONFIG_MAPPING[name])).parent
+        code = b"".join(path.read_bytes() for path in folder.glob("modeling_*.py"))
+        assert code, name
+        assert b"rotary" not in code.lower(), name
+
+
+@pytest.mark.parametrize("model_type", ["axk2", "deepseek_v32", "glm_moe_dsa", "hy_v4"])
+def test_an_indexer_rotates_as_its_module_does(model_type, monkeypatch):
+    """Its key is caught after the norm, and again where the rotated block has been put back."""
+    import torch
+    import transformers
+
+    from rope_ports.adapters.transformers import modeling_module, rotary_class
+
+    config = transformers.CONFIG_MAPPING[model_type](hidden_size=32, q_lora_rank=16, index_topk=4)
+    model = load_model(config.to_dict(), part="indexer")
+    (spec,) = model.specs
+    if model.writes_halves:
+        spec = spec.replace(output_pairing="half")
+    modeling = modeling_module(config)
+    (name,) = (name for name in vars(modeling) if name.endswith("Indexer"))
+    indexer, keys = getattr(modeling, name)(config, 0), []
+    assert model.q_heads == config.index_n_heads
+    indexer.k_norm.register_forward_hook(lambda _, __, key: keys.append(key))
+    join = torch.cat
+
+    def watched(*args, **kwargs):
+        joined = join(*args, **kwargs)
+        if joined.numel() == keys[0].numel():
+            keys.append(joined)
+            raise StopIteration
+        return joined
+
+    tokens = 5
+    hidden, positions = torch.randn(1, tokens, 32), torch.arange(tokens)[None]
+    tables = rotary_class(modeling, config)(config)(hidden, positions)
+    monkeypatch.setattr(torch, "cat", watched)
+    with torch.no_grad(), pytest.raises(StopIteration):
+        indexer(hidden, torch.randn(1, tokens, 16), tables, None, positions)
+    before, after = (key.reshape(tokens, 1, -1).numpy() for key in keys)
+    np.testing.assert_allclose(after, exact_rotation(spec, before, np.arange(tokens)), atol=1e-5)
+
+
+def test_ministrals_query_scale_is_that_of_its_module():
+    import torch
+    from transformers.models.ministral3.modeling_ministral3 import get_llama_4_attn_scale
+
+    positions = np.array([0, 16383, 16384, 262143])
+    theirs = get_llama_4_attn_scale(torch.tensor(positions)[None], 0.1, 16384).ravel()
+    ours = query_factors(load_model("ministral-3-3b").query_scale, positions)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)

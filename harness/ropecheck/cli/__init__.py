@@ -21,6 +21,7 @@ _COMMANDS = {
     "generate": "generate",
     "export": "generate",
     "spec": "spec",
+    "diff": "diff",
     "presets": "spec",
     "profiles": "info",
     "include": "info",

@@ -41,6 +41,8 @@ def order_layers(config: Config, views: Sequence[LayerKeys]) -> list[LayerKeys |
 
 def _layer_count(config: Config) -> int | None:
     found = LayerKeys(config).size("num_hidden_layers")
+    if config.architecture.name == "longcat_flash" and (blocks := config.get("num_layers")):
+        found = blocks._replace(value=2 * blocks.to(int))  # Each block has two attentions.
     listed = listed_types(config)
     if found is None or (listed and not found.path):
         return len(listed) or None

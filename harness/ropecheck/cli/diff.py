@@ -1,0 +1,51 @@
+"""`ropecheck diff`."""
+
+import click
+
+from ropecheck.cli.spec import echo_json
+from ropecheck.diff import diff_models
+from ropecheck.render.diff import show_diff
+from ropecheck.render.text import console
+from ropecheck.spec import Pairing
+
+
+@click.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@click.option(
+    "--set",
+    "overrides",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Override a key of A's config. May be repeated.",
+)
+@click.option(
+    "--pairing",
+    type=click.Choice(["half", "interleaved"]),
+    help="Which channels pair up in A.  [default: the architecture's]",
+)
+@click.option("--part", metavar="NAME", help="Compare only this part.  [default: all they share]")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+@click.pass_context
+def diff(
+    context: click.Context,
+    first: str,
+    second: str,
+    overrides: tuple[str, ...],
+    pairing: Pairing | None,
+    part: str | None,
+    as_json: bool,
+) -> None:
+    """Say how two models' rotations differ.
+
+    Each is a config, a model directory, a GGUF file, a preset or a Hugging Face id. If both have
+    weights, the order of the rows of Q and K is checked too.
+
+    Exit status: 0 they agree; 1 they differ; 2 one cannot be read.
+    """
+    found = diff_models(first, second, overrides=overrides, pairing=pairing, part=part)
+    if as_json:
+        echo_json(found)
+    else:
+        show_diff(found, console())
+    context.exit(0 if found.same else 1)

@@ -1,0 +1,62 @@
+"""How two models differ, for the terminal."""
+
+from rich.console import Console
+from rich.text import Text
+
+from ropecheck.diff.results import Drift, LayerDiff, ModelDiff, Side
+from ropecheck.models.model import TEXT
+from ropecheck.render.model import index_ranges, show_warnings
+from ropecheck.render.text import printable
+
+
+def show_diff(diff: ModelDiff, console: Console) -> None:
+    """The verdict comes last, as it does for a run."""
+    console.print(f"A  {printable(diff.first)}\nB  {printable(diff.second)}", soft_wrap=True)
+    for layer in diff.layers:
+        console.print(f"\n{_heading(layer)}", style="bold")
+        for difference in layer.differences:
+            console.print(f"  {difference.field}")
+            for label, side in (("A", difference.first), ("B", difference.second)):
+                console.print(_side(label, side), soft_wrap=True)
+        if layer.drift:
+            console.print(f"  {_drift(layer.drift)}", soft_wrap=True)
+    if diff.weights or diff.notes or diff.warnings:
+        console.print()
+    if diff.weights:
+        console.print(f"weights: {printable(diff.weights.message)}", soft_wrap=True)
+    for note in diff.notes:
+        console.print(f"note: {printable(note)}", soft_wrap=True)
+    show_warnings(diff.warnings, console)
+    console.print(Text.assemble("\n", *_verdict(diff)), soft_wrap=True)
+
+
+def _heading(layer: LayerDiff) -> str:
+    words = [] if layer.part == TEXT else [f"{layer.part}:"]
+    if layer.layer_type or not layer.indices:
+        words.append(layer.layer_type or "all")
+    words.append("layer" if len(layer.indices) == 1 else "layers")
+    return printable(" ".join([*words, index_ranges(layer.indices)]).rstrip())
+
+
+def _side(label: str, side: Side) -> Text:
+    origin = f"  ({printable(side.origin)})" if side.origin else ""
+    return Text.assemble(f"    {label}  {printable(side.value)}", (origin, "dim"))
+
+
+def _drift(drift: Drift) -> str:
+    radians = f"{drift.radians:,.0f}" if drift.radians >= 100 else f"{drift.radians:.3g}"
+    return (
+        f"{drift.pairs_differing} of {drift.pairs} pairs differ, by up to {radians} radians "
+        f"(pair {drift.pair}) at position {drift.position:,.10g}"
+    )
+
+
+def _verdict(diff: ModelDiff) -> tuple[tuple[str, str], str]:
+    if diff.same and diff.weights and diff.weights.status == "skip":
+        return ("SAME", "bold green"), "  the rotations agree; the order of Q and K is unchecked"
+    if diff.same:
+        return ("SAME", "bold green"), "  the rotations agree"
+    fields = [each.field for layer in diff.layers for each in layer.differences]
+    if diff.weights and diff.weights.status == "fail":
+        fields.append("the order of Q and K")
+    return ("DIFFERENT", "bold red"), f"  {', '.join(dict.fromkeys(fields))}"
