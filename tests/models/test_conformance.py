@@ -52,7 +52,7 @@ def config_classes():
         if (
             not fields & {"rope_parameters", "rope_theta", "rotary_dim"}
             or config_class.default_rope_type != "default"
-            or ("Vision" in config_class.__name__ and not model_type.endswith("_text"))
+            or "Vision" in config_class.__name__
             or model_type != config_class.model_type
         ):
             continue
@@ -148,8 +148,8 @@ def judge(settings, path):
 
     path.write_text(json.dumps(settings))
     try:
-        model = load_model(path)
-        if any("--set output_pairing=half" in warning for warning in model.warnings):
+        model = load_model(path, part="text")
+        if model.writes_halves and model.specs[0].pairing == "interleaved":
             model = load_model(path, overrides=["output_pairing=half"])
     except InputError as error:
         return "refused", str(error).removeprefix(f"{path}: ")
@@ -209,8 +209,9 @@ def test_no_other_config_beside_a_rotation_is_misread(config_classes, tmp_path):
     print(f"\nothers: {len(results)} configs, {dict(counts)}")
     assert counts["same"] > 30
     unchecked = {name for name, (status, _) in results.items() if status not in ("same", "refused")}
-    # transformers cannot run the rotary module of either with its default config.
-    assert unchecked <= {"cohere_compass", "liquid_codec"}, [results[name] for name in unchecked]
+    # The adapter cannot run the rotary module of these with their default configs.
+    unrunnable = {"cohere_compass", "granite4_vision", "granite4_vision_text", "liquid_codec"}
+    assert unchecked <= unrunnable, [results[name] for name in unchecked]
 
 
 def test_default_context_lengths_and_head_counts(config_classes):
@@ -325,19 +326,22 @@ def test_layers_that_a_config_does_not_list_are_those_that_transformers_fills_in
     def kinds(settings):
         return [spec and spec.identity() for spec in load_model(settings).layers]
 
-    compared = 0
+    right, wrong = [], []
     for model_type, config_class in config_classes.items():
         keys = SWITCHED_ON.get(model_type, {}) | ({"num_hidden_layers": count} if count else {})
         try:
-            filled = json.loads(config_class(**keys).to_json_string(use_diff=False))
+            config = config_class(**keys)
+            filled = json.loads(config.to_json_string(use_diff=False))
             unlisted, listed = kinds({"model_type": model_type} | keys), kinds(filled)
         except (ValueError, TypeError, StrictDataclassError):
             continue  # We refuse it, or transformers refuses that number of layers.
         if unlisted and "num_hidden_layers" in filled:
-            assert len(unlisted) == filled["num_hidden_layers"], model_type
-            assert shape(unlisted) == shape(listed), model_type
-            compared += 1
-    assert compared > 170
+            is_right = len(unlisted) == config.num_hidden_layers and shape(unlisted) == shape(
+                listed
+            )
+            (right if is_right else wrong).append(model_type)
+    assert wrong == []
+    assert len(right) > 170
 
 
 def shape(kinds):

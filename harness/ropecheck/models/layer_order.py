@@ -31,6 +31,8 @@ def order_layers(config: Config, views: Sequence[LayerKeys]) -> list[LayerKeys |
         by_theta = {mask[view.index or 0]: view for view in rotating}
         return [by_theta.get(value) for value in mask[:count]]
     names = _layer_names(config, count)
+    if config.architecture.name == "dory":  # Its saved configs list each layer's MLP apart.
+        names = [name for name in names if name != "mlp"]
     if len(views) == 1:
         return [None if name in WITHOUT_ROTATION else views[0] for name in names]
     if any(name not in by_name and name not in WITHOUT_ROTATION for name in names):
@@ -134,6 +136,15 @@ def _recurrent_gemma(config: Config, names: list[str]) -> list[str]:
     return [LINEAR if block == "recurrent" else SLIDING for block in blocks]
 
 
+def _listed_only(config: Config, names: list[str]) -> list[str]:
+    return names if listed_types(config) else []
+
+
+def _hrm(config: Config, names: list[str]) -> list[str]:
+    """Without that key, num_hidden_layers counts one stack, which runs several times."""
+    return names if config.get("num_layers_per_stack") else []
+
+
 def _blocks_by_type(config: Config, names: list[str]) -> list[str]:
     return _listed(config, "layers_block_type", str) or listed_types(config)
 
@@ -142,6 +153,9 @@ _AMENDMENTS: dict[str, Callable[[Config, list[str]], list[str]]] = {
     "cohere2_moe": _cohere2_moe,
     "deepseek_v4": _deepseek_v4,
     "granitemoehybrid": _blocks_by_type,
+    "hrm_text": _hrm,
+    "liquid_codec_decoder": _listed_only,
+    "liquid_codec_encoder": _listed_only,
     "mllama_text_model": _mllama,
     "molmo2_text": _molmo2,
     "nemotron-nas": _nemotron_nas,
