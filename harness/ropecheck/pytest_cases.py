@@ -19,9 +19,10 @@ from ropecheck.gate.gate import GateFlags, open_gate
 from ropecheck.render.changes import sentence
 from ropecheck.render.conclusions import remarks
 from ropecheck.render.plain import case_text
-from ropecheck.render.summary import WHY_UNCHECKED, amount_unchecked
+from ropecheck.render.summary import WHY_UNCHECKED, amount_unchecked, breach
 from ropecheck.render.text import printable
 from ropecheck.results import CaseResult, Run
+from ropecheck.run.outcome import left_out
 from ropecheck.run.session import Session
 from ropecheck.settings_file import find_settings_file
 
@@ -76,14 +77,21 @@ class _Checks:
             # A port that cannot be loaded fails each of its tests, and spares all others.
             self._session, self.selection = error, select_cases(settings)
         self._settings = settings
-        self._groups: dict[str, list[Source]] = {}
+        groups: dict[str, list[Source]] = {}
         for source in self.selection.sources:
-            self._groups.setdefault(source.group, []).append(source)
-        self._results: dict[str, CaseResult] = {}
+            groups.setdefault(source.group, []).append(source)
+        self._group_of = {source.name: groups[source.group] for source in self.selection.sources}
+        self._left_out = [left_out(case) for case in self.selection.left_out]
+        self._results = {result.name: result for result in self._left_out}
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._group_of, *(result.name for result in self._left_out)]
 
     @cached_property
     def _present(self) -> list[_Named]:
-        return [_Named(source.load().id, source.name) for source in self.selection.sources]
+        checked = [_Named(source.load().id, source.name) for source in self.selection.sources]
+        return checked + [_Named(result.id, result.name) for result in self._left_out]
 
     @cached_property
     def _opened(self) -> _Opened:
@@ -93,16 +101,16 @@ class _Checks:
         gate = self.gate and CaseGate(self.gate, blank, self._present)
         return _Opened(self._session, blank, gate)
 
-    def _result(self, session: Session, source: Source) -> CaseResult:
+    def _result(self, session: Session, name: str) -> CaseResult:
         """An ordered group runs whole, wherever xdist or -k puts each of its tests."""
-        if source.name not in self._results:
-            for each in self._groups[source.group]:
+        if name not in self._results:
+            for each in self._group_of[name]:
                 self._results[each.name] = session.check(each).result
-        return self._results[source.name]
+        return self._results[name]
 
-    def check_case(self, source: Source, item: "_Test") -> None:
+    def check_case(self, name: str, item: "_Test") -> None:
         opened = self._opened
-        result, regression = self._result(opened.session, source), None
+        result, regression = self._result(opened.session, name), None
         if opened.gate is not None:
             result, regression = opened.gate.judge(result)
         run = msgspec.structs.replace(opened.blank, cases=(result,))
@@ -139,8 +147,7 @@ def _outcome(case: CaseResult, run: Run, gate_notes: list[str]) -> _Outcome:
     if case.failed:
         notes.append(_NEXT_STEP)
     if case.passes_with_fault:
-        found = "".join(f"; the port {finding.message}" for finding in case.findings)
-        notes.append(f"{case.name} holds {run.contract}, but has a fault{found}.")
+        notes.append(f"{case.name} {breach(case, run.contract)}. To diagnose it: {case.rerun}")
     return _Outcome(
         measured=case.measured,
         unchecked_cases=int(not case.measured and not case.failed),
@@ -179,9 +186,9 @@ class _Cases(pytest.Collector):
             checks = _Checks(self._flags, stack)
         except InputError as error:
             raise self.CollectError(printable(f"ropecheck: {error}")) from error
-        for source in checks.selection.sources:
-            check = partial(checks.check_case, source)
-            yield _Test.from_parent(self, name=printable(source.name), check=check)
+        for name in checks.names:
+            check = partial(checks.check_case, name)
+            yield _Test.from_parent(self, name=printable(name), check=check)
         if checks.gate is not None and not checks.gate.rules.allow_missing:
             yield _Test.from_parent(
                 self, name="no case is missing", check=checks.check_none_missing

@@ -379,12 +379,6 @@ class Run(_Value, frozen=True, kw_only=True):
         return tuple(sum(column) for column in zip(*rows, strict=True))
 
 
-def holds(cases: Iterable[CaseResult]) -> bool:
-    """Whether none of these cases failed, and some were measured."""
-    cases = tuple(cases)
-    return any(case.measured for case in cases) and not any(case.failed for case in cases)
-
-
 def largest_ulp(cases: Iterable[CaseResult]) -> int | None:
     """The value of `Run.max_ulp` for these cases."""
     distances = [case.max_ulp for case in cases if case.measured]

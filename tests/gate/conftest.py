@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from ropecheck.cli import commands
 from ropecheck.contract import Contract
 from ropecheck.installed import BUNDLED_CASES
-from ropecheck.results import FORMAT_VERSION, CaseResult, Environment, Run, holds, largest_ulp
+from ropecheck.results import FORMAT_VERSION, CaseResult, Environment, Run
 
 PORTS = """
 import numpy as np
@@ -94,8 +94,8 @@ def make_run():
     def make(*cases, contract="ulp:4", **fields):
         run = Run(
             format_version=FORMAT_VERSION,
-            passed=holds(cases),
-            max_ulp=largest_ulp(cases),
+            passed=False,
+            max_ulp=None,
             contract=Contract.parse(contract),
             reference="rounded",
             port="numpy",
@@ -104,6 +104,7 @@ def make_run():
             environment=Environment(**dict.fromkeys(Environment.__struct_fields__, "x")),
             cases=cases,
         )
-        return msgspec.structs.replace(run, **fields)
+        run = msgspec.structs.replace(run, **fields)
+        return run if "passed" in fields else run.settled()
 
     return make

@@ -238,3 +238,9 @@ def test_runs_of_different_things_make_no_trend(make_run, make_case, name, port,
 def test_two_spellings_of_a_port_are_one_port(make_run, make_case):
     runs = [make_run(make_case(), port=port) for port in ("./kernel.py", "kernel.py:port")]
     assert run_trend(runs)[0].notes == ()
+
+
+def test_a_case_that_the_baseline_skipped_is_not_missed(make_run, make_case):
+    old = make_run(make_case("a"), make_case("large", **SKIP, id="stand-in"))
+    run = with_baseline(make_run(make_case("a"), make_case("large")), old)
+    assert (kinds(run), run.passed) == ([("new", "large")], True)

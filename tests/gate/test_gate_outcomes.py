@@ -67,13 +67,13 @@ def test_a_run_its_file_and_its_shards_have_one_status(
     make_run, make_case, tmp_path, cases, fields, status
 ):
     one, two = (make_case(name, **each) for name, each in zip("ab", cases, strict=True))
-    run = make_run(one, two, **fields).settled()
+    run = make_run(one, two, **fields)
     assert (run.exit_status, run.passed) == (status, status == 0)
     for index, (mine, other) in enumerate([(one, two), (two, one)], 1):
         shard = Shard(index=index, count=2, elsewhere=(other.id,))
-        write_run(make_run(mine, shard=shard, **fields).settled(), tmp_path / f"{index}.json")
+        write_run(make_run(mine, shard=shard, **fields), tmp_path / f"{index}.json")
     write_run(merge_runs(tmp_path.iterdir()), tmp_path / "whole.json")
-    assert read_run(tmp_path / "whole.json") == make_run(one, two, seconds=3, **fields).settled()
+    assert read_run(tmp_path / "whole.json") == make_run(one, two, seconds=3, **fields)
     junit = ElementTree.fromstring(render_junit(run))
     assert (junit.get("failures") == junit.get("errors") == "0") == (status == 0)
 

@@ -177,12 +177,15 @@ def _gone(case: CaseResult, yardstick: Yardstick, name_is_reused: bool) -> Chang
 def missing_from(
     present: Sequence[Identified], baseline: Run, elsewhere: Iterable[str] = ()
 ) -> list[CaseResult]:
-    """The baseline's cases that are neither present nor, by id, in another shard."""
+    """The baseline's cases that are neither present nor, by id, in another shard.
+
+    One that it skipped is no loss, and may have stood there under a stand-in for its id.
+    """
     matched = set(partners(baseline.cases, present).values())
     excused = Counter(elsewhere)
     missing = []
     for index, case in enumerate(baseline.cases):
-        if index not in matched:
+        if index not in matched and case.status != "skip":
             excused[case.id] -= 1
             if excused[case.id] < 0:
                 missing.append(case)

@@ -56,8 +56,10 @@ def _first_position(run: Run) -> Iterator[str]:
         yield f"The first failing position is {failing}."
 
 
-def _lowest(positions: Sequence[int | None]) -> int | None:
-    return min((position for position in positions if position is not None), default=None)
+def _lowest(positions: Sequence[float | None]) -> float | None:
+    """The nearest to 0: a sweep of shifts also goes backwards."""
+    known = [position for position in positions if position is not None]
+    return min(known, key=abs, default=None)
 
 
 def _mishaps(run: Run) -> Iterator[str]:
@@ -125,10 +127,8 @@ def _gaps(run: Run) -> Iterator[str]:
     if run.command == "sweep" and skipped:
         first = _lowest([case.first_unchecked_position for case in skipped])
         advice = "Give --max-position to sweep only the positions that can be checked."
-        if first:
-            advice = (
-                f"To sweep only the positions before the first gap, add --max-position {first}."
-            )
+        if first and isinstance(first, int):
+            advice = f"To stop before the first gap, add --max-position {abs(first)}."
         yield (
             f"A sweep promises every position, but {counted(len(skipped), 'segment')} of "
             f"{len(run.cases):,} went unchecked. {advice}"

@@ -1,6 +1,6 @@
 """One case told in full: its worst element, its findings and its rerun command."""
 
-from ropecheck.render.summary import allowance_used, culprit, figure, share, words
+from ropecheck.render.summary import culprit, figure, share, words
 from ropecheck.results import CaseResult, Element, Number, Run
 
 
@@ -33,7 +33,7 @@ def details(case: CaseResult, run: Run) -> list[tuple[str, str]]:
             ("apart", apart),
         ]
     if case.port_distance and case.reference_distance:
-        own, reference = map(allowance_used, (case.port_distance, case.reference_distance))
+        own, reference = case.port_distance.rounding, case.reference_distance.rounding
         shown = "unbounded" if own is None else f"{share(own)} × budget"
         lines.append(("oracle", f"{label} {shown} from exact, reference {share(reference)}"))
     for finding in case.findings:

@@ -51,7 +51,7 @@ def size_of_error(case: CaseResult) -> float:
         return 0
     size = case.score
     if size is not None and case.verdict == "fault" and case.port_distance:
-        size = case.port_distance.budget
+        size = case.port_distance.rounding
     return math.inf if size is None else size
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ropecheck.contract import BUDGET, Contract
 from ropecheck.render.ranking import leading_findings
-from ropecheck.results import CaseResult, Distance, Finding, Run, Status
+from ropecheck.results import CaseResult, Finding, Run, Status
 
 
 class Words(NamedTuple):
@@ -174,11 +174,6 @@ def excuses(run: Run) -> Counter[str]:
 
 def top_findings(run: Run) -> list[Finding]:
     return [finding for finding, _ in leading_findings(run)]
-
-
-def allowance_used(distance: Distance) -> float | None:
-    """What a table's budget column shows: above 1 just where that side has a fault."""
-    return distance.budget if distance.rounding is None else distance.rounding
 
 
 def breach(case: CaseResult, contract: Contract) -> str:

@@ -13,7 +13,6 @@ from ropecheck.render.details import details
 from ropecheck.render.ranking import regressions, troubled
 from ropecheck.render.summary import (
     WHY_UNCHECKED,
-    allowance_used,
     breach,
     excuses,
     figure,
@@ -142,8 +141,7 @@ def _cells(case: CaseResult, in_pair_ulp: bool) -> list[str]:
     def budget(distance: Distance | None) -> str:
         if distance is None:
             return figure(None)
-        used = allowance_used(distance)
-        return "inf" if used is None else share(used)
+        return "inf" if distance.rounding is None else share(distance.rounding)
 
     scores = [case.max_ulp, case.score] if in_pair_ulp else [case.max_ulp]
     return [*map(score, scores), budget(case.port_distance), budget(case.reference_distance)]

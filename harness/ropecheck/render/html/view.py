@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ropecheck.render import changes, ranking
-from ropecheck.render.summary import allowance_used, breach, culprit, figure, sentence, share
+from ropecheck.render.summary import breach, culprit, figure, sentence, share
 from ropecheck.results import CaseResult, CaseTrend, Change, Finding, Run, Standing, Status, Trend
 
 # A longer list of changes starts folded, so that the table of cases stays within reach.
@@ -108,7 +108,7 @@ def columns(run: Run) -> list[str]:
 
 def readings(case: CaseResult, run: Run) -> list[Reading]:
     scores = [case.max_ulp, case.score] if run.contract.metric == "pair-ulp" else [case.max_ulp]
-    used = allowance_used(case.port_distance) if case.port_distance else None
+    used = case.port_distance.rounding if case.port_distance else None
     return [
         *(reading(score, case.measured) for score in scores),
         reading(None, case.port_distance is not None)
