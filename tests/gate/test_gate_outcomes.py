@@ -129,12 +129,19 @@ def test_a_fault_of_the_reference_is_not_laid_on_the_port(make_run, make_case, r
     assert "there is a fault" not in text
 
 
+def test_a_wrong_reference_is_mentioned_where_the_contract_ignores_it(make_run, make_case, report):
+    far = Distance(pair_ulp=900, budget=50, rounding=50)
+    run = make_run(make_case(reference_distance=far), contract="rounding")
+    assert "The reference itself is further from the exact result" in report(run)
+
+
 def test_a_pass_with_a_fault_says_so_and_names_it(make_run, make_case, report, tmp_path):
-    biased = make_case("b", 1, verdict="fault", blame="port", findings=(GAIN,))
+    biased = make_case("b", 1, verdict="fault", blame="port", findings=(GAIN,), reason="too long")
     run = make_run(make_case(), biased, contract="pair-ulp")
     text = report(run)
     assert "a fault in 1 that passed" in text
     assert "pair-ulp:4 holds in spite of a fault in 1 case (b)" in text
+    assert "In b: too long" in text
     assert "The port scales every pair by 1.007." in text
     write_run(run, tmp_path / "run.json")
     assert read_run(tmp_path / "run.json").passed

@@ -30,8 +30,24 @@ def remarks(run: Run) -> list[Remark]:
     return [
         *(Remark("Warning about the model", text) for text in run.warnings),
         *(Remark("Declared convention", text) for text in run.conventions),
-        *(Remark("Note", text) for text in (*run.notes, *stale)),
+        *(Remark("Note", text) for text in (*run.notes, *_unused_reference(run), *stale)),
     ]
+
+
+def _unused_reference(run: Run) -> Iterator[str]:
+    """A contract that holds the port to the oracle blames no reference, however wrong."""
+    wrong = [
+        case
+        for case in run.cases
+        if case.blame != "reference"
+        and (distance := case.reference_distance)
+        and (distance.rounding is None or distance.rounding > 1)
+    ]
+    if wrong and run.contract.metric in ("budget", "rounding"):
+        yield (
+            "The reference itself is further from the exact result than rounding explains, in "
+            f"{_listed(wrong, run)}. This contract does not use it, but the figures in ULP do."
+        )
 
 
 def conclusions(run: Run, *, findings: bool = True) -> list[str]:
@@ -70,10 +86,12 @@ def _mishaps(run: Run) -> Iterator[str]:
             what = f"{words(run).actor} {mishap(case)}" if case.verdict else "the reference failed"
             groups.setdefault(what, []).append(case)
     for what, cases in groups.items():
-        first = cases[0]
         count = counted(len(cases), words(run).noun)
-        example = f" In {first.name}: {first.reason}" if first.reason else ""
-        yield f"{capitalised(what)} in {count}.{example}"
+        yield f"{capitalised(what)} in {count}.{_example(cases[0])}"
+
+
+def _example(case: CaseResult) -> str:
+    return f" In {case.name}: {case.reason}" if case.reason else ""
 
 
 def _verdicts(run: Run) -> Iterator[str]:
@@ -104,7 +122,7 @@ def _faults_within_contract(run: Run) -> Iterator[str]:
         yield (
             f"{run.contract} holds in spite of a fault in {_listed(own, run)}: every element is "
             "within the limit, but rounding cannot explain the errors. --contract rounding fails "
-            "on such a fault."
+            f"on such a fault.{_example(own[0])}"
         )
     if others := [case for case in cases if case.blame == "reference"]:
         yield f"The reference, {run.reference}, has a fault in {_listed(others, run)}."
