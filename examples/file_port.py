@@ -30,6 +30,8 @@ HANDLED = {
     "output_pairing": "half",
     "direction": 1,
 }
+# These keys are there only if they are set, and each changes the result.
+UNHANDLED = {"exponents", "op", "norm", "query_scale"}
 
 
 def rotate(x: Array, positions: Array, theta: float, rotary_dim: int) -> Array:
@@ -47,6 +49,8 @@ def answer(source: Path, result: Path) -> None:
         spec, metadata, outputs = header["spec"], {"id": header["id"]}, {}
         if file.get_slice("q").get_dtype() != "F32":
             metadata["unsupported"] = "only float32"
+        elif unhandled := UNHANDLED & spec.keys():
+            metadata["unsupported"] = f"no {' or '.join(sorted(unhandled))}"
         elif any(spec[field] != value for field, value in HANDLED.items()):
             metadata["unsupported"] = "only unscaled halves at the start of a head"
         else:

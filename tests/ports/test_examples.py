@@ -1,15 +1,28 @@
-"""The examples in Rust, torch and jax, and the quickstart's kernel.
+"""The examples, and the quickstart's kernel.
 
-The C example is run in test_library_ports.py, and the file port in test_file_ports.py.
+Those in C are run in test_library_ports.py and test_c_functions.py, and the file port in
+test_file_ports.py.
 """
 
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import ropecheck
+
+TWO_PAIRINGS = """
+    [[case]]
+    name = "partial"
+    head_dim = 16
+    rotary_dim = 12
+    pairing = ["half", "interleaved"]
+    positions = [0, 1, 7, 4000, 3]
+    q_heads = 3
+"""
 
 
 def statuses(run):
@@ -80,3 +93,62 @@ def test_the_quickstart_goes_from_a_fault_through_rounding_to_a_pass(root, check
     assert verdicts(kernel) == (1, {"fault"})
     assert verdicts(fixed) == (1, {"rounding"})
     assert verdicts(fixed, contract="budget") == (0, {"match"})
+
+
+def with_a_change(path, old, new):
+    """A copy in the working directory."""
+    source = path.read_text("utf-8")
+    assert old in source
+    Path(path.name).write_text(source.replace(old, new), "utf-8")
+    return path.name
+
+
+@pytest.mark.integration
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux only")
+def test_the_triton_example_equals_the_reference_under_the_interpreter(root, check, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    example = root / "examples/triton_kernel.py"
+    settings = {"framework": "torch", "args": "positions,q,k,cos_sin_cache,is_neox"}
+    assert check(f"{example}:rope", TWO_PAIRINGS, contract="ulp:0", **settings).counts == {
+        "pass": 2
+    }
+    unmasked = with_a_change(example, "(head < heads) & (pair < pairs)", "pair < pairs")
+    run = check(f"{unmasked}:rope", TWO_PAIRINGS, **settings)
+    assert {case.verdict for case in run.cases} == {"fault"}
+
+
+@pytest.mark.integration
+def test_the_wgsl_example_holds_rounding(root, check, check_model):
+    folder = root / "examples/wgsl"
+    run = check_model(folder / "shader_port.py", "phi-2", contract="rounding")
+    assert statuses(run) == {"pass"}
+    with_a_change(folder / "rope.wgsl", "p.offset + ", "")
+    run = check(shutil.copy(folder / "shader_port.py", "."), TWO_PAIRINGS, contract="rounding")
+    assert {case.verdict for case in run.cases} == {"fault"}
+
+
+@pytest.mark.integration
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs the CUDA toolkit")
+def test_the_cuda_example_holds_the_budget_on_a_gpu_and_says_so_where_there_is_none(root, check):
+    folder = root / "examples/cuda"
+    command = ["nvcc", "-O2", "-shared", "-Xcompiler", "-fPIC", folder / "rope.cu", "-o", "rope.so"]
+    subprocess.run(command, check=True)
+    args = "x,positions,inv_freq,mscale,tokens,heads,head_dim,rotary_dim,is_neox"
+    settings = {"header": folder / "rope.h", "args": args, "contract": "budget"}
+    run = check("./rope.so:rope_cuda", TWO_PAIRINGS, **settings)
+    no_driver, no_device = "the port returned 35", "the port returned 100"
+    assert run.passed or {case.reason for case in run.cases} <= {no_driver, no_device}
+    assert len(run.cases) == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ("", "", "pass"),
+        ("slots % PAGE_SIZE] =", "positions % PAGE_SIZE] =", "error"),
+        ("PAGE_SIZE] = rotated(k)", "PAGE_SIZE] = k", "fail"),
+    ],
+)
+def test_the_paged_cache_recipe_checks_what_reaches_the_cache(root, check, old, new, status):
+    port = with_a_change(root / "examples/paged_cache.py", old, new)
+    assert statuses(check(port, TWO_PAIRINGS, in_process=True)) == {status}

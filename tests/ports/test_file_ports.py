@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,14 @@ from rope_ports.numpy_port import apply_tables
 from ropecheck.run.export import export_inputs
 
 PYTHON = shlex.quote(sys.executable)
+FRACTIONAL = """
+[[case]]
+name = "grid"
+head_dim = 8
+axes = [0, 0, 1, 1]
+grid = [[0, 1], [-0.5, 0.25]]
+positions = [{ stop = 4 }]
+"""
 
 
 def read(path):
@@ -135,6 +144,27 @@ def test_a_truncated_output_fails(check, make_outputs, length):
     assert_only_second(check("outputs"), "fail", "truncated")
 
 
+@pytest.mark.parametrize("name", ["second.safetensors", "gpu-0001.safetensors"])
+def test_an_older_copy_in_a_subfolder_does_not_hide_a_truncated_output(check, make_outputs, name):
+    path = (make_outputs() / "second.safetensors").rename(f"outputs/{name}")
+    shutil.copytree("outputs", "outputs/old")
+    path.write_bytes(path.read_bytes()[:-1])
+    assert_only_second(check("outputs"), "fail", "truncated")
+
+
+def test_a_truncated_file_of_no_known_case_is_named_in_a_note(check, make_outputs):
+    (make_outputs() / "new.safetensors").write_bytes(b"cut")
+    run = check("outputs")
+    assert run.passed
+    assert any("outputs/new.safetensors" in note for note in run.notes)
+
+
+def test_fractional_positions_reach_a_port_through_files(check, suite, make_outputs):
+    suite.write_text(FRACTIONAL)
+    assert check(make_outputs()).counts == {"pass": 1}
+    assert read("inputs/grid.safetensors")[0]["positions"].dtype == np.float32
+
+
 def as_header(text):
     return lambda _, metadata: (metadata.clear(), metadata.update(ropecheck=text))
 
@@ -247,3 +277,9 @@ def test_the_example_works_as_a_command_and_on_a_directory(cli, check, suite, ro
     subprocess.run([*shlex.split(example), "inputs", "outputs"], check=True)
     for run in (as_command, check("outputs", contract="budget")):
         assert [case.status for case in run.cases] == ["pass", "pass", "skip"]
+
+
+def test_the_example_declines_a_key_that_it_does_not_know(check, root):
+    example = f"cmd:{PYTHON} {shlex.quote(str(root / 'examples/file_port.py'))}"
+    cases = "[[case]]\nname = 'a'\nhead_dim = 8\npositions = [5]\nop = 'backward'"
+    assert check(example, cases).counts == {"skip": 1}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ropecheck
+from ropecheck.installed import C_SOURCES
 
 IN_PLACE, BATCH, STRIDED = "ROPECHECK_IN_PLACE", "ROPECHECK_BATCH", "ROPECHECK_STRIDED"
 
@@ -17,6 +18,11 @@ def library(build_library):
         return build_library(source, "-ffp-contract=off", f"-DFAULT={fault}", f"-DFLAGS={flags}")
 
     return library
+
+
+@pytest.fixture(scope="module")
+def plain_library(build_library):
+    return build_library(Path(__file__).with_name("misbehaving.c"), "-DFAULT=NONE", "-DFLAGS=0")
 
 
 @pytest.mark.parametrize(
@@ -79,6 +85,33 @@ def test_the_run_goes_on_after_a_call_that_gives_no_result(check, library, fault
 def test_a_library_gets_the_config_as_json(check, library):
     (case,) = check(library("CONFIG"), select="second").cases
     assert json.loads(case.reason.partition(": ")[2])["rope_theta"] == 20000
+
+
+@pytest.mark.parametrize(
+    ("keys", "flag"),
+    [
+        ("op = 'backward'", "OP"),
+        ("norm = 'before'", "NORM"),
+        ("exponents = [0, 0.5]", "EXPONENTS"),
+        ("query_scale = { beta = 0.1, length = 1 }", "QUERY_SCALE"),
+        ("axes = [0, 0]\ngrid = [[0.5, 1.5]]", "FRACTIONAL_POSITIONS"),
+    ],
+)
+def test_a_library_is_not_handed_a_rotation_that_it_cannot_see(check, plain_library, keys, flag):
+    cases = f"[[case]]\nname = 'a'\nhead_dim = 4\npositions = [0, 1]\n{keys}"
+    (case,) = check(plain_library, cases, in_process=True).cases
+    assert case.status == "skip"
+    assert f"ROPECHECK_READS_{flag}" in case.reason
+
+
+def test_a_library_that_reads_them_gets_fractional_positions_and_the_operation(
+    check, build_library
+):
+    first, *others = C_SOURCES.glob("*.c")
+    library = build_library(first, "-ffp-contract=off", *others)
+    cases = "[[case]]\nname = 'a'\nhead_dim = 4\npositions = [0, 1]\nop = 'backward'\n"
+    run = check(library, cases + "axes = [0, 0]\ngrid = [[0.5, 1.5]]", contract="ulp:0")
+    assert run.counts == {"pass": 1}
 
 
 def test_a_library_can_run_in_this_process(check, library):

@@ -2,12 +2,14 @@
 
 import functools
 import math
+import re
 
 import pytest
 
 import ropecheck
 from rope_ports import apply_rotary_emb, apply_rotary_emb_yarn
 from rope_ports import port as right
+from ropecheck.runners.signature import WORDS, parse_signature
 
 
 @pytest.mark.parametrize(
@@ -112,3 +114,13 @@ def test_a_decorator_may_supply_arguments(check):
         return right(q, k, positions, spec)
 
     assert check(functools.wraps(inner)(lambda *given: inner(*given, None))).passed
+
+
+def test_the_docs_have_every_word_and_only_words(root):
+    page = (root / "docs/kernels.md").read_text("utf-8")
+    table = page.partition("| Word |")[2].partition("\n\n")[0]
+    listed = (re.findall(r"`(\w+)`", line.split("|")[1]) for line in table.splitlines())
+    assert {word for words in listed for word in words} == set(WORDS)
+    examples = re.findall(r"--args ([\w,=.]+)", page)
+    assert len(examples) > 8
+    assert all(parse_signature(args).inputs for args in examples)

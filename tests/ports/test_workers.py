@@ -244,6 +244,12 @@ def test_a_hanging_port_ends_with_ropecheck(suite, port_file, stop, action):
     assert_all_end_on(stop, ["run", suite, "--port", port], workers=1)
 
 
+def test_a_sweep_with_two_hanging_workers_obeys_sigterm(port_file):
+    port = port_file(WITH_A_HELPER.format(action="time.sleep(600)"))
+    arguments = ["sweep", "--model", "qwen3-8b", "--port", port, "-j", "2"]
+    assert_all_end_on(signal.SIGTERM, arguments, workers=2)
+
+
 def assert_all_end_on(stop, arguments, workers):
     with subprocess.Popen([sys.executable, "-m", "ropecheck", *arguments]) as run:
         try:

@@ -8,6 +8,7 @@ import numpy as np
 from ropecheck.arrays import FORMATS, Array
 from ropecheck.calls import PortFailure
 from ropecheck.runners.tracebacks import describe
+from ropecheck.spec import RopeSpec
 
 Forward = Callable[[Sequence[Any]], Sequence[Any]]
 # A gradient of this size cannot be lost to underflow in any type.
@@ -26,6 +27,24 @@ def require_gradient(word: str, gradient: Array, upstream: Array) -> None:
     """jax gives zeros where torch gives no gradient."""
     if not gradient.any() and (np.abs(upstream.astype(np.float32)) > _NOTICEABLE).any():
         raise _none(f"for {word}: it is zero everywhere")
+
+
+def without_added_zeros(gradient: Array, upstream: Array, spec: RopeSpec, framework: str) -> Array:
+    """Give the channels that pass through the bits that they had, if only a sum has changed them.
+
+    Autograd adds up the gradients of a head's slices, each padded with zeros. That turns −0 into 0
+    and one NaN into another, and in jax it flushes subnormals. None of it is the port's doing.
+    """
+    if spec.rotary_dim == spec.head_dim or gradient.shape != upstream.shape:
+        return gradient
+    channels = np.arange(gradient.shape[-1]) % spec.head_dim - spec.rotary_offset
+    passed = (channels < 0) | (channels >= spec.rotary_dim)
+    with np.errstate(invalid="ignore"):
+        now, before = gradient.astype(np.float32), upstream.astype(np.float32)
+    same = (now == before) | (np.isnan(now) & np.isnan(before))
+    if framework == "jax":
+        same |= (now == 0) & (np.abs(before) < np.finfo(np.float32).smallest_normal)
+    return np.where(passed & same, upstream, gradient)
 
 
 def _none(detail: str) -> PortFailure:

@@ -8,7 +8,7 @@ import numpy as np
 from ropecheck.arrays import Array
 from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
-from ropecheck.runners.autograd import gradients, require_gradient
+from ropecheck.runners.autograd import gradients, require_gradient, without_added_zeros
 from ropecheck.runners.fitting import misfit, require_fit
 from ropecheck.runners.frameworks import Transfer, shares_memory, to_numpy
 from ropecheck.runners.importing import load_function as load_function
@@ -104,13 +104,15 @@ class _Caller:
             return self._call(values | dict(zip(self._inputs, inputs, strict=True), spec=spec))
 
         upstream = {word: values[word] for word in self._inputs}
-        found = gradients(self._traits.framework, forward, upstream)
-        arrays = [_array(word, each) for word, each in zip(self._inputs, found, strict=True)]
-        for word, array in zip(self._inputs, arrays, strict=True):
-            require_gradient(word, array, frame.values[word])
+        framework, results = self._traits.framework, []
+        for word, found in zip(upstream, gradients(framework, forward, upstream), strict=True):
+            gradient, given = _array(word, found), frame.values[word]
+            require_gradient(word, gradient, given)
+            gradient = without_added_zeros(gradient, given, spec, framework)
+            # A backward function may work in place on the gradient that it gets.
+            results.append(Result(gradient, in_place=True))
         self._transfer.fetch()
-        # A backward function may work in place on the gradient that it gets.
-        return [Result(array, in_place=True) for array in arrays]
+        return results
 
 
 def _array(word: str, result: Any) -> Array:

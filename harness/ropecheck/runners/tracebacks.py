@@ -1,14 +1,15 @@
 """Finding the user's own line in a traceback."""
 
 import re
-import sysconfig
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 _ROPECHECK = str(Path(__file__).parents[1]) + "/"
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
+# A worker under another interpreter sees ropecheck through a link, under another path.
+_RUNNERS = "/ropecheck/runners/"
 _DUMPED_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in ', re.MULTILINE)
 
 
@@ -47,18 +48,22 @@ def dumped_place(dump: str) -> str | None:
 
 
 def _own_place(innermost_first: Sequence[Place]) -> str | None:
-    """An installed package's line is given only if the port itself is installed."""
-    foreign = [place for place in innermost_first if not place.file.startswith((_ROPECHECK, "<"))]
-    installed = [place for place in foreign if "-packages/" in place.file]
-    own = [
-        place
-        for place in foreign
-        if place not in installed and not _is_standard_library(place.file)
-    ]
-    found = own or installed
-    return f"{Path(found[0].file).name}:{found[0].line}" if found else None
+    """Outside any installed package, or else inside the one that ropecheck called."""
+    places = [place for place in innermost_first if not _is_plumbing(place.file)]
+    if not places:
+        return None
+    packages = [_package(place.file) for place in places]
+    own = places[packages.index(None if None in packages else packages[-1])]
+    return f"{Path(own.file).name}:{own.line}"
 
 
-def _is_standard_library(file: str) -> bool:
-    """A worker's interpreter may be another than ours."""
-    return file.startswith(_STANDARD_LIBRARY) or bool(re.search(r"/lib/python3\.\d+t?/", file))
+def _package(file: str) -> str | None:
+    found = re.search(r"/(?:site|dist)-packages/([^/]+)", file)
+    return found[1] if found else None
+
+
+def _is_plumbing(file: str) -> bool:
+    """Whether it is ropecheck's, or the standard library's."""
+    if file.startswith((_ROPECHECK, "<")) or _RUNNERS in file:
+        return True
+    return bool(_STANDARD_LIBRARY.search(file)) and _package(file) is None
