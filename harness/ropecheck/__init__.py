@@ -12,16 +12,28 @@ if TYPE_CHECKING:
     from ropecheck.cases.casefile import write_case as write_case
     from ropecheck.cases.generate import generate as generate
     from ropecheck.diagnose.report import Diagnosis as Diagnosis
+    from ropecheck.diff import ModelDiff as ModelDiff
+    from ropecheck.diff import diff_models as diff_models
+    from ropecheck.dumps.judging import judge_tensors as judge_tensors
     from ropecheck.errors import InputError as InputError
     from ropecheck.errors import Unsupported as Unsupported
+    from ropecheck.gate.api import compare_runs as compare_runs
+    from ropecheck.gate.api import merge_runs as merge_runs
+    from ropecheck.gate.api import run_trend as run_trend
+    from ropecheck.gate.runfile import read_run as read_run
+    from ropecheck.gate.runfile import write_run as write_run
     from ropecheck.judge.ulp import compare as compare
     from ropecheck.judge.ulp import ulp_distance as ulp_distance
+    from ropecheck.models import DoesNotRotate as DoesNotRotate
     from ropecheck.models import load_model as load_model
     from ropecheck.results import CaseResult as CaseResult
+    from ropecheck.results import Finding as Finding
     from ropecheck.results import Run as Run
+    from ropecheck.results import Trend as Trend
     from ropecheck.run.checking import check as check
     from ropecheck.run.checking import run_checks as run_checks
     from ropecheck.run.diagnosing import diagnose_port as diagnose_port
+    from ropecheck.run.export import export_cases as export_cases
     from ropecheck.run.sweeping import sweep_model as sweep_model
     from ropecheck.runners.traits import port as port
     from ropecheck.settings import KnownFailure as KnownFailure
@@ -36,25 +48,37 @@ _HOMES = {
     "Case": "cases.case",
     "CaseResult": "results",
     "Diagnosis": "diagnose.report",
+    "DoesNotRotate": "models",
+    "Finding": "results",
     "InputError": "errors",
     "KnownFailure": "settings",
+    "ModelDiff": "diff",
     "RopeSpec": "spec",
     "Run": "results",
     "Settings": "settings",
+    "Trend": "results",
     "Unsupported": "errors",
     "assert_port_holds": "testing",
     "assert_rope_close": "testing",
     "check": "run.checking",
     "compare": "judge.ulp",
+    "compare_runs": "gate.api",
     "diagnose_port": "run.diagnosing",
+    "diff_models": "diff",
+    "export_cases": "run.export",
     "generate": "cases.generate",
+    "judge_tensors": "dumps.judging",
     "load_model": "models",
+    "merge_runs": "gate.api",
     "port": "runners.traits",
     "read_case": "cases.casefile",
+    "read_run": "gate.runfile",
     "run_checks": "run.checking",
+    "run_trend": "gate.api",
     "sweep_model": "run.sweeping",
     "ulp_distance": "judge.ulp",
     "write_case": "cases.casefile",
+    "write_run": "gate.runfile",
 }
 
 if not TYPE_CHECKING:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "run": "run",
     "diagnose": "diagnose",
     "sweep": "sweep",
+    "judge": "judge",
     "report": "report",
     "generate": "generate",
     "export": "generate",

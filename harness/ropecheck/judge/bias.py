@@ -37,7 +37,8 @@ _MOST_TRUNCATION = 3.0
 _TRUNCATION_SLOPE = 0.1
 
 _DRIFT_HEADS = 4096
-# Below this angle, in v, a turn can be lost whole in the rounding of the result.
+# Closer than this to a multiple of a right angle, in v, results are nearly the inputs themselves,
+# and their rounding is no longer noise.
 _SMALLEST_ANGLE = 4
 # Past this many radians, one element shows a wrong frequency as well as many do.
 _LARGEST_ANGLE = 4.0
@@ -135,11 +136,10 @@ def _magnitude_gains(observation: Observation) -> tuple[list[float], float]:
         return [0.0], 0.0
     m = oracle.magnitude(spec.replace(op="forward") if spec.op == "shift" else spec)
     rounded = float(_stored(np.array(m), dtype)) / m
-    step = 2.0 ** (math.frexp(m)[1] - FORMATS[dtype].precision)
     gains = [0.0, rounded - 1]
     if spec.op == "shift":
         gains.append(1 / rounded - 1)  # it may divide the forward tables by their magnitude
-    return gains, m // step * step / m - 1
+    return gains, float(_truncated(np.full(1, m), dtype)[0]) / m - 1
 
 
 def _may_truncate(sample: _Sample, v: float) -> bool:
@@ -173,7 +173,8 @@ def fit_drifts(observation: Observation, name: str) -> list[Bias]:
 
     sample = _sample(far, name, pairs)
     angle = np.repeat(angles[:, pairs], heads, axis=0)
-    usable = sample.usable & (np.abs(angle) >= _SMALLEST_ANGLE * v) & _is_first(sample.x, dtype)
+    cos_times_sin = np.abs((sample.table.real * sample.table.imag) / np.abs(sample.table) ** 2)
+    usable = sample.usable & (cos_times_sin >= _SMALLEST_ANGLE * v) & _is_first(sample.x, dtype)
     sample, angle = sample._replace(usable=usable), np.where(usable, angle, 0)
     counts, weight = usable.sum(axis=0), (angle * angle).sum(axis=0)
 
@@ -186,7 +187,7 @@ def fit_drifts(observation: Observation, name: str) -> list[Bias]:
     # Inputs that are much alike round alike. So see what rounding does to these very inputs.
     of_inputs = np.max([np.abs(slope(sample.error(y).imag)) for y in _honest(sample, dtype)], 0)
     of_angles = np.repeat(oracle.angle_budget(spec, far.positions, _WIDEST)[:, pairs], heads, 0)
-    of_tables = _OF_TABLES * v * np.abs(np.sin(2 * angle)) / 2
+    of_tables = _OF_TABLES * v * cos_times_sin
     steady = np.where(usable, of_tables + of_angles + sample.floor, 0)
     limit = slope(steady * np.sign(angle)) + of_inputs + _CHANCE * noise
     return [
@@ -209,13 +210,23 @@ def _is_first(x: Array, dtype: str) -> Array:
 
 
 def _honest(sample: _Sample, dtype: str) -> list[Array]:
-    """The outputs of a kernel that rounds once, and of one that rounds its products too."""
+    """The outputs of kernels that round once, that round their products too, and that truncate."""
 
     def stored(values: Array) -> Array:
         return _stored(values.real, dtype) + 1j * _stored(values.imag, dtype)
 
     x, table = sample.x, sample.table
-    return [stored(x * table), stored(stored(x * table.real) + stored(x * 1j * table.imag))]
+    exact = x * table
+    return [
+        stored(exact),
+        stored(stored(x * table.real) + stored(x * 1j * table.imag)),
+        _truncated(exact.real, dtype) + 1j * _truncated(exact.imag, dtype),
+    ]
+
+
+def _truncated(values: Array, dtype: str) -> Array:
+    spare_bits = FORMATS["float32"].precision - FORMATS[dtype].precision
+    return (bits(values.astype(np.float32)) >> spare_bits << spare_bits).view(np.float32)
 
 
 def _stored(values: Array, dtype: str) -> Array:

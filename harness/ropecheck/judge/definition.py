@@ -43,11 +43,14 @@ def exact_output(observation: Observation, name: str) -> Floats:
 def score_elements(observation: Observation, name: str, yardstick: Yardstick) -> Elements:
     spec, stored = observation.spec, observation.after[name]
     got = stored.astype(np.float64)
-    length = _exact_lengths(observation, name)
-    if yardstick.target is None:
-        due = exact_output(observation, name)
+    exact = exact_output(observation, name)
+    due = exact if yardstick.target is None else yardstick.target.astype(np.float64)
+    # For each output element, the length that its pair should have.
+    if is_fused(spec, name):
+        length = _pair_lengths(exact, observation, output=True)
     else:
-        due = yardstick.target.astype(np.float64)
+        x = observation.before[name].astype(np.float64)
+        length = _pair_lengths(x, observation, output=False) * oracle.magnitude(spec)
     pair_ulps = np.abs(got - due) / _spacing(length, observation.dtype)
 
     checked = np.ones(got.shape, bool)
@@ -113,14 +116,6 @@ def _against_fused_budget(
     checked = np.isfinite(bound)
     error = np.abs(observation.after[name].astype(np.float64) - due)
     return np.where(checked, error / bound, 0), checked
-
-
-def _exact_lengths(observation: Observation, name: str) -> Floats:
-    """For each output element, the length that its pair should have."""
-    if is_fused(observation.spec, name):
-        return _pair_lengths(exact_output(observation, name), observation, output=True)
-    x = observation.before[name].astype(np.float64)
-    return _pair_lengths(x, observation, output=False) * oracle.magnitude(observation.spec)
 
 
 def _pair_lengths(values: Floats, observation: Observation, *, output: bool) -> Floats:

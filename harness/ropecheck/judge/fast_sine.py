@@ -5,18 +5,23 @@ from collections.abc import Iterable
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.judge.rounding import score_as_rounding
+from ropecheck.cases.positions import first_axis
+from ropecheck.judge.rounding import GRANTED
 from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.yardstick import Yardstick
 from ropecheck.observation import Observation
 from ropecheck.profile import ROUNDED, Profile
 
 NOTE_ID = "argument-reduction"
+# What no other allowance covers is the sine's doing.
+_ALL_BUT_THE_SINE = GRANTED.replace(math="rounded", frequency="iterated", store="truncate")
+# Its error grows with the position, so the farthest tokens show it.
+_TOKENS = 256
 
 
-def fast_sine_note(observations: Iterable[Observation], profile: Profile) -> str | None:
+def fast_sine_note(observations: Iterable[Observation]) -> str | None:
     """`observations` have no fault."""
-    shown = next((each for each in observations if _needs_fast_sine(each, profile)), None)
+    shown = next(filter(_needs_fast_sine, observations), None)
     if shown is None:
         return None
     spec = shown.spec
@@ -32,12 +37,9 @@ def fast_sine_note(observations: Iterable[Observation], profile: Profile) -> str
     )
 
 
-def _needs_fast_sine(observation: Observation, profile: Profile) -> bool:
+def _needs_fast_sine(observation: Observation) -> bool:
     if observation.tables is not None:
         return False
-    for name in observation.after:
-        allowed = score_as_rounding(observation, name, profile).yardstick.profile
-        accurate = Yardstick("budget", profile=allowed.replace(math="rounded"))
-        if score_tensor(observation, name, accurate).over:
-            return True
-    return False
+    farthest = observation.take(np.argsort(np.abs(first_axis(observation.positions)))[-_TOKENS:])
+    yardstick = Yardstick("budget", profile=_ALL_BUT_THE_SINE)
+    return any(score_tensor(farthest, name, yardstick).over for name in farthest.after)

@@ -144,7 +144,7 @@ class Bench:
             )
         if not any(record.result.blame == "port" for record in evidence):
             observations = (each.observation for each in outside if each.observation is not None)
-            if note := fast_sine_note(observations, self.profile):
+            if note := fast_sine_note(observations):
                 notes.append(note)
         return notes
 
