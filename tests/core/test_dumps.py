@@ -77,7 +77,7 @@ def test_16_bit_values_saved_wider_are_noticed(cli):
     for saved_as in (np.float32, np.float64, ">f4"):
         dumps = files(".npy", *(side["q"].astype(saved_as) for side in narrow))
         assert "all are bfloat16 values" in " ".join(cli(*JUDGE, *dumps).split())
-        cli(*JUDGE, *dumps, "--dtype", "float32", status=1)
+        cli(*JUDGE, *dumps, "--dtype", "float32", "--no-diagnose", status=1)
     cli(
         *JUDGE,
         *files(".npy", *(side["q"].view(np.uint16) for side in narrow)),
@@ -89,7 +89,9 @@ def test_16_bit_values_saved_wider_are_noticed(cli):
 def test_narrow_outputs_of_wide_inputs_pass_only_if_that_is_declared(cli):
     before, after = (side["q"] for side in rotated())
     dumps = files(".npy", before, after.astype(BFLOAT16).astype(np.float32))
-    assert "give --dtype bfloat16" in " ".join(cli(*JUDGE, *dumps, status=1).split())
+    assert "give --dtype bfloat16" in " ".join(
+        cli(*JUDGE, *dumps, "--no-diagnose", status=1).split()
+    )
     cli(*JUDGE, *dumps, "--dtype", "bfloat16")
 
 
@@ -143,7 +145,8 @@ def test_what_does_not_fit_is_one_line(refused, words, cause):
     save("ints.npy", after.astype(np.int32))
     save("two.npz", {"x": after, "y": after})
     save("raw.bin", after)
-    assert cause in refused(*JUDGE, "--before", "a.npy", *words)
+    command = ("judge", *JUDGE[3:]) if "--model" in words else JUDGE
+    assert cause in refused(*command, "--before", "a.npy", *words)
 
 
 @pytest.mark.integration

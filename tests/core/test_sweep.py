@@ -1,4 +1,7 @@
 import json
+import subprocess
+import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,6 +11,7 @@ import pytest
 
 import rope_ports
 import ropecheck
+from rope_ports import production
 
 
 def wrong_at(position, pair):
@@ -105,3 +109,52 @@ def test_the_command(cli):
 def test_bad_usage(refused):
     assert "needs --model" in refused("sweep")
     assert "--max-position must be" in refused("sweep", "--model", "phi-2", "--max-position", 0)
+
+
+@pytest.mark.parametrize("kernel", [production.exp_log, production.ggml_cpu, production.ggml_cuda])
+def test_the_first_position_that_rounding_cannot_explain_is_exact(kernel):
+    def port(q, k, positions, spec):
+        return kernel(q, k, np.minimum(positions, 5000), spec)
+
+    run = ropecheck.sweep_model("llama-3.1-8b", port, max_position=9000, diagnose=False)
+    assert run.cases[0].first_failing_position < 10
+    assert [each.first_fault_position for each in run.cases] == [None, 5001, 8192]
+
+
+def test_a_sweep_that_cannot_save_its_case_still_gives_its_verdict(cli):
+    Path("file").touch()
+    flags = ("--model", "phi-2", "--port", "rope_ports.faulty:off_by_one", "--no-diagnose")
+    printed = cli("sweep", *flags, "--save", ".", "--json", "saved.json", status=1)
+    assert "saved as a case" in printed
+    run = ropecheck.sweep_model("phi-2", flags[3], save="file/case.safetensors", diagnose=False)
+    assert run.exit_status == 1
+    assert "could not be saved" in run.notes[-1]
+
+
+def test_a_sweep_says_where_a_port_begins_to_decline():
+    def port(q, k, positions, spec):
+        if positions.max() >= 4096:
+            raise ropecheck.Unsupported("too far")
+        return rope_ports.port(q, k, positions, spec)
+
+    run = ropecheck.sweep_model("llama-3.1-8b", port, max_position=9000)
+    assert run.exit_status == 2
+    assert [each.first_unchecked_position for each in run.cases] == [None, 4096, 8192]
+
+
+def test_a_hung_port_does_not_keep_a_sweep_with_two_jobs_from_stopping(tmp_path):
+    (tmp_path / "hung.py").write_text(
+        "import pathlib, time\ndef port(q, k, positions, spec):\n"
+        "    pathlib.Path('called').touch()\n    time.sleep(600)\n"
+    )
+    flags = ["--model", "llama-3.1-8b", "--port", "hung.py", "-j", "2", "--timeout", "600"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "ropecheck", "sweep", *flags], cwd=tmp_path
+    ) as sweep:
+        try:
+            while not (tmp_path / "called").exists() and sweep.poll() is None:
+                time.sleep(0.02)
+            sweep.terminate()
+            assert sweep.wait(60) == 130
+        finally:
+            sweep.kill()

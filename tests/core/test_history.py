@@ -1,0 +1,127 @@
+"""What a run remembers: earlier calls, earlier releases' files, and where it was made."""
+
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+import rope_ports
+import ropecheck
+from rope_ports.faulty import FAULTS
+from ropecheck.cases.selection import select_cases
+from ropecheck.run import archive
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_faults_rerun_command_reproduces_it(cli, name):
+    fault = FAULTS[name]
+    more = getattr(fault, "settings", {})
+    run = ropecheck.check(f"rope_ports.faulty:{name}", model=fault.model, contract="budget", **more)
+    faulty = [case for case in run.cases if case.verdict == "fault"]
+    for command in {faulty[0].rerun, faulty[-1].rerun}:
+        cli(*shlex.split(command)[1:], "--no-diagnose", status=1)
+
+
+def test_a_stale_cache_is_rerun_with_the_calls_that_fill_it(cli):
+    flags = {"model": "gemma-3-27b", "max_tokens": 300}
+    run = ropecheck.check("rope_ports.faulty:cache_omits_theta", **flags)
+    (command,) = {case.rerun for case in run.cases if case.failed}
+    cli(*shlex.split(command)[1:], "--no-diagnose", status=1)
+
+
+@pytest.mark.parametrize("key", [lambda spec: spec.pairs, lambda spec: spec.theta, lambda spec: 0])
+def test_one_table_for_two_models_fails_a_models_run(key):
+    first_specs = {}
+
+    def port(q, k, positions, spec):
+        return rope_ports.port(q, k, positions, first_specs.setdefault(key(spec), spec))
+
+    assert ropecheck.check(port, model="qwen3-8b", select="edges", diagnose=False).exit_status == 1
+
+
+@pytest.mark.parametrize("others", ["ignored", "refused"])
+def test_a_port_for_one_model_alone_passes(others):
+    (own,) = ropecheck.load_model("qwen3-8b").specs
+
+    def port(q, k, positions, spec):
+        assert others == "ignored" or spec == own
+        return rope_ports.port(q, k, positions, own)
+
+    assert ropecheck.check(port, model="qwen3-8b", select="edges").passed
+
+
+def answer(inputs, outputs, names):
+    outputs.mkdir()
+    for source in select_cases(ropecheck.Settings()).sources:
+        if source.name in names:
+            case = source.load()
+            q, k = rope_ports.port(case.q, case.k, case.positions, case.spec)
+            with safe_open(inputs / f"{source.name}.safetensors", "numpy") as file:
+                metadata = file.metadata()
+            tensors = {"out_q": np.ascontiguousarray(q), "out_k": np.ascontiguousarray(k)}
+            save_file(tensors, outputs / f"{source.name}.safetensors", metadata)
+
+
+def test_outputs_from_before_a_case_was_added_stay_green(tmp_path):
+    sources = select_cases(ropecheck.Settings()).sources
+    old = [source.name for source in sources if not source.added]
+    added = [source.name for source in sources if source.added]
+    ropecheck.export_cases(tmp_path / "inputs")
+    answer(tmp_path / "inputs", tmp_path / "old", old)
+    run = ropecheck.check(str(tmp_path / "old"))
+    assert (run.passed, run.counts) == (True, {"pass": len(old), "skip": len(added)})
+    assert not ropecheck.check(str(tmp_path / "old"), complete=True).passed
+
+    answer(tmp_path / "inputs", tmp_path / "partly", [*old, added[0]])
+    assert ropecheck.check(str(tmp_path / "partly")).counts["fail"] == len(added) - 1
+
+
+def test_export_replaces_only_an_export(tmp_path):
+    options = {"model": "phi-2", "select": "one-token"}
+    (path,) = ropecheck.export_cases(tmp_path, **options)
+    assert ropecheck.export_cases(tmp_path, tables=True, **options) == [path]
+    (source,) = select_cases(ropecheck.Settings(**options)).sources
+    path.unlink()
+    ropecheck.write_case(source.load(), path)
+    for content in (path.read_bytes(), b"notes"):
+        path.write_bytes(content)
+        with pytest.raises(ropecheck.InputError, match="overwritten"):
+            ropecheck.export_cases(tmp_path, **options)
+        assert path.read_bytes() == content
+
+
+def test_a_run_records_its_commit_and_branch(tmp_path, monkeypatch):
+    def git(*words):
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+        return subprocess.check_output(["git", *identity, *words], text=True).strip()
+
+    def checkout():
+        run = ropecheck.check(select="width-80")
+        return run.commit, run.branch
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(Path.cwd().parent))
+    monkeypatch.setenv("GITHUB_HEAD_REF", "proposed")
+    assert checkout() == (None, None)
+    git("init", "-q", "-b", "trunk")
+    git("commit", "-q", "--allow-empty", "-m", "Begin")
+    assert checkout() == (git("rev-parse", "HEAD"), "trunk")
+    git("checkout", "-q", "--detach")
+    assert checkout() == (git("rev-parse", "HEAD"), "proposed")
+
+
+@pytest.mark.parametrize("port", ["rope_ports.variants:neg_pow", "rope_ports.faulty:theta_off"])
+def test_advice_and_findings_are_the_same_from_outputs_that_left_memory(monkeypatch, port):
+    def conclusions():
+        run = ropecheck.check(port, select="plain-128", in_process=True)
+        return run.advice, [case.findings for case in run.cases]
+
+    in_memory = conclusions()
+    assert in_memory[0] or any(in_memory[1])
+    monkeypatch.setattr(archive, "_RECENT_BYTES", 0)
+    assert conclusions() == in_memory
