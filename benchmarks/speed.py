@@ -1,6 +1,6 @@
 """The speed and memory targets, as ratios within one run. docs/performance.md has the figures.
 
-    python benchmarks/speed.py [compare] [rotate] [sweep] [start]
+    python benchmarks/speed.py [start] [sweep] [judging] [compare] [score] [rotate]
 
 It needs torch and transformers, and an otherwise idle machine. It exits 1 if a target is missed.
 """
@@ -13,18 +13,27 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-import rope_ports
 import ropecheck
-from ropecheck.arrays import Array, Positions
+from rope_ports.core import cos_sin
+from rope_ports.frequencies import inv_freq
+from rope_ports.numpy_port import apply_tables
+from ropecheck.arrays import Array, Positions, numpy_dtype
+from ropecheck.judge.heatmap import error_map, rows_for
+from ropecheck.judge.scores import score_tensor
+from ropecheck.judge.yardstick import Yardstick
+from ropecheck.observation import Observation
+from ropecheck.profile import Profile
 from ropecheck.reference import BEST_ISA, ISA_NAMES, Plan
 from ropecheck.run.environment import environment
 
 ROPECHECK = [sys.executable, "-m", "ropecheck"]
+TIMED = ["--model", "llama-3.1-8b", "--port", f"{__file__}:timed_port", "--no-config"]
 
 
 class Figure(NamedTuple):
@@ -72,6 +81,34 @@ def compare() -> Iterator[Figure]:
         yield Figure(f"{name} / array_equal, equal data", limit / on_equal, least=0.5 * (isa > 0))
 
 
+def score() -> Iterator[Figure]:
+    import torch
+
+    torch.set_num_threads(1)
+    spec = ropecheck.RopeSpec(head_dim=128, rotary_dim=128, theta=5e5)
+    for dtype, heads in product(("float32", "bfloat16"), (2, 32)):
+        positions = np.arange(2**18 // heads)
+        shape = (len(positions), heads, 128)
+        x = np.random.default_rng(0).standard_normal(shape, np.float32).astype(numpy_dtype(dtype))
+        got = Plan(spec, Profile.parse("fma"), dtype).rotate_tensor("k", x, positions)
+        expected = Plan(spec, dtype=dtype).rotate_tensor("k", x, positions)
+        seen = Observation(spec=spec, positions=positions, before={"k": x}, after={"k": got})
+        sides = (torch.from_numpy(y.astype(np.float32)) for y in (got, expected))
+        tensors = [side.to(getattr(torch, dtype)) for side in sides]
+        (theirs,) = best_times(partial(torch.testing.assert_close, *tensors), rounds=3)
+        for isa in range(BEST_ISA, 0, -1):
+            (ours,) = best_times(partial(_score_with_heat_map, seen, isa))
+            what = f"{ISA_NAMES[isa]} score / assert_close, {dtype}, {heads} heads"
+            speed = f"{x.size / ours / 1e6:,.0f} M elements/s"
+            yield Figure(what, theirs / ours, speed, least=10 if isa == BEST_ISA else 0)
+
+
+def _score_with_heat_map(observation: Observation, isa: int) -> object:
+    rows = rows_for(observation.positions)
+    scores = score_tensor(observation, "k", Yardstick("budget"), rows, isa)
+    return error_map(rows.spans, scores.cells, 1)
+
+
 def rotate() -> Iterator[Figure]:
     import torch
     from transformers import LlamaConfig
@@ -102,12 +139,21 @@ _in_port = 0.0
 
 
 def timed_port(q: Array, k: Array, positions: Positions, spec: ropecheck.RopeSpec) -> object:
-    """The numpy port. After its last call it leaves its own time and peak memory in a file."""
+    """The numpy port's arithmetic, with frequencies that PORT_KIND changes at no further cost.
+
+    After a sweep's last call it leaves its own time and peak memory in a file.
+    """
     global _in_port
     start = time.perf_counter()
-    result = rope_ports.port(q, k, positions, spec)
+    frequencies = inv_freq(spec)
+    if os.environ["PORT_KIND"] == "rounds differently":
+        frequencies[1:] = np.nextafter(frequencies[1:], 0)
+    elif os.environ["PORT_KIND"] == "faulty":
+        frequencies = inv_freq(spec.replace(theta=1.01 * spec.theta))
+    tables = cos_sin(positions.astype(np.float32)[:, None] * frequencies)
+    result = apply_tables(q, *tables, spec), apply_tables(k, *tables, spec)
     _in_port += time.perf_counter() - start
-    if positions[-1] == int(os.environ["SWEEP_STOP"]) - 1:
+    if str(positions[-1] + 1) == os.environ.get("SWEEP_STOP"):
         Path(os.environ["SWEEP_NOTE"]).write_text(f"{_in_port} {_peak_megabytes()}")
     return result
 
@@ -118,13 +164,21 @@ def _peak_megabytes(process: object = "self") -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 1000
 
 
-def _swept(stop: int) -> tuple[float, float, float]:
+def _swept(stop: int, kind: str = "bit-exact", *more: str) -> tuple[float, float, float]:
     """The whole command's seconds, the port's own, and both processes' peak megabytes."""
     with tempfile.TemporaryDirectory() as folder:
         note = Path(folder, "note")
-        flags = ["--model", "llama-3.1-8b", "--max-position", str(stop)]
-        command = [*ROPECHECK, "sweep", *flags, "--port", f"{__file__}:timed_port", "--no-config"]
-        env = os.environ | {"SWEEP_STOP": str(stop), "SWEEP_NOTE": str(note)}
+        command = [
+            *ROPECHECK,
+            "sweep",
+            *TIMED,
+            "--max-position",
+            str(stop),
+            "--save",
+            folder,
+            *more,
+        ]
+        env = os.environ | {"SWEEP_STOP": str(stop), "SWEEP_NOTE": str(note), "PORT_KIND": kind}
         start, peak = time.perf_counter(), 0.0
         with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:
@@ -132,8 +186,8 @@ def _swept(stop: int) -> tuple[float, float, float]:
                     peak = _peak_megabytes(process.pid)
                 time.sleep(0.02)
         seconds = time.perf_counter() - start
-        if process.returncode:
-            raise RuntimeError("the sweep did not pass")
+        if process.returncode != (kind != "bit-exact"):
+            raise RuntimeError(f"the sweep of the {kind} port exited with {process.returncode}")
         in_port, port_peak = map(float, note.read_text().split())
     return seconds, in_port, peak + port_peak
 
@@ -146,6 +200,36 @@ def sweep() -> Iterator[Figure]:
     yield Figure("its peak memory, both processes, in MB", peak, most=300)
     yield Figure("ten times the positions: time", longer / seconds, f"{longer:.1f} s", most=11)
     yield Figure("ten times the positions: memory", longer_peak / peak, most=1.05)
+
+
+def judging() -> Iterator[Figure]:
+    """What a port that does not equal the reference costs, against one that does."""
+    sweeps = {
+        "bit-exact": ["bit-exact"],
+        "under budget": ["bit-exact", "--contract", "budget"],
+        "rounds differently": ["rounds differently"],
+        "faulty": ["faulty"],
+    }
+    for dtype in ("float32", "bfloat16"):
+        rounds = [
+            {name: _swept(2**20, *words, "--dtype", dtype) for name, words in sweeps.items()}
+            for _ in range(3)
+        ]
+        best = {name: min(each[name] for each in rounds) for name in sweeps}
+        exact = best.pop("bit-exact")[0]
+        for name, (seconds, _, _) in best.items():
+            detail = f"{seconds:.2f} s against {exact:.2f} s"
+            yield Figure(f"{dtype} sweep, {name} / bit-exact", seconds / exact, detail, most=1.3)
+        peak = max(peak for _, _, peak in best.values())
+        yield Figure("their peak memory, both processes, in MB", peak, most=300)
+
+    def run(kind: str) -> None:
+        env = os.environ | {"PORT_KIND": kind}
+        subprocess.run([*ROPECHECK, "run", *TIMED], env=env, stdout=subprocess.DEVNULL, check=False)
+
+    exact, rounding = best_times(partial(run, "bit-exact"), partial(run, "rounds differently"))
+    detail = f"{rounding:.2f} s against {exact:.2f} s"
+    yield Figure("run with advice / bit-exact run", rounding / exact, detail, most=1.5)
 
 
 def _command(*words: object) -> Callable[[], object]:
@@ -171,7 +255,7 @@ def start() -> Iterator[Figure]:
 
 
 def main(names: list[str]) -> int:
-    parts = {part.__name__: part for part in (start, sweep, compare, rotate)}
+    parts = {part.__name__: part for part in (start, sweep, judging, compare, score, rotate)}
     machine = environment("", "")
     print(f"{machine.cpu}, {machine.simd}, Python {machine.python}, numpy {machine.numpy}")
     missed = False
@@ -180,7 +264,7 @@ def main(names: list[str]) -> int:
             met = figure.least <= figure.value <= figure.most
             missed |= not met
             target = f"<= {figure.most}" if figure.most < np.inf else f">= {figure.least}"
-            row = f"{figure.what:44}{figure.value:8.2f}  {target:8}{'' if met else 'MISSED':7}"
+            row = f"{figure.what:56}{figure.value:8.2f}  {target:8}{'' if met else 'MISSED':7}"
             print(row + figure.detail, flush=True)
     return int(missed)
 

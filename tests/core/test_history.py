@@ -20,8 +20,7 @@ from ropecheck.run import archive
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_faults_rerun_command_reproduces_it(cli, name):
     fault = FAULTS[name]
-    more = getattr(fault, "settings", {})
-    run = ropecheck.check(f"rope_ports.faulty:{name}", model=fault.model, contract="budget", **more)
+    run = ropecheck.check(f"rope_ports.faulty:{name}", model=fault.model, contract="budget")
     faulty = [case for case in run.cases if case.verdict == "fault"]
     for command in {faulty[0].rerun, faulty[-1].rerun}:
         cli(*shlex.split(command)[1:], "--no-diagnose", status=1)

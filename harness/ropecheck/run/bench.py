@@ -134,19 +134,12 @@ class Bench:
         return msgspec.structs.replace(advice, explanation=caveat + advice.explanation)
 
     def notes_on(self, evidence: Sequence[Record]) -> list[str]:
-        """What a reader must know of results that are outside the plain budget."""
-        outside = [record for record in evidence if _is_outside_budget(record.result)]
-        notes = []
-        if any(record.result.passes_with_fault for record in outside):
-            notes.append(
-                f"Some results pass {self.contract} but are outside the error budget: this "
-                "contract or reference is hiding a fault. Try --contract rounding."
-            )
-        if not any(record.result.blame == "port" for record in evidence):
-            observations = (each.observation for each in outside if each.observation is not None)
-            if note := fast_sine_note(observations):
-                notes.append(note)
-        return notes
+        """The note on a fast sine, if the results show one and no fault."""
+        if any(record.result.blame == "port" for record in evidence):
+            return []
+        outside = (seen for result, seen in evidence if seen and _is_outside_budget(result))
+        note = fast_sine_note(outside)
+        return [note] if note else []
 
 
 def _is_outside_budget(result: CaseResult) -> bool:
