@@ -20,7 +20,7 @@ UNSUPPORTED_STATUS = 77
 class CommandRunner:
     """Starts the command anew for each call, with no shell."""
 
-    def __init__(self, command: str, tables: bool, timeout: float) -> None:
+    def __init__(self, command: str, traits: Traits, timeout: float) -> None:
         self._words = shlex.split(command)
         if not self._words or shutil.which(self._words[0]) is None:
             raise InputError(f"{''.join(self._words[:1])!r} is not a program that can be run")
@@ -28,7 +28,7 @@ class CommandRunner:
         self._timeout = timeout
         self._child: Child | None = None
         self._aborted = False
-        self.traits = Traits(tables=tables)
+        self.traits = traits
         fill_standard_descriptors()
 
     def call(self, call: Call) -> list[Output]:

@@ -14,7 +14,7 @@ import numpy as np
 from ropecheck.arrays import Array, Positions
 from ropecheck.calls import Way
 from ropecheck.cases.case import MAX_ELEMENTS, MAX_TOKENS
-from ropecheck.cases.positions import first_axis, on_every_axis
+from ropecheck.cases.positions import first_axis, is_fractional, on_every_axis
 from ropecheck.errors import Unsupported
 from ropecheck.runners.protocol import Call
 from ropecheck.runners.signature import CACHES, TOKEN_TABLES
@@ -122,7 +122,7 @@ def _counted_positions(call: Call, traits: Traits) -> Array:
             raise Unsupported("the axes of a position differ, and the port takes only one number")
         if (positions != np.trunc(positions)).any():
             raise Unsupported("a position is fractional, and the port takes only whole ones")
-    elif traits.signature.has("pos", "offset", "offsets") and positions.dtype != np.int64:
+    elif traits.signature.has("pos", "offset", "offsets") and is_fractional(positions):
         raise Unsupported("a position is fractional, and the port takes only whole ones")
     return positions.astype(np.int64)
 
@@ -150,6 +150,8 @@ def _needed_length(call: Call, traits: Traits) -> float:
     original = spec.original_length or 0
     if spec.anchor < original or traits.signature.has("inv_freq", *TOKEN_TABLES, *CACHES):
         return -math.inf
+    if traits.signature.has("positions") and (spec.axes or is_fractional(call.positions)):
+        return -math.inf  # these are no run that could be filled
     return original + 1 if isinstance(spec.scaling, LongRope) else spec.anchor + 1
 
 

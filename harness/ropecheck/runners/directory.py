@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import msgspec
+
 from ropecheck.errors import InputError
 from ropecheck.runners.exchange import exchange_id, exchange_path, read_outputs, stated_id
 from ropecheck.runners.protocol import Call, Output, distinct
@@ -16,7 +18,7 @@ class DirectoryRunner:
     So a sound copy in another folder does not hide it.
     """
 
-    def __init__(self, directory: Path, tables: bool) -> None:
+    def __init__(self, directory: Path, traits: Traits) -> None:
         if not directory.is_dir():
             raise InputError("no such directory")
         self._directory = directory
@@ -25,7 +27,7 @@ class DirectoryRunner:
         for path in tensor_files(directory):
             self._enter(path)
         unreadable = (str(path) for paths in self._unreadable.values() for path in paths)
-        self.traits = Traits(tables=tables, recorded=True, unreadable=tuple(unreadable))
+        self.traits = msgspec.structs.replace(traits, recorded=True, unreadable=tuple(unreadable))
 
     def _enter(self, path: Path) -> None:
         try:

@@ -35,7 +35,7 @@ class _AsBits:
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CPU, 0
 
-    def __dlpack__(self, **options: Any) -> object:
+    def __dlpack__(self, **options: Any) -> Any:
         if self._value.__dlpack_device__()[0] != _CPU:
             options |= {"dl_device": (_CPU, 0), "copy": True}
         capsule = self._value.__dlpack__(**options)

@@ -11,6 +11,7 @@ from ropecheck.runners.protocol import Runner
 from ropecheck.runners.python_port import python_kernel
 from ropecheck.runners.signature import parse_signature
 from ropecheck.runners.target import Target, parse_target, port_name
+from ropecheck.runners.traits import Traits
 from ropecheck.settings import Settings
 
 # The settings that stand in for what a port declares.
@@ -33,7 +34,7 @@ def open_runner(settings: Settings, *, poison: bool = True) -> Runner:
         target = parse_target(port) if isinstance(port, str) else Target("python", name)
         _refuse_other_kinds_flags(target, settings)
         if target.kind in ("command", "directory"):
-            return _outside(target, settings)
+            return _outside(target, Traits(**overrides), settings.timeout)
         request = Request(target, overrides, settings.header)
         if settings.in_this_process:
             from ropecheck.runners.in_process import InProcessRunner
@@ -63,10 +64,10 @@ def _refuse_other_kinds_flags(target: Target, settings: Settings) -> None:
         )
 
 
-def _outside(target: Target, settings: Settings) -> Runner:
+def _outside(target: Target, traits: Traits, timeout: float) -> Runner:
     from ropecheck.runners.command import CommandRunner
     from ropecheck.runners.directory import DirectoryRunner
 
     if target.kind == "command":
-        return CommandRunner(target.location, settings.tables, settings.timeout)
-    return DirectoryRunner(Path(target.location), settings.tables)
+        return CommandRunner(target.location, traits, timeout)
+    return DirectoryRunner(Path(target.location), traits)
