@@ -18,6 +18,7 @@ _COMMANDS = {
     "diagnose": "diagnose",
     "sweep": "sweep",
     "judge": "judge",
+    "matrix": "matrix",
     "report": "report",
     "generate": "generate",
     "export": "generate",

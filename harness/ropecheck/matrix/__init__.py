@@ -1,0 +1,1 @@
+"""Many models against many ports: a grid of runs."""

@@ -1,0 +1,1 @@
+"""A matrix for the terminal, and as Markdown, JUnit and HTML."""
