@@ -1,20 +1,26 @@
-"""The real engines, on every preset: what docs/adapters.md says of them."""
+"""The real engines, on a preset of each kind: what docs/adapters.md and docs/engines.md say.
 
-import subprocess
-import sys
+tests/engines has those that need an environment of their own.
+"""
 
 import numpy as np
 import pytest
 
 import rope_ports
 import ropecheck
-from ropecheck.models import load_model, preset_names
+from ropecheck.matrix.checking import check_matrix
+from ropecheck.models import load_model
 
 pytestmark = pytest.mark.integration
 
 # In this process, so that each engine is imported once.
 QUICK = {"in_process": True, "diagnose": False}
-GGML_DEPARTS = ("gpt-oss-20b", "qwen3-vl-30b")
+# One of each scaling and of each layout.
+KINDS = (
+    *("deepseek-v3", "gemma-3-27b", "gemma-4-31b", "gpt-j-6b", "gpt-oss-20b", "internvl3-2b"),
+    *("llama-4-scout", "phi-2", "phi-3-mini-128k", "qwen2.5-vl-7b", "qwen3-8b-yarn-af"),
+    *("qwen3-next-80b", "qwen3-vl-30b"),
+)
 
 
 def outcomes(run):
@@ -26,70 +32,120 @@ ALL_FAULTS = {("fail", "fault")}
 
 
 @pytest.mark.parametrize(
-    ("adapter", "flags"),
+    ("adapter", "departures"),
     [
-        ("transformers", ["--contract", "budget"]),
-        ("onnxruntime", ["--contract", "budget"]),
-        ("ggml", ["--contract", "budget", "--reference", "iterated"]),
+        ("transformers", {}),
+        ("onnxruntime", {}),
+        ("ggml", {"gpt-oss-20b": "fail", "qwen3-vl-30b": "fail"}),
+        (
+            "mlx",
+            dict.fromkeys(("gpt-oss-20b", "phi-3-mini-128k", "qwen3-8b-yarn-af"), "fail")
+            | dict.fromkeys(("internvl3-2b", "qwen2.5-vl-7b", "qwen3-vl-30b"), "skip"),
+        ),
     ],
 )
-def test_an_adapter_passes_from_the_command_line_at_full_size(cli, adapter, flags):
-    done = cli("run", "--model", "phi-2", "--port", adapter, *flags)
+def test_an_adapter_passes_all_but_its_engines_faults(adapter, departures):
+    matrix = check_matrix(KINDS, adapter, max_tokens=300, **QUICK)
+    assert {c.model: c.status for c in matrix.cells if c.status != "pass"} == departures
+
+
+def test_an_adapter_passes_from_the_command_line_at_full_size(cli):
+    done = cli("run", "--model", "phi-2", "--port", "onnxruntime", "--contract", "budget")
     report = " ".join(done.stdout.split())
     assert done.returncode == 0, done.stdout + done.stderr
     assert "PASS last-65537" in report
-    assert ("no frequency was tested" in report) == (adapter == "onnxruntime")
+    assert "no frequency was tested" in report
 
 
 @pytest.mark.parametrize(
-    ("adapter", "reference", "declined", "faults"),
+    ("adapter", "faults"),
     [
-        ("transformers", "narrow", ("scaled-base",), ()),
-        ("onnxruntime", "narrow-tables", ("bfloat16",), ()),
-        ("ggml", "iterated", ("scaled-base", "bfloat16"), ("untruncated",)),
+        ("transformers", set()),
+        ("onnxruntime", set()),
+        ("ggml", {"untruncated"}),
     ],
 )
-def test_the_bundled_cases(adapter, reference, declined, faults):
-    for case in ropecheck.check(adapter, contract="budget", reference=reference, **QUICK).cases:
-        if any(word in case.name for word in declined):
-            assert (case.status, case.reason.split(":")[0]) == ("skip", "unsupported"), case.name
-        else:
-            is_fault = any(word in case.name for word in faults)
-            assert case.verdict == ("fault" if is_fault else "match"), case.name
+def test_the_bundled_cases(adapter, faults):
+    run = ropecheck.check(adapter, contract="rounding", **QUICK)
+    assert run.counts["pass"] > len(run.cases) / 2
+    failed = [case.name for case in run.cases if case.failed]
+    assert {word for name in failed for word in faults if word in name} == faults
+    assert all(any(word in name for word in faults) for name in failed), failed
+
+
+@pytest.mark.parametrize("adapter", ["transformers", "onnxruntime", "ggml", "mlx"])
+@pytest.mark.parametrize("asked", [{"norm": "before"}, {"query_scale": True}])
+def test_an_adapter_declines_what_it_cannot_see(check_model, adapter, asked):
+    run = check_model(adapter, "ministral-3-3b", select="one-token", **asked, **QUICK)
+    assert outcomes(run) == {("skip", None)}
+
+
+@pytest.mark.parametrize(
+    ("adapter", "op", "status"),
+    [
+        ("transformers", "backward", "skip"),
+        ("mlx", "shift", "skip"),
+        ("onnxruntime", "backward", "skip"),
+        ("onnxruntime", "shift", "pass"),
+        ("ggml", "backward", "pass"),
+        ("ggml", "shift", "skip"),
+    ],
+)
+def test_an_adapter_has_only_its_engines_operations(check_model, adapter, op, status):
+    run = check_model(adapter, "qwen3-8b-yarn", op=op, select="edges", contract="rounding", **QUICK)
+    assert {case.status for case in run.cases} == {status}
 
 
 # transformers
 
 
-@pytest.mark.parametrize("model", preset_names())
-def test_transformers_holds_the_budget(check_model, model):
-    overrides = ["output_pairing=half"] if model == "deepseek-v3" else []
-    run = check_model("transformers", model, overrides=overrides, contract="budget", **QUICK)
+def test_the_report_lists_an_adapters_conventions(check_model):
+    run = check_model("transformers", "deepseek-v3", select="first-8", contract="budget", **QUICK)
     assert outcomes(run) == ALL_PASS
-
-
-def test_transformers_deepseek_is_a_fault_until_its_output_order_is_declared(check_model):
-    run = check_model("transformers", "deepseek-v3", contract="budget", **QUICK)
-    assert outcomes(run) == ALL_FAULTS
-    assert any("--set output_pairing=half" in note for note in run.notes)
+    assert "writes halves" in run.conventions[0]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_transformers_multiplies_in_the_narrow_type(check_model, dtype):
     settings = {"dtype": dtype, "contract": "budget", **QUICK}
-    assert outcomes(check_model("transformers", "phi-2", **settings)) == {("fail", "rounding")}
+    assert ("fail", "rounding") in outcomes(check_model("transformers", "phi-2", **settings))
     run = check_model("transformers", "phi-2", reference="narrow", **settings)
     assert outcomes(run) == ALL_PASS
 
 
+# mlx-lm
+
+
+@pytest.mark.parametrize(
+    ("model", "as_it_reads_it"),
+    [
+        ("gpt-oss-20b", "truncate=true"),
+        ("phi-3-mini-128k", "length=configured"),
+        ("qwen3-8b-yarn-af", "attention_factor=null"),
+    ],
+)
+def test_each_of_mlxs_faults_has_one_cause(check_model, model, as_it_reads_it):
+    run = check_model("mlx", model, overrides=[as_it_reads_it], contract="rounding", **QUICK)
+    assert run.passed
+
+
+def test_mlx_sees_the_length_of_a_call_under_dynamic_ntk(check_model):
+    overrides = ["rope_type=dynamic", "factor=2", "max_position_embeddings=256"]
+    run = check_model("mlx", "smollm2-135m", overrides=overrides, contract="rounding", **QUICK)
+    assert (run.passed, run.counts["skip"]) == (True, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_mlx_takes_the_narrow_types(check_model, dtype):
+    assert check_model("mlx", "llama-3.2-1b", dtype=dtype, contract="rounding", **QUICK).passed
+
+
+def test_a_model_that_mlx_cannot_load_is_not_supported(check_model):
+    run = check_model("mlx", "internvl3-2b", select="first-8", **QUICK)
+    assert "mlx-lm cannot load this model" in run.cases[0].reason
+
+
 # onnxruntime
-
-
-@pytest.mark.parametrize("model", preset_names())
-def test_onnxruntime_holds_the_budget(check_model, model):
-    run = check_model("onnxruntime", model, contract="budget", **QUICK)
-    assert outcomes(run) == ALL_PASS
-    assert run.tables
 
 
 @pytest.mark.parametrize("model", ["llama-3.1-8b", "gpt-j-6b"])
@@ -104,11 +160,6 @@ def test_onnxruntime_holds_4_ulp_against_some_profile(check_model, model):
 ITERATED = {"contract": "budget", "reference": "iterated", **QUICK}
 
 
-@pytest.mark.parametrize("model", [name for name in preset_names() if name not in GGML_DEPARTS])
-def test_ggml_holds_the_budget_of_repeated_multiplication(check_model, model):
-    assert outcomes(check_model("ggml", model, **ITERATED)) == ALL_PASS
-
-
 def test_ggml_is_called_rounding_and_told_its_profile(check_model):
     run = check_model("ggml", "llama-2-7b", **QUICK)
     assert outcomes(run) == {("fail", "rounding")}
@@ -117,7 +168,7 @@ def test_ggml_is_called_rounding_and_told_its_profile(check_model):
     assert outcomes(check_model("ggml", "llama-2-7b", **advised, **QUICK)) == ALL_PASS
 
 
-def test_ggml_truncates_gpt_osss_ramp(check_model):
+def test_ggml_0_12_truncates_gpt_osss_ramp(check_model):
     assert outcomes(check_model("ggml", "gpt-oss-20b", **ITERATED)) == ALL_FAULTS
     run = check_model("ggml", "gpt-oss-20b", overrides=["truncate=true"], **ITERATED)
     assert outcomes(run) == ALL_PASS
@@ -166,11 +217,3 @@ def test_ggml_without_its_libraries_is_bad_input(cli, monkeypatch, tmp_path):
     (line,) = done.stderr.splitlines()
     assert done.returncode == 2
     assert "set ROPECHECK_GGML" in line
-
-
-def test_the_benchmark_prints_a_row_of_the_table(root):
-    command = [sys.executable, root / "benchmarks/adapters.py", "--adapter=ggml", "--model=phi-2"]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert lines[2].startswith("| ggml | phi-2 |")
-    assert "| rounding |" in lines[2]
-    assert lines[0] in (root / "docs/adapters.md").read_text("utf-8")

@@ -31,7 +31,9 @@ _STILL = 1e30  # the divisor of a pair that must not turn
 _ffi = cffi.FFI()
 _ffi.cdef("""
     typedef struct context context;
-    typedef struct tensor tensor;
+    typedef struct {
+        int type; void *buffer; int64_t ne[4]; size_t nb[4]; int op; int32_t op_params[16];
+    } tensor;  // It has more fields, and is only ever pointed to.
     typedef struct graph graph;
     typedef struct { size_t size; void *memory; bool no_alloc; } arena;
 
@@ -90,20 +92,11 @@ def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, A
     require_rotation_alone(spec, ("forward", "backward"))
     if spec.exponents is not None:
         raise Unsupported("this adapter cannot pass exponents")
-    if q.dtype.name not in _TYPES:
-        raise Unsupported(f"ggml's rope does not take {q.dtype.name} on the CPU")
-    if spec.output_pairing != spec.pairing:
-        raise Unsupported("ggml's rope writes each pair where it read it")
-    if (positions.astype(np.int32) != positions).any():
-        raise Unsupported("ggml's positions are int32")
+    rows = position_rows(q, positions, spec)
     layout, (scaling, divisors) = _layout(spec), _scaling(spec)
-    operator = "ggml_rope_ext"
-    if spec.axes is not None:
-        operator = "ggml_rope_multi"
-        positions = np.pad(positions, ((0, _AXES - spec.axis_count), (0, 0)))
+    operator = "ggml_rope_ext" if spec.axes is None else "ggml_rope_multi"
     if (spec.direction < 0) != (spec.op == "backward"):
         operator += "_back"
-    rows = positions.astype(np.int32).ravel()
 
     def rotate(x: Array) -> Array:
         # It rotates the start of a head, so an engine cuts off what comes before the block.
@@ -112,6 +105,33 @@ def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, A
         return np.concatenate((before, result), axis=-1)
 
     return rotate(q), rotate(k)
+
+
+def position_rows(x: Array, positions: Array, spec: RopeSpec) -> Array:
+    """The positions as the operators take them. It declines a case that they cannot."""
+    if x.dtype.name not in _TYPES:
+        raise Unsupported(f"ggml's rope does not take {x.dtype.name} on the CPU")
+    if spec.output_pairing != spec.pairing:
+        raise Unsupported("ggml's rope writes each pair where it read it")
+    if (positions.astype(np.int32) != positions).any():
+        raise Unsupported("ggml's positions are int32")
+    if spec.axes is not None:
+        # llama.cpp leaves the fourth row zero too, for text and for images.
+        positions = np.pad(positions, ((0, _AXES - spec.axis_count), (0, 0)))
+    return positions.astype(np.int32).ravel()
+
+
+def replay(parameters: bytes, x: Array, rows: Array, divisors: Array | None) -> Array:
+    """Run a rope node that has these `op_params`, as another graph had it, on other inputs."""
+    _, rotary_dim, mode = np.frombuffer(parameters, np.int32)[:3].tolist()
+    has_axes = bool(mode & _MROPE)
+    if rotary_dim > x.shape[-1] or len(rows) != len(x) * (_AXES if has_axes else 1):
+        raise Unsupported("the rope node takes other channels or axes than the model's config has")
+    operator = "ggml_rope_multi" if has_axes else "ggml_rope_ext"
+    layout = ([0] * _AXES, mode) if has_axes else (mode,)
+    # The operator only checks these against the shapes. Then `parameters` replace them.
+    arguments = (rotary_dim, *layout, *_Scaling(0, 1))
+    return _compute(operator, [x, rows, divisors], arguments, parameters)
 
 
 def _layout(spec: RopeSpec) -> tuple[int] | tuple[list[int], int]:
@@ -186,7 +206,9 @@ def _llama3_divisors(spec: RopeSpec, scaling: Llama3) -> Array:
     return np.asarray(1 / (kept + (1 - kept) / scaling.factor))
 
 
-def _compute(operator: str, inputs: list[Any], arguments: tuple[Any, ...]) -> Array:
+def _compute(
+    operator: str, inputs: list[Any], arguments: tuple[Any, ...], parameters: bytes = b""
+) -> Array:
     """Run one operator on arrays, some of which may be None. The result is like the first."""
     x = inputs[0]
     # Room for the inputs, the result, the graph and the operator's scratch space.
@@ -207,6 +229,7 @@ def _compute(operator: str, inputs: list[Any], arguments: tuple[Any, ...]) -> Ar
 
     try:
         result = getattr(_base, operator)(context, *map(tensor_of, inputs), *arguments)
+        _ffi.memmove(result.op_params, parameters, len(parameters))
         graph = _base.ggml_new_graph(context)
         _base.ggml_build_forward_expand(graph, result)
         if status := _cpu.ggml_graph_compute_with_ctx(context, graph, 1):
