@@ -1,0 +1,103 @@
+"""The rotation that each layer's cached keys should show."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from ropecheck.audit.engine import Attended, Reading
+from ropecheck.errors import InputError
+from ropecheck.models import Model
+from ropecheck.scaling import LongRope, Proportional, Yarn
+from ropecheck.spec import Pairing, RopeSpec
+
+
+class Expectation(NamedTuple):
+    """
+    Attributes:
+        pairing: the engine's, where it is meant to differ from the model's: llama.cpp's converter
+            reorders the weights, and transformers the results of some architectures.
+    """
+
+    model: Model
+    pairing: Pairing | None = None
+
+    @property
+    def rotating_layers(self) -> list[int]:
+        return [index for index, spec in enumerate(self.model.layers) if spec is not None]
+
+    def renumbered(self, reading: Reading) -> Reading:
+        """By the model's indices, if the engine counts only the layers that attend."""
+        rotating = self.rotating_layers
+        if sorted(reading) != list(range(len(rotating))):
+            return reading
+        return {rotating[index]: attended for index, attended in reading.items()}
+
+    def specs_of(self, layer: int) -> list[RopeSpec | None]:
+        """The layer's own. Where the order of the layers is not known, any that it might have."""
+        if not self.model.layers:
+            return [layer_type.spec for layer_type in self.model.layer_types]
+        return list(self.model.layers[layer : layer + 1])
+
+    def as_cached(
+        self, layer: int, spec: RopeSpec | None, attended: Attended, seq_len: int | None
+    ) -> RopeSpec:
+        """The rotation from the key at position 0 to the key at any other.
+
+        The first already has the magnitude, and is already in the order of the outputs.
+        """
+        model, width = self.model, attended.k.shape[-1]
+        scales_queries = attended.q is not None and (
+            model.query_scale_in == ("unrotated" if spec is None else "rotating")
+        )
+        query_scale = model.query_scale if scales_queries else None
+        if spec is None:
+            return RopeSpec(
+                head_dim=width,
+                rotary_dim=width - width % 2,
+                scaling=Proportional(fraction=0),
+                max_position=model.specs[0].max_position,
+                query_scale=query_scale,
+                layer_index=layer,
+            )
+        pairing = self.pairing or spec.output_pairing
+        return _at_width(layer, spec, width).replace(
+            pairing=pairing,
+            output_pairing=pairing,
+            scaling=_without_magnitude(spec),
+            seq_len=seq_len if seq_len and spec.depends_on_length else spec.seq_len,
+            query_scale=query_scale,
+            layer_index=layer,
+        )
+
+
+def with_rotated_keys(attended: Attended, spec: RopeSpec | None) -> Attended:
+    """An MLA cache may hold the latent as its keys, and the rotated block as its values."""
+    if spec is None or not spec.rotary_offset or attended.v is None or attended.q is not None:
+        return attended
+    widths = attended.k.shape[-1], attended.v.shape[-1]
+    if widths[0] != spec.head_dim and widths[1] == spec.rotary_dim:
+        return attended._replace(k=attended.v, v=attended.k)
+    return attended
+
+
+def _at_width(layer: int, spec: RopeSpec, width: int) -> RopeSpec:
+    """An MLA cache holds the rotated block alone, or after a latent that is wider than a head."""
+    if width == spec.head_dim:
+        return spec
+    if spec.rotary_offset and width >= spec.rotary_dim:
+        return spec.replace(head_dim=width, rotary_offset=width - spec.rotary_dim)
+    raise InputError(
+        f"layer {layer}'s keys have {width} channels a head, but the model's head_dim is "
+        f"{spec.head_dim}; is --model the right one?"
+    )
+
+
+def _without_magnitude(spec: RopeSpec) -> object:
+    match scaling := spec.scaling:
+        case Yarn():
+            return msgspec.structs.replace(scaling, attention_factor=1.0)
+        case LongRope():
+            return msgspec.structs.replace(
+                scaling, attention_factor=1.0, short_mscale=None, long_mscale=None
+            )
+    return scaling

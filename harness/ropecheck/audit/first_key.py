@@ -1,0 +1,153 @@
+"""Layer 0's key at position 0, against the one that the checkpoint's weights give.
+
+A cache alone shows neither the magnitude nor the order of the weights, since both are already in
+the key at position 0. Architectures differ in their norms, so the usual ones are all tried, and
+nothing is concluded unless one of them gives the engine's key.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ropecheck import oracle
+from ropecheck.arrays import Array, Floats
+from ropecheck.audit.checkpoint import Checkpoint, Key, Role
+from ropecheck.audit.weights import by_pair, order_finding, with_other_pairing
+from ropecheck.models import Model
+from ropecheck.results import Finding
+from ropecheck.spec import RopeSpec
+
+_DEFAULT_EPS = 1e-6
+# The sine of the angle between two keys that are the same but for quantised weights.
+_SAME_KEY = 0.3
+# One order explains the key clearly better than another if its distance is this much smaller.
+_CLEARLY_BETTER = 3
+# The error in a key's length that 16-bit arithmetic, and an embedding scaled before the norm, make.
+_GAIN_TOLERANCE = 0.025
+# No factor but the magnitude comes between the weights and the cache in these.
+_PLAIN = (
+    *("llama", "mistral", "mixtral", "ministral", "qwen2", "qwen3", "phi3", "gemma", "smollm3"),
+    *("gpt_oss", "gpt-oss", "deepseek"),
+)
+
+
+class KeyCheck(NamedTuple):
+    """`gain` is the magnitude that the engine applies; None if the key was not reproduced."""
+
+    gain: float | None = None
+    distance: float = 0.0
+    order: Finding | None = None
+    magnitude: Finding | None = None
+    magnitude_is_known: bool = False
+
+
+class _Fit(NamedTuple):
+    distance: float
+    gain: float
+
+
+def check_first_key(
+    checkpoint: Checkpoint, source: Model, token: int, key: Array, spec: RopeSpec, cached: RopeSpec
+) -> KeyCheck:
+    """`key` is the engine's first head. `spec` is the source's layer 0, and `cached` the cache's."""
+    block = key.astype(np.float64)[cached.rotary_offset :][: cached.rotary_dim]
+    keys = [x[by_pair(spec)] for x in _keys_from_weights(checkpoint, source, token, spec)]
+    right, wrong = (
+        [_fit(block[by_pair(order)], x) for x in keys if x.any()]
+        for order in (cached, with_other_pairing(cached))
+    )
+    if not right or min(*right, *wrong).distance > _SAME_KEY:
+        return KeyCheck()
+    order, fits = None, right
+    if min(right).distance > _CLEARLY_BETTER * min(wrong).distance:
+        message = (
+            f"Layer 0's key has its channels in another order than {source.name} and the engine's "
+            f"{cached.pairing} pairing need: Q and K were not permuted for it."
+        )
+        order, fits = order_finding(message, cached), wrong
+    # Norms whose weights are all alike give keys that differ only in length.
+    m, best = oracle.magnitude(spec), min(fits).distance
+    close = [fit for fit in fits if fit.distance <= best * _CLEARLY_BETTER / 2]
+    fit = min(close, key=lambda each: abs(math.log(each.gain / m)))
+    tolerance = _GAIN_TOLERANCE + fit.distance / 2
+    if math.isclose(fit.gain, m, rel_tol=tolerance):
+        return KeyCheck(fit.gain, fit.distance, order, magnitude_is_known=True)
+    finding = _magnitude_finding(fit.gain, m, tolerance, source)
+    return KeyCheck(fit.gain, fit.distance, order, finding, finding is not None)
+
+
+def _fit(got: Floats, due: Floats) -> _Fit:
+    got_length, due_length = float(np.linalg.norm(got)), float(np.linalg.norm(due))
+    return _Fit(float(np.linalg.norm(got / got_length - due / due_length)), got_length / due_length)
+
+
+def _magnitude_finding(gain: float, m: float, tolerance: float, source: Model) -> Finding | None:
+    if math.isclose(gain, 1, rel_tol=tolerance):
+        return Finding(
+            id="magnitude-missing",
+            message=f"The engine's keys lack the magnitude {m:.5g}.",
+            fix="Multiply cos and sin by it. If the engine has it in the softmax scale, declare "
+            "--set mscale_in=softmax, and check that scale yourself.",
+        )
+    if math.isclose(gain, m * m, rel_tol=tolerance):
+        message = f"The engine applies the magnitude {m:.5g} twice."
+        return Finding(id="magnitude-twice", message=message, fix="Apply it once.")
+    if (source.model_type or "").startswith(_PLAIN):
+        return Finding(
+            id="magnitude",
+            message=f"The engine's keys have the magnitude {gain:.3g}; expected {m:.5g}.",
+            fix="Look for an attention factor or an mscale that the model does not have.",
+        )
+    return None
+
+
+def _keys_from_weights(
+    checkpoint: Checkpoint, source: Model, token: int, spec: RopeSpec
+) -> Iterator[Floats]:
+    """The first head's rotated block before the rotation, under each usual reading of the norms."""
+    matrices = checkpoint.matrices
+    embedding = matrices.get(Key(None, "embedding"))
+    role = next((role for role in _PROJECTIONS if Key(0, role) in matrices), None)
+    if embedding is None or role is None or token >= embedding.rows:
+        return
+    projection = matrices[Key(0, role)]
+    if not (embedding.true_to_scale and projection.true_to_scale):
+        return
+
+    def vector(key: Key) -> Floats | None:
+        matrix = matrices.get(key)
+        return None if matrix is None else matrix.read(0, matrix.rows).astype(np.float64).ravel()
+
+    k_norm = vector(Key(0, "k_norm"))
+    # A norm may span all heads.
+    width = spec.head_dim if k_norm is None else len(k_norm)
+    start, offset = (source.q_heads * spec.head_dim if role == "qkv" else 0), spec.rotary_offset
+    if role == "latent_k":
+        start, width, offset = projection.rows - spec.rotary_dim, spec.rotary_dim, 0
+    if width < offset + spec.rotary_dim or not 0 <= start <= projection.rows - width:
+        return
+    rows, bias = projection.read(start, start + width), vector(Key(0, role, is_bias=True))
+    x = embedding.read(token, token + 1).astype(np.float64).ravel()
+    if rows.shape[1] != len(x):
+        return
+    eps = source.norm_eps or _DEFAULT_EPS
+    for hidden in _normed(x, vector(Key(0, "norm")), vector(Key(0, "norm", is_bias=True)), eps):
+        key = rows @ hidden.astype(np.float32) + (0 if bias is None else bias[start : start + width])
+        for normed in _normed(key, k_norm, vector(Key(0, "k_norm", is_bias=True)), eps):
+            yield normed[offset : offset + spec.rotary_dim]
+
+
+_PROJECTIONS: tuple[Role, ...] = ("k", "qkv", "latent_k")
+
+
+def _normed(x: Floats, weight: Floats | None, bias: Floats | None, eps: float) -> list[Floats]:
+    """RMS and layer norms, with the weight as it is stored and, as in Gemma, one more."""
+    if weight is None or len(weight) != len(x):
+        return [x]
+    return [
+        centred / math.sqrt(np.mean(centred**2) + eps) * scale + (0 if bias is None else bias)
+        for centred in (x, x - x.mean())
+        for scale in (weight, 1 + weight)
+    ]
