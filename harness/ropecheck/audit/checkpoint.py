@@ -83,11 +83,15 @@ def open_checkpoint(source: str | Path) -> Checkpoint | None:
         return _checkpoint(_gguf_matrices(path))
     directory = path if path.is_dir() else path.parent
     if files := sorted(directory.glob("[!.]*.safetensors")):
-        openers: list[Opener] = [partial(file.open, "rb") for file in files]
+        openers = [_opener(file) for file in files]
         return _checkpoint(_safetensors_matrices(openers, _mlx_bits(directory)))
     if path.is_dir() and not (path / "config.json").exists() and any(path.glob("*.gguf")):
         return _checkpoint(_gguf_matrices(gguf_file(path)))
     return None
+
+
+def _opener(path: Path) -> Opener:
+    return lambda: path.open("rb")
 
 
 def _checkpoint(named: Iterator[tuple[str, Matrix]], is_remote: bool = False) -> Checkpoint | None:
@@ -185,7 +189,7 @@ def _gguf_matrices(path: Path) -> Iterator[tuple[str, Matrix]]:
         siblings = sorted(path.parent.glob(f"*{split[1]}*"))
         parts = [part for part in siblings if part.name.startswith(path.name[: split.start()])]
     for part in parts:
-        size, opener = part.stat().st_size, partial(part.open, "rb")
+        size, opener = part.stat().st_size, _opener(part)
         for name, place in read_header(part).places.items():
             # A file may be a header alone.
             if place.offset < size and _key(name):
@@ -225,7 +229,7 @@ def _on_hub(name: str) -> Checkpoint | None:
     def opener_of(file: str) -> Opener:
         cached = hub.try_to_load_from_cache(repository, file, revision=revision)
         if isinstance(cached, str):
-            return partial(Path(cached).open, "rb")
+            return _opener(Path(cached))
         remote.append(file)
         return partial(files.open, f"{root}/{file}", "rb", cache_type="none")
 

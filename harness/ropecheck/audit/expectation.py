@@ -14,8 +14,8 @@ from ropecheck.spec import Pairing, RopeSpec
 class Expectation(NamedTuple):
     """
     Attributes:
-        pairing: the engine's, where it is meant to differ from the model's: llama.cpp's converter
-            reorders the weights, and transformers the results of some architectures.
+        pairing: the engine's, where it is meant to differ from the model's, as when
+            llama.cpp's converter has reordered the weights.
     """
 
     model: Model
@@ -36,6 +36,8 @@ class Expectation(NamedTuple):
         """The layer's own. Where the order of the layers is not known, any that it might have."""
         if not self.model.layers:
             return [layer_type.spec for layer_type in self.model.layer_types]
+        if layer >= len(self.model.layers) and len(self.model.layer_types) == 1:
+            return list(self.model.specs)
         return list(self.model.layers[layer : layer + 1])
 
     def as_cached(
@@ -57,7 +59,6 @@ class Expectation(NamedTuple):
                 scaling=Proportional(fraction=0),
                 max_position=model.specs[0].max_position,
                 query_scale=query_scale,
-                layer_index=layer,
             )
         pairing = self.pairing or spec.output_pairing
         return _at_width(layer, spec, width).replace(
@@ -66,7 +67,7 @@ class Expectation(NamedTuple):
             scaling=_without_magnitude(spec),
             seq_len=seq_len if seq_len and spec.depends_on_length else spec.seq_len,
             query_scale=query_scale,
-            layer_index=layer,
+            layer_index=None,
         )
 
 

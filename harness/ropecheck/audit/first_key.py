@@ -51,7 +51,7 @@ class _Fit(NamedTuple):
 def check_first_key(
     checkpoint: Checkpoint, source: Model, token: int, key: Array, spec: RopeSpec, cached: RopeSpec
 ) -> KeyCheck:
-    """`key` is the engine's first head. `spec` is the source's layer 0, and `cached` the cache's."""
+    """`key` is the engine's first head. `spec` is the source's layer 0, `cached` the cache's."""
     block = key.astype(np.float64)[cached.rotary_offset :][: cached.rotary_dim]
     keys = [x[by_pair(spec)] for x in _keys_from_weights(checkpoint, source, token, spec)]
     right, wrong = (
@@ -63,8 +63,8 @@ def check_first_key(
     order, fits = None, right
     if min(right).distance > _CLEARLY_BETTER * min(wrong).distance:
         message = (
-            f"Layer 0's key has its channels in another order than {source.name} and the engine's "
-            f"{cached.pairing} pairing need: Q and K were not permuted for it."
+            f"has the channels of layer 0's key in another order than its {cached.pairing} pairing "
+            f"needs: Q and K of {source.name} were not permuted for it"
         )
         order, fits = order_finding(message, cached), wrong
     # Norms whose weights are all alike give keys that differ only in length.
@@ -87,17 +87,17 @@ def _magnitude_finding(gain: float, m: float, tolerance: float, source: Model) -
     if math.isclose(gain, 1, rel_tol=tolerance):
         return Finding(
             id="magnitude-missing",
-            message=f"The engine's keys lack the magnitude {m:.5g}.",
+            message=f"leaves out the magnitude {m:.5g}",
             fix="Multiply cos and sin by it. If the engine has it in the softmax scale, declare "
             "--set mscale_in=softmax, and check that scale yourself.",
         )
     if math.isclose(gain, m * m, rel_tol=tolerance):
-        message = f"The engine applies the magnitude {m:.5g} twice."
+        message = f"applies the magnitude {m:.5g} twice"
         return Finding(id="magnitude-twice", message=message, fix="Apply it once.")
     if (source.model_type or "").startswith(_PLAIN):
         return Finding(
             id="magnitude",
-            message=f"The engine's keys have the magnitude {gain:.3g}; expected {m:.5g}.",
+            message=f"applies the magnitude {gain:.3g}, not {m:.5g}",
             fix="Look for an attention factor or an mscale that the model does not have.",
         )
     return None
@@ -134,7 +134,9 @@ def _keys_from_weights(
         return
     eps = source.norm_eps or _DEFAULT_EPS
     for hidden in _normed(x, vector(Key(0, "norm")), vector(Key(0, "norm", is_bias=True)), eps):
-        key = rows @ hidden.astype(np.float32) + (0 if bias is None else bias[start : start + width])
+        key = rows @ hidden.astype(np.float32) + (
+            0 if bias is None else bias[start : start + width]
+        )
         for normed in _normed(key, k_norm, vector(Key(0, "k_norm", is_bias=True)), eps):
             yield normed[offset : offset + spec.rotary_dim]
 

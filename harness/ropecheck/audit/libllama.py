@@ -91,7 +91,7 @@ def library() -> Any:
     """libllama, and through it the ggml libraries that it links to."""
     path = find_library()
     try:
-        lib = ffi.dlopen(str(path))
+        lib: Any = ffi.dlopen(str(path))
     except OSError as error:
         raise InputError(f"libllama cannot be opened: {error}") from error
     lib.llama_log_set(_log, ffi.NULL)
@@ -126,7 +126,7 @@ class Node(NamedTuple):
     def values(self) -> Array:
         """A copy from whichever device holds it, with ggml's four dimensions, slowest first."""
         raw = np.empty(library().ggml_nbytes(self.pointer), np.uint8)
-        library().ggml_backend_tensor_get(self.pointer, ffi.from_buffer(raw), 0, raw.size)
+        library().ggml_backend_tensor_get(self.pointer, ffi.from_buffer(raw.data), 0, raw.size)
         shape, strides = list(self.pointer.ne)[::-1], list(self.pointer.nb)[::-1]
         dtype = numpy_dtype(_FLOAT_TYPES[self.pointer.type])
         return np.ndarray(shape, dtype, raw, strides=strides).copy()

@@ -30,44 +30,57 @@ _MOST_NOISE = 0.25
 NORM_AFTER_ROTATION = ("hunyuan",)
 
 
-class Unknown(NamedTuple):
-    """Why a layer's input cannot be known well enough."""
+class Sighting(NamedTuple):
+    """
+    Attributes:
+        observation: with the allowance for the noise in its input.
+        noise: how much of that allowance is beyond rounding, as a share of a typical pair's length.
+    """
 
-    reason: str
+    observation: Observation
+    noise: float
+
+    @property
+    def is_known(self) -> bool:
+        return self.noise <= _MOST_NOISE
+
+    @property
+    def is_exact(self) -> bool:
+        return self.noise <= _SUMMATION_NOISE
 
 
 def observe(
     attended: Attended, spec: RopeSpec, positions: Array, *, keeps_lengths: bool = True
-) -> Observation | Unknown:
-    """`keeps_lengths`: nothing but the rotation comes between the layer's input and its cache."""
+) -> Sighting | None:
+    """None if the first token is all zero or not finite, and so shows no input.
+
+    `keeps_lengths`: nothing but the rotation comes between the layer's input and its cache.
+    """
     after = {"k": attended.k} if attended.q is None else {"q": attended.q, "k": attended.k}
     after = _narrowed(after)
     if not all(np.isfinite(x[0].astype(np.float32)).all() and x[0].any() for x in after.values()):
-        return Unknown("its keys are zero or not finite at position 0")
+        return None
     rounding = _ROUNDINGS * FORMATS[after["k"].dtype.name].roundoff
-    change_of_values = _change_of_values(attended) if keeps_lengths else math.inf
-    noise = 0.0
+    change = _change_of_values(attended) if keeps_lengths else None
+    least, most = (0, math.inf) if change is None else (change, _KEYS_TO_VALUES * change)
+    shares, sizes = [], []
     for name, x in after.items():
         exact = x.astype(np.float64)
         if name == "q" and spec.query_scale:
             exact /= oracle.query_factors(spec.query_scale, positions)[:, None, None]
         typical = math.sqrt(2 * np.mean(exact[0] ** 2))
-        most = typical * (_KEYS_TO_VALUES * change_of_values + _SUMMATION_NOISE)
-        seen = _NOISE_MARGIN * _change_of_lengths(exact, spec, rounding, typical)
-        if min(seen, most) > _MOST_NOISE * typical:
-            return Unknown(
-                "its input is not known: its pairs' lengths change with the position, as with a "
-                "quantised cache, attention sinks or a norm after the rotation"
-            )
-        noise = max(noise, min(seen, most), typical * _SUMMATION_NOISE)
-    return Observation(
+        seen = _NOISE_MARGIN * _change_of_lengths(exact, spec, rounding, typical) / typical
+        shares.append(max(min(seen, most), least, _SUMMATION_NOISE))
+        sizes.append(shares[-1] * typical)
+    observation = Observation(
         spec=spec,
         positions=positions,
         before={name: np.repeat(x[:1], len(x), axis=0) for name, x in after.items()},
         after=after,
         input_error=rounding,
-        input_noise=noise,
+        input_noise=max(sizes),
     )
+    return Sighting(observation, max(shares))
 
 
 def _narrowed(tensors: dict[str, Array]) -> dict[str, Array]:
@@ -80,13 +93,13 @@ def _narrowed(tensors: dict[str, Array]) -> dict[str, Array]:
     return {key: np.ascontiguousarray(x, np.float32) for key, x in tensors.items()}
 
 
-def _change_of_values(attended: Attended) -> float:
-    """How far any token's values are from the first one's, as a share. With none, infinite."""
+def _change_of_values(attended: Attended) -> float | None:
+    """How far any token's values are from the first one's, as a share; None if they cannot tell."""
     if attended.v is None or not attended.v[0].any():
-        return math.inf
+        return None
     values = attended.v.reshape(len(attended.v), -1).astype(np.float64)
-    change = np.linalg.norm(values - values[0], axis=1) / np.linalg.norm(values[0])
-    return float(np.nan_to_num(change, nan=math.inf).max())
+    changes = np.linalg.norm(values - values[0], axis=1) / np.linalg.norm(values[0])
+    return float(changes.max()) if np.isfinite(changes).all() else None
 
 
 def _change_of_lengths(x: Floats, spec: RopeSpec, rounding: float, typical: float) -> float:

@@ -44,7 +44,7 @@ def _load(request: Request) -> Engine:
 
 
 def serve(request: Request) -> tuple[Loaded, Callable[[tuple[Any, ...]], Any]]:
-    """A worker's server. A message is the name of one of the engine's methods, and its arguments."""
+    """A worker's server. A message is the name of an engine's method, and its arguments."""
     engine = _load(request)
     return engine.loaded, lambda message: getattr(engine, message[0])(*message[1:])
 

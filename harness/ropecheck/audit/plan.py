@@ -35,19 +35,50 @@ class Call(NamedTuple):
 
 
 class Feeding(NamedTuple):
-    """One way in which an engine gives positions, seen in `tokens` of a schedule."""
+    """One way in which an engine gives positions, seen in `tokens` of a schedule.
+
+    Attributes:
+        phrase: its name within a sentence.
+        fix: what to do if the positions are wrong.
+    """
 
     name: str
+    phrase: str
     schedule: Schedule
     tokens: slice
+    fix: str
 
 
 _WHOLE = Schedule(prompt=5, chunk=5, decoded=2)
 FEEDINGS = (
-    Feeding("prefill", _WHOLE, slice(0, _WHOLE.prompt)),
-    Feeding("decoding", _WHOLE, slice(_WHOLE.prompt, _WHOLE.prompt + _WHOLE.decoded)),
-    Feeding("chunked prefill", Schedule(prompt=6, chunk=2, decoded=0), slice(0, 6)),
-    Feeding("left-padded batch", Schedule(prompt=3, chunk=6, decoded=1, padding=3), slice(0, 4)),
+    Feeding(
+        "prefill",
+        "a prefill",
+        _WHOLE,
+        slice(0, _WHOLE.prompt),
+        "Number a prompt's tokens from 0.",
+    ),
+    Feeding(
+        "decoding",
+        "decoding",
+        _WHOLE,
+        slice(_WHOLE.prompt, _WHOLE.prompt + _WHOLE.decoded),
+        "Give a new token the number of tokens before it as its position.",
+    ),
+    Feeding(
+        "chunked prefill",
+        "a chunked prefill",
+        Schedule(prompt=6, chunk=2, decoded=0),
+        slice(0, 6),
+        "Start each chunk where the one before it ended.",
+    ),
+    Feeding(
+        "left-padded batch",
+        "a left-padded batch",
+        Schedule(prompt=3, chunk=6, decoded=1, padding=3),
+        slice(0, 4),
+        "Give each row its own positions, and count no padding in them.",
+    ),
 )
 
 

@@ -3,12 +3,13 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import msgspec
 
-from ropecheck.calls import FailureKind
+from ropecheck.audit.opening import one_line
+from ropecheck.calls import PortFailure
 from ropecheck.results import CaseResult, Finding
 
 _ID_LENGTH = 12
@@ -45,7 +46,7 @@ def layers_text(layers: Iterable[int]) -> str:
 
 def _repeats(runs: list[list[int]]) -> bool:
     """Whether the runs are evenly spaced, and all but the last are equally long."""
-    steps = {later[0] - earlier[0] for earlier, later in zip(runs, runs[1:], strict=False)}
+    steps = {later[0] - earlier[0] for earlier, later in pairwise(runs)}
     return len(steps) == 1 and len({len(run) for run in runs[:-1]}) == 1
 
 
@@ -73,12 +74,12 @@ def checked(name: str, description: str, finding: Finding | None) -> CaseResult:
         verdict="fault",
         blame="port",
         description=description,
-        reason=finding.message,
         findings=(finding,),
     )
 
 
-def crashed(name: str, kind: FailureKind, reason: str) -> CaseResult:
+def crashed(name: str, failure: PortFailure) -> CaseResult:
+    kind, reason = failure.kind, one_line(failure)
     return _case(name, status="error", verdict="fault", blame="port", failure=kind, reason=reason)
 
 
@@ -93,9 +94,10 @@ def grouped(results: Sequence[tuple[Place, CaseResult]]) -> list[CaseResult]:
 
 
 def _merged(group: list[tuple[Place, CaseResult]]) -> CaseResult:
-    """The counts are of all its layers, and the other figures of the worst."""
-    results = [result for _, result in group]
-    place, worst = max(group, key=lambda each: _score(each[1]))
+    """The counts are of all its layers that were measured, and the other figures of the worst."""
+    counted = [each for each in group if each[1].measured] or group
+    results = [result for _, result in counted]
+    place, worst = max(counted, key=lambda each: _score(each[1]))
     name = place.name(each.layer for each, _ in group)
     description = worst.description
     if len(group) > 1 and worst.measured:

@@ -1,14 +1,19 @@
 """The factor on q·k before the softmax, in which some models keep YaRN's magnitude."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+from ropecheck.audit.engine import Reading
+from ropecheck.audit.expectation import Expectation
+from ropecheck.audit.results import Place, checked
 from ropecheck.models import Model
 from ropecheck.models.architectures import find_architecture
-from ropecheck.results import Finding
+from ropecheck.results import CaseResult, Finding
 from ropecheck.scaling import Yarn
 from ropecheck.spec import RopeSpec
 
+SOFTMAX_SCALE = "softmax scale"
 _TEXT_KEYS = ("text_config", "llm_config", "language_config")
 _UNSCALED = ("gemma3n", "gemma4", "diffusion_gemma")
 _GEMMA_SCALAR = ("gemma2", "gemma3", "vaultgemma")
@@ -16,7 +21,18 @@ _DEFAULT_GEMMA_SCALAR = 256
 _TOLERANCE = 1e-4
 
 
-def expected_scale(model: Model, spec: RopeSpec) -> float | None:
+def check_scales(expectation: Expectation, reading: Reading) -> Iterator[tuple[Place, CaseResult]]:
+    """Of the layers that rotate, where the engine hands it over and the right one is known."""
+    for layer, attended in sorted(reading.items()):
+        specs, got = expectation.specs_of(layer), attended.softmax_scale
+        if got is None or len(specs) != 1 or specs[0] is None:
+            continue
+        if (due := _expected_scale(expectation.model, specs[0])) is not None:
+            place, finding = Place(layer, SOFTMAX_SCALE), _scale_finding(got, due, specs[0])
+            yield place, checked(place.name(), f"The factor on q·k is {got:.6g}.", finding)
+
+
+def _expected_scale(model: Model, spec: RopeSpec) -> float | None:
     """None where the model is not one whose scale is known."""
     config: dict[str, Any] = spec.to_config()
     name = model.model_type or ""
@@ -43,10 +59,10 @@ def _yarn_share(spec: RopeSpec) -> float:
     return (1 + 0.1 * yarn.mscale_all_dim * math.log(max(yarn.factor, 1))) ** 2
 
 
-def scale_finding(got: float, due: float, spec: RopeSpec) -> Finding | None:
+def _scale_finding(got: float, due: float, spec: RopeSpec) -> Finding | None:
     if math.isclose(got, due, rel_tol=_TOLERANCE):
         return None
-    message = f"The softmax scale is {got:.6g}; expected {due:.6g}."
+    message = f"has the softmax scale {got:.6g}, not {due:.6g}"
     if math.isclose(got * _yarn_share(spec), due, rel_tol=_TOLERANCE):
-        message += " It lacks the square of YaRN's mscale_all_dim."
+        message += ": it lacks the square of the magnitude that mscale_all_dim gives"
     return Finding(id="softmax-scale", message=message, fix=f"Multiply q·k by {due:.6g}.")

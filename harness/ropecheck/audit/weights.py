@@ -1,4 +1,4 @@
-"""Whether two copies of a model have the rows of Q and K in the order that each one's pairing needs.
+"""Whether two copies of a model have the rows of Q and K in the order that their pairings need.
 
 A converter that changes the pairing must move the rows with it. If it does not, every layer still
 rotates perfectly, but turns the wrong channels together.
@@ -36,7 +36,7 @@ _EXPLANATIONS: dict[Order, str] = {
 
 
 class OrderCheck(NamedTuple):
-    """`checked`, `wrong` and `unchecked` name matrices, as "layer 3 k". The first has the second."""
+    """`checked`, those of them that are `wrong`, and `unchecked` are matrices, as "layer 3 k"."""
 
     status: Literal["pass", "fail", "skip"]
     message: str
@@ -164,7 +164,7 @@ def _conclusion(orders: dict[str, Order | None], first: Model, second: Model) ->
     what = _EXPLANATIONS[commonest].format(first=first.name, second=second.name, pairings=pairings)
     where = f"{len(faults)} of {len(checked)} matrices, from {next(iter(faults))}"
     message = f"The rows of Q and K {what} ({where})."
-    finding = order_finding(message, second.specs[0])
+    finding = order_finding(f"has rows of Q and K that {what} ({where})", second.specs[0])
     return OrderCheck("fail", message, checked, tuple(faults), unchecked, finding)
 
 

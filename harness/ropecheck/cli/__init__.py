@@ -17,6 +17,7 @@ _COMMANDS = {
     "run": "run",
     "diagnose": "diagnose",
     "sweep": "sweep",
+    "audit": "audit",
     "judge": "judge",
     "matrix": "matrix",
     "report": "report",

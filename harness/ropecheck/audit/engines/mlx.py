@@ -1,5 +1,6 @@
 """MLX: a model of mlx-lm, with caches that note what each layer hands them."""
 
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ class Mlx:
         embeddings = (module for module in model.modules() if "Embedding" in type(module).__name__)
         sizes = [module.weight.shape[0] for module in embeddings if "weight" in module]
         self._token = token_for(max(sizes))
-        self.loaded = Loaded(f"MLX {mx.__version__}", self._token, one_by_one=True)
+        self.loaded = Loaded(f"MLX {version('mlx')}", self._token, one_by_one=True)
 
     def alone(self, positions: Array, length: int | None) -> Reading:
         return joined([self._at(position) for position in positions.tolist()])

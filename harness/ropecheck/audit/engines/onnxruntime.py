@@ -209,7 +209,7 @@ def _large_keys(like: Array) -> Array:
     """`[2 · directions, width]`: each direction, and then its opposite."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (_DIRECTIONS, like.shape[-1]))
     both_ways = np.stack((signs, -signs), axis=1).reshape(2 * _DIRECTIONS, -1)
-    return both_ways * _LARGE_KEY[like.dtype.name]
+    return np.asarray(both_ways * _LARGE_KEY[like.dtype.name])
 
 
 def _last_tokens(cache: dict[Slot, Array], tokens: int) -> Reading:

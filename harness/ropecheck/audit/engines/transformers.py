@@ -127,7 +127,7 @@ def _same_input(modules: list[Any], inputs: dict[Any, Any]) -> Iterator[None]:
     """
 
     def replace(module: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        hidden = named.get("hidden_states", args[0] if args else None)
+        hidden: Any = named.get("hidden_states", args[0] if args else None)
         if not torch.is_tensor(hidden) or hidden.ndim != 3:
             return None
         same = inputs.setdefault(module, hidden[0, 0].clone()).expand_as(hidden).contiguous()
