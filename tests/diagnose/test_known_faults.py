@@ -27,7 +27,6 @@ def test_a_run_catches_and_names_the_fault_under_the_widest_contract(name):
         {"tables_narrow": {"kind": "float16"}},
         {"frequencies_narrow": {"kind": "float16"}},
         {"off_by_one": {}},
-        {"reduction_float32": {}},
     ],
     ids=str,
 )

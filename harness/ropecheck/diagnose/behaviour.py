@@ -4,8 +4,6 @@ A prediction comes with the error budget of the spec that it supposes. A hypothe
 the port's outputs lie within that, so no cause is named because it is merely the closest.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -13,67 +11,82 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck.arrays import FORMATS, Array, FloatFormat, Floats, Positions
-from ropecheck.cases.case import Case
-from ropecheck.diagnose.forms import FORMS, entries
-from ropecheck.judge import GRANTED
-from ropecheck.oracle.budget import EPS
-from ropecheck.spec import RopeSpec
+from ropecheck.diagnose.readings import HeadReading, Reading
+from ropecheck.oracle.drift import EPS
+from ropecheck.profile import Profile
+from ropecheck.spec import Norm, QueryScale, RopeSpec
 
 NARROW = {
     "bfloat16": FORMATS["bfloat16"],
     "float16": FORMATS["float16"],
     "TF32": FloatFormat(11, -126, 127),
 }
+# A faulty port may also round as production kernels do, and its fault must still be named.
+HONEST = Profile(math="fast-sine", flush="on", narrow="products")
+_HONEST_AND_ITERATED = HONEST.replace(frequency="iterated")
+# A port that scales everything to nothing is still allowed the errors of this magnitude.
+_LEAST_MAGNITUDE = 1e-3
 # What happens to a position that a table has no row for.
 Beyond = Literal["clamped", "wrapped", "unrotated", "zeroed", "mirrored"]
 Tensor = Literal["q", "k"]
 
-# The positions that a port takes its tokens to have, from those of the whole call.
-READINGS: dict[str, Callable[[Positions], Positions]] = {
-    "given": lambda at: at,
-    "index": lambda at: np.arange(at.shape[-1]) + 0 * at,
-    "consecutive": lambda at: np.arange(at.shape[-1]) + at[..., :1],
-    "first": lambda at: at[..., :1] + 0 * at,
-    "int32": lambda at: (
-        at.astype("<i8", order="C").view("<i4")[..., : at.shape[-1]].astype(np.int64)
-    ),
-}
-
 
 class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
-    """With only `spec`, a correct port of that spec.
+    """`Behaviour.correct(spec)` is a correct port, and causes change it.
 
     Attributes:
+        model: the spec that the port was given. No cause changes it.
+        spec: the plain forward rotation that the port applies.
+        norm, query_scale: what it fuses with that.
         magnitude: in place of the spec's.
         multiples: on each of the spec's frequencies.
         times: how often the rotation is applied.
         turning: the pairs from this one on are passed through.
+        swapped: it takes the sine for the cosine, and the cosine for the sine.
+        shift: what it adds to each position.
+        whole: it drops the fraction of a position.
         cut: a position type loses its low bits, and is not rounded.
         rows, beyond: the length of a table, and what comes after it.
-        coarse: whole turns are taken off the angle in float32.
-        iterated: allow for frequencies by repeated multiplication.
-        still, ignored: a tensor that is passed through, and one of which nothing is claimed.
+        iterated: allow for frequencies that are powers of one rounded ratio.
+        scales_k: the query scale goes on k as well.
+        still, ignored: a tensor that is not rotated, and one of which nothing is claimed.
     """
 
+    model: RopeSpec
     spec: RopeSpec
+    norm: Norm | None = None
+    query_scale: QueryScale | None = None
     form: str = "rotation"
     magnitude: float | None = None
     multiples: tuple[float, ...] | None = None
     times: int = 1
     turning: int | None = None
+    swapped: bool = False
     frequency_type: str | None = None
     table_type: str | None = None
-    reading: str = "given"
+    reading: Reading = "given"
+    head_reading: HeadReading | None = None
     shift: int = 0
+    whole: bool = False
     position_type: str | None = None
     cut: bool = False
     rows: int | None = None
     beyond: Beyond = "clamped"
     negative: Beyond | None = None
-    coarse: bool = False
     iterated: bool = False
+    scales_k: bool = False
     still: Tensor | None = None
     ignored: Tensor | None = None
+
+    @classmethod
+    def correct(cls, spec: RopeSpec, *, iterated: bool = False) -> "Behaviour":
+        return cls(
+            model=spec,
+            spec=spec.as_rotation(),
+            norm=spec.norm,
+            query_scale=spec.query_scale,
+            iterated=iterated,
+        )
 
     def replace(self, **changes: Any) -> "Behaviour":
         return msgspec.structs.replace(self, **changes)
@@ -89,28 +102,34 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
 
     def rates(self) -> tuple[Floats, Floats]:
         """Each pair's signed radians per position, and the most that rounding moves them by."""
-        frequency, drift = _rates(self.spec, self.iterated)
+        profile = _HONEST_AND_ITERATED if self.iterated else HONEST
+        frequency, drift = oracle.angle_drift(self.spec, profile)
         if self.multiples is not None:
+            # The port has its own way to such a frequency, so it gets the roundings of two.
             multiples = np.resize(self.multiples, len(frequency))
-            frequency = frequency * multiples
-            drift = (drift * 2) * np.abs(multiples) + 8 * EPS * np.abs(frequency) * (multiples != 1)
+            frequency, drift = frequency * multiples, 2 * drift * np.abs(multiples)
         if self.frequency_type is not None:
+            # Only the product with the position, and a fast sine, are left to round.
             frequency = rounded(frequency, self.frequency_type)
-            drift = np.where(frequency == 1, 0, 4 * EPS * frequency)
+            drift = 4 * EPS * frequency
         if self.turning is not None:
             frequency = np.where(np.arange(len(frequency)) < self.turning, frequency, 0)
-        return frequency * (self.times * self.spec.direction), drift * self.times
+        sign = -self.spec.direction if self.swapped else self.spec.direction
+        return frequency * (self.times * sign), drift * self.times
 
     def steady_error(self, dtype: str) -> float:
         """The share of a pair's length that rounding can cost, angles aside."""
-        rounding = oracle.rounding_budget(self.spec, dtype, GRANTED)
+        rounding = oracle.rounding_budget(self.model, dtype, HONEST)
         narrow = 0.0 if self.table_type is None else NARROW[self.table_type].roundoff
-        return (rounding.length + rounding.value + 4 * EPS + narrow) * self.times
+        own = rounding.length + rounding.value + narrow
+        return own * self.times + fusion_error(self.model, dtype)
 
     def table(self, positions: Positions, dtype: str) -> tuple[Array, Floats]:
         """m·e^(i·angle) and its tolerance, `[tokens, pairs]`, at positions as they are read."""
         frequency, drift = self.rates()
-        at = (positions + self.shift).astype(np.float64)
+        at = positions.astype(np.float64) + self.shift
+        if self.whole:
+            at = np.trunc(at)
         if self.position_type is not None:
             at = rounded(at, self.position_type, cut=self.cut)
         outside: list[tuple[Array, Beyond]] = []
@@ -121,22 +140,27 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
         if self.negative is not None:
             outside.append((at < 0, self.negative))
             at = np.abs(at) if self.negative == "mirrored" else np.maximum(at, 0)
-        table = self.m * np.exp(1j * (at * frequency))
-        lost = np.abs(at) * (drift + 3 * EPS * self.coarse * np.abs(frequency))
-        lost += np.abs((at.astype(np.float32) - at) * frequency)
+        # sin a + i·cos a is a quarter turn, and then a backwards.
+        start = 1j * self.m if self.swapped else self.m
+        table = start * np.exp(1j * (at * frequency))
+        lost = np.abs(at) * drift + np.abs((at.astype(np.float32) - at) * frequency)
         for where, what in outside:
             if what in ("unrotated", "zeroed"):
                 table, lost = np.where(where, what == "unrotated", table), np.where(where, 0, lost)
         if self.turning is not None:
             table[:, self.turning :] = 1
-        return table, max(self.m, 1e-3) * (lost + self.steady_error(dtype))
+        return table, max(abs(self.m), _LEAST_MAGNITUDE) * (lost + self.steady_error(dtype))
 
 
-@lru_cache(maxsize=1024)
-def _rates(spec: RopeSpec, iterated: bool) -> tuple[Floats, Floats]:
-    one = np.ones((spec.axis_count, 1) if spec.axes else 1, np.int64)
-    drift = oracle.angle_budget(spec, one, "iterated" if iterated else "direct")[0]
-    return oracle.frequencies(spec), drift
+def fusion_error(spec: RopeSpec, dtype: str) -> float:
+    """The share of a value that a norm and a query scale can lose, each stored twice."""
+    stores = 2 * FORMATS[dtype].roundoff
+    error = 0.0
+    if spec.norm is not None:
+        error += (spec.head_dim / 2 + 8) * EPS + stores
+    if spec.query_scale is not None:
+        error += 8 * EPS + stores
+    return error
 
 
 def rounded(values: Floats, name: str, *, cut: bool = False) -> Floats:
@@ -145,37 +169,3 @@ def rounded(values: Floats, name: str, *, cut: bool = False) -> Floats:
     step = np.ldexp(1.0, np.maximum(np.frexp(values)[1], form.min_exponent + 1) - form.precision)
     held = (np.trunc if cut else np.rint)(values / step) * step
     return np.where(np.abs(held) > form.largest, np.inf, held)
-
-
-def agrees(got: Array, predicted: Array, tolerance: Array) -> Array:
-    """Where a NaN is predicted, it must come."""
-    lost = ~np.isfinite(predicted) & ~np.isfinite(got)
-    return np.asarray((np.abs(got - predicted) <= tolerance) | lost)
-
-
-def misfits(behaviour: Behaviour, case: Case, got: tuple[Array, Array], tokens: Array) -> Array:
-    """The outputs of these tokens that it does not predict: `[tokens, q and k heads, head_dim]`."""
-    spec = behaviour.spec
-    read = READINGS[behaviour.reading](case.positions)[..., tokens]
-    table, tolerance = behaviour.table(oracle.pair_positions(spec, read), case.dtype)
-    first, second = entries(behaviour.form, spec)
-    floor = 4 * oracle.rounding_budget(spec, case.dtype, GRANTED).floor
-    # The wrong forms pass a table's error through a second product.
-    slack = 1 if behaviour.form == "rotation" else 1 + 2 * behaviour.m
-    parts = []
-    for name, given, result in zip("qk", (case.q, case.k), got, strict=True):
-        x, y = given[tokens].astype(np.float64), result[tokens].astype(np.float64)
-        fits = agrees(y, x, np.zeros(())) | (name == behaviour.ignored)
-        if name not in (behaviour.still, behaviour.ignored):
-            x0, x1 = (x[..., channels] for channels in spec.channels())
-            length = np.hypot(x0, x1)
-            open_ = ~(length * max(behaviour.m, 1) * slack < FORMATS[case.dtype].largest / 2)
-            due = FORMS[behaviour.form].combine(
-                x0, x1, table[:, None, first], table[:, None, second]
-            )
-            outputs = spec.channels(output=True)
-            for channels, value, entry in zip(outputs, due, (first, second), strict=True):
-                bound = length * tolerance[:, None, entry] * slack + floor
-                fits[..., channels] = open_ | agrees(y[..., channels], value, bound)
-        parts.append(~fits)
-    return np.concatenate(parts, axis=1)

@@ -1,115 +1,133 @@
-"""Probes for what a result must not depend on: the token's index, the head, the tensor, the layout.
+"""Probes for what a result must not depend on: the token's index, the head, the tensor, the way.
 
 They compare the port with itself, so they hold whatever else is wrong with it.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ropecheck.arrays import Array
 from ropecheck.calls import Way
 from ropecheck.cases.case import Case
-from ropecheck.diagnose.behaviour import READINGS, Behaviour, Tensor, misfits
-from ropecheck.diagnose.evidence import Port, apart, outputs_apart, sample
-from ropecheck.diagnose.guess import Cause, cause, setting, spans
+from ropecheck.cases.positions import first_axis
+from ropecheck.diagnose.behaviour import Behaviour, Tensor
+from ropecheck.diagnose.causes.positions import READING_CAUSES, SEQUENCE_NOT_RESET, heads_as_time
+from ropecheck.diagnose.evidence import apart, outputs_apart
+from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.guess import Cause, cause, setting
 from ropecheck.diagnose.meter import Meter
+from ropecheck.diagnose.port import Port
+from ropecheck.diagnose.prediction import misfits, sample
+from ropecheck.diagnose.readings import READINGS, Reading
+from ropecheck.diagnose.wording import spans
 from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
-_PASS_POSITIONS = "Give each token the position that is passed for it."
-READING_CAUSES = {
-    name: cause(id, message, fix, setting(reading=name))
-    for name, (id, message, fix) in {
-        "index": (
-            "token-index",
-            "uses the token's index in place of its position",
-            _PASS_POSITIONS,
-        ),
-        "consecutive": (
-            "positions-consecutive",
-            "counts up from the first token's position, and ignores the others",
-            _PASS_POSITIONS,
-        ),
-        "first": ("position-shared", "gives every token the first one's position", _PASS_POSITIONS),
-        "int32": (
-            "positions-int32",
-            "reads the int64 positions as int32, so that every second token gets position 0",
-            "Read positions as int64, or convert them before the call.",
-        ),
-    }.items()
+# What it means that a call gives other results when it is made in this way.
+WAY_FINDINGS: dict[Way, Finding] = {
+    "strided": finding(
+        "view-as-dense",
+        "gives another result for a strided view than for the same values in a dense array",
+        "Step from token to token and from head to head by the strides of the view.",
+    ),
+    "strided positions": finding(
+        "positions-as-dense",
+        "gives another result when the positions are a strided view: it reads them as if they "
+        "were dense",
+        "Step through the positions by their strides, or copy them into a dense array first.",
+    ),
 }
-VIEW_AS_DENSE = Finding(
-    id="view-as-dense",
-    message="gives another result for a strided view than for the same values in a dense array",
-    fix="Step from token to token and from head to head by the strides of the view.",
+_SPLIT = finding(
+    "split-dependent",
+    "gives another result when the same tokens are cut into shorter runs",
+    "Look at how each run's offset and length are used, and at the tail of the token loop.",
 )
-_SIZE_FIX = "Look at the launch grid, the block size and the width of the token index."
-_PATTERNS = (np.array([5, 2, 5, 9, 2, 7]), np.array([3, 5, 2, 4, 5, 1]))
+_BATCH_ROWS: tuple[Way, ...] = ("batch row 0", "batch row 1")
+_TENSORS: tuple[Tensor, Tensor] = ("q", "k")
+# Two calls in which each wrong reading makes other tokens equal than the right one does.
+_PATTERNS = (np.array([5, 2, 3, 5, 1, 2, 3, 2]), np.array([3, 4, 5, 2, 4, 5, 1, 3]))
+_PATTERN_TOKENS = len(_PATTERNS[0])
 
 
-def observed(finding: Finding) -> Cause:
+def observed(shown: Finding) -> Cause:
     """A cause that an experiment showed, and that no behaviour can predict."""
-    return Cause(finding, lambda behaviour: behaviour)
+    return Cause(shown, lambda behaviour: behaviour)
 
 
 def run_to_run(detail: str) -> Finding:
-    return Finding(
-        id="run-to-run",
-        message=f"gives different results for the same call: {detail}",
-        fix="Look for a race, a read of uninitialised memory, or a counter that outlasts the call.",
+    return finding(
+        "run-to-run",
+        f"gives different results for the same call: {detail}",
+        "Look for a race, a read of uninitialised memory, or a counter that outlasts the call.",
     )
 
 
 def large_call(detail: str) -> Finding:
-    return Finding(
-        id="large-call", message=f"is wrong only in large calls: {detail}", fix=_SIZE_FIX
+    return finding(
+        "large-call",
+        f"is wrong only in large calls: {detail}",
+        "Look at the launch grid, the block size and the width of the token index.",
     )
 
 
-def of_layouts(port: Port, seen: Observation) -> Iterator[Finding]:
-    """What sets the repeated, strided and batched calls apart from the dense one."""
-    case, ways = seen.case, seen.by_way()
+def unrotated(name: Tensor) -> Cause:
+    return cause(
+        "q-unrotated" if name == "q" else "k-unrotated",
+        f"leaves {name} unrotated",
+        "Rotate q and k.",
+        setting(still=name),
+    )
+
+
+def compare_ways(port: Port, seen: Observation) -> Iterator[Finding]:
+    """What sets the same call, made in other ways, apart from the dense one."""
+    ways = seen.by_way()
     counts = {way: int(outputs_apart(seen, ways[way]).sum()) for way in seen.other_ways}
     if counts.get("repeat"):
         yield run_to_run(f"at least {counts['repeat']:,} elements changed when it was repeated")
         return
-    if counts.get("strided"):
-        yield VIEW_AS_DENSE
-    rows: tuple[Way, ...] = ("batch row 0", "batch row 1")
-    batched = [row for row in rows if counts.get(row)]
+    yield from (shown for way, shown in WAY_FINDINGS.items() if counts.get(way))
+    if counts.get("split"):
+        # Most often the runs' offsets are misread, which the tokens of one call show too.
+        causes = compare_tokens(Meter.like(port, seen.case)) if port.can_probe else ()
+        yield from [each.finding for each in causes if each.finding] or [_SPLIT]
+    batched = [row for row in _BATCH_ROWS if counts.get(row)]
     if not batched:
         return
-    if port.can_probe:
-        # Row 1 holds each token one place later, where row 0 has the next token's position.
-        moved = Case(case.name, case.spec, case.q, case.k, np.roll(case.positions, -1, axis=-1))
+    # Beside each token of row 1, row 0 has the next token's position, or else a run from 0.
+    first_rows = (np.roll(seen.positions, -1, axis=-1), READINGS["index in run"](seen.positions))
+    for positions in first_rows if port.can_probe else ():
+        moved = replace(seen.case, positions=positions.astype(seen.positions.dtype))
         if not outputs_apart(port.call(moved), ways[batched[-1]]).any():
-            yield Finding(
-                id="batch-positions",
-                message="gives every batch row the first row's positions",
-                fix="Index the positions by the batch row as well as by the token.",
+            yield finding(
+                "batch-positions",
+                "gives every batch row the first row's positions",
+                "Index the positions by the batch row as well as by the token.",
             )
             return
-    yield Finding(
-        id="batch-dependent",
-        message=f"gives another result in {batched[0]} of two than for that row alone",
-        fix="Look at the stride from one batch row to the next.",
+    yield finding(
+        "batch-dependent",
+        f"gives another result in {batched[0]} of two than for that row alone",
+        "Look at the stride from one batch row to the next.",
     )
 
 
-def of_tensor(meter: Meter, positions: Array) -> Iterator[Cause]:
+def compare_tensors(meter: Meter, positions: Array) -> Iterator[Cause]:
     """q against k. The meter is turned to the one that is worth measuring."""
     seen = meter.ask(meter.values(len(positions), 1), positions)
-    if not apart(seen.case, *seen.got).any():
+    results = {name: meter.result(seen, name) for name in _TENSORS}
+    if not apart(seen, results["q"], results["k"]).any():
         return
-    names: tuple[Tensor, Tensor] = ("q", "k")
-    for name, other, result in zip(names, names[::-1], seen.got, strict=True):
-        if not apart(seen.case, result, seen.case.q).any():
+    for name, other in (_TENSORS, _TENSORS[::-1]):
+        if not apart(seen, results[name], seen.before[name]).any():
             meter.tensor = other
             yield unrotated(name)
             return
-    wrong = misfits(Behaviour(spec=meter.spec), seen.case, seen.got, sample(seen.case))
-    meter.tensor = "q" if wrong[:, 0].any() else "k"
+    wrong = misfits(Behaviour.correct(meter.spec), seen, sample(seen))
+    meter.tensor = "q" if wrong["q"].any() else "k"
     yield cause(
         "tensor-dependent",
         f"treats q and k differently; what follows is about {meter.tensor}",
@@ -118,82 +136,98 @@ def of_tensor(meter: Meter, positions: Array) -> Iterator[Cause]:
     )
 
 
-def unrotated(name: Tensor) -> Cause:
-    return cause(
-        f"{name}-unrotated", f"leaves {name} unrotated", "Rotate q and k.", setting(still=name)
-    )
-
-
-def of_head(meter: Meter, case: Case, positions: Array) -> Iterator[Cause]:
+def compare_heads(meter: Meter, case: Case, positions: Array) -> Iterator[Cause]:
     """Equal values in every head, with at least as many heads as the case has."""
     q_heads, kv_heads = (max(2, tensor.shape[1]) for tensor in (case.q, case.k))
-    x = np.repeat(meter.values(len(positions), 1), max(q_heads, kv_heads), axis=1)
+    x = np.repeat(meter.values(1, 1), max(q_heads, kv_heads), axis=1)
     seen = meter.ask(x, positions, kv_heads)
-    for name, result in zip("qk", seen.got, strict=True):
-        differs = np.asarray(apart(seen.case, result, result[:, :1]).any(axis=0))
+    for name, result in seen.after.items():
+        differs = np.asarray(apart(seen, result, result[:, :1]).any(axis=0))
         heads = np.flatnonzero(differs.any(axis=1))
         if not heads.size:
             continue
+        if _counts_heads(meter, seen, name):
+            yield observed(heads_as_time("one position after the head before it"))
+            return
         how = "differently from head 0"
-        if not apart(seen.case, result[:, heads], seen.case.q[:, :1]).any():
+        if not apart(seen, result[:, heads], seen.before[name][:, :1]).any():
             how = "not at all"
         channels = spans("channel", np.flatnonzero(differs.any(axis=0)).tolist())
         yield observed(
-            Finding(
-                id="head-dependent",
-                message=f"rotates {spans('head', heads.tolist())} of {name} {how}, in {channels}",
-                fix="Look at the count of heads, and at the stride from one head to the next.",
+            finding(
+                "head-dependent",
+                f"rotates {spans('head', heads.tolist())} of {name} {how}, in {channels}",
+                "Look at the count of heads, and at the stride from one head to the next.",
             )
         )
         return
 
 
-def of_token(meter: Meter) -> Iterator[Cause]:
+def _counts_heads(meter: Meter, seen: Observation, name: str) -> bool:
+    """Whether the first token's head 1 comes out as its head 0 does one position later."""
+    tokens = seen.tokens - int(meter.spec.depends_on_length)
+    later = meter.ask(seen.before["q"], seen.positions[..., :tokens] + 1, seen.before["k"].shape[1])
+    one, other = seen.after[name][:1, 1:2], later.after[name][:1, :1]
+    return not apart(seen, one, other, np.array([0])).any()
+
+
+def compare_tokens(meter: Meter) -> Iterator[Cause]:
     """Equal values in every token, so that two results are equal just where the positions are."""
-    x = np.repeat(meter.values(1, 1), meter.call_tokens, axis=0)
-    calls = [meter.ask(x[: len(pattern)], pattern) for pattern in _PATTERNS]
-    results = np.concatenate([meter.result(seen)[: len(_PATTERNS[0])] for seen in calls])
+    if meter.call_tokens < _PATTERN_TOKENS:
+        return
+    x = meter.values(1, 1)
+    calls = [meter.ask(x, pattern) for pattern in _PATTERNS]
+    results = np.concatenate([meter.result(seen)[:_PATTERN_TOKENS] for seen in calls])
     near = np.zeros(len(results), np.int64)
     same = np.array(
-        [~apart(calls[0].case, results, row[None], near).any(axis=(1, 2)) for row in results]
+        [~apart(calls[0], results, row[None], near).any(axis=(1, 2)) for row in results]
     )
 
-    def equal_positions(reading: str) -> Array:
-        read = (np.atleast_2d(READINGS[reading](seen.case.positions))[0] for seen in calls)
-        at = np.concatenate([row[: len(_PATTERNS[0])] for row in read])
+    def equal_positions(reading: Reading) -> Array:
+        read = (first_axis(READINGS[reading](seen.positions)) for seen in calls)
+        at = np.concatenate([row[:_PATTERN_TOKENS] for row in read])
         return np.asarray(at[:, None] == at)
 
     if same[equal_positions("given")].all():
-        yield from _of_size(meter, x, results[:1])
+        yield from _compare_sizes(meter, x, results[:1])
         return
     for reading, named in READING_CAUSES.items():
         if np.array_equal(same, equal_positions(reading)):
             meter.reading = reading
             yield named
             return
+    goes_on = _counts_on(meter, x)
     meter.call_tokens = 1
+    if goes_on:
+        yield observed(SEQUENCE_NOT_RESET)
+        return
     yield observed(
-        Finding(
-            id="token-dependent",
-            message="gives different results for equal tokens at equal positions, by their place "
-            "in the call",
-            fix="Look at how a token's position and its offset in the buffer are found.",
+        finding(
+            "token-dependent",
+            "gives different results for equal tokens at equal positions, by their place in the "
+            "call",
+            "Look at how a token's position and its offset in the buffer are found.",
         )
     )
 
 
-def _of_size(meter: Meter, x: Array, alone: Array) -> Iterator[Cause]:
+def _counts_on(meter: Meter, x: Array) -> bool:
+    """Whether two sequences from position 0 come out as one of twice the length."""
+    two, one = (meter.ask(x, np.arange(4) % length) for length in (2, 4))
+    results = [meter.result(seen)[:4] for seen in (two, one)]
+    turns = apart(one, results[1][:1], results[1][2:3], np.array([2])).any()
+    return bool(turns and not apart(one, results[0], results[1], np.arange(4)).any())
+
+
+def _compare_sizes(meter: Meter, x: Array, alone: Array) -> Iterator[Cause]:
     """`alone` is the result for such a token in a short call."""
 
-    def changed(tokens: int) -> bool:
-        seen = meter.ask(x[:tokens], np.full(tokens, _PATTERNS[0][0]))
-        return bool(apart(seen.case, meter.result(seen)[:tokens], alone, np.arange(tokens)).any())
+    def changes(tokens: int) -> bool:
+        seen = meter.ask(x, np.full(tokens, _PATTERNS[0][0]))
+        return bool(apart(seen, meter.result(seen)[:tokens], alone, np.arange(tokens)).any())
 
-    good, bad = len(_PATTERNS[0]), len(x)
-    if not changed(bad):
-        return
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (good, middle) if changed(middle) else (middle, bad)
-    meter.call_tokens = good
-    yield observed(large_call(f"its results change in a call of {bad} tokens"))
+    if changes(meter.call_tokens):
+        tokens = bisect_left(range(meter.call_tokens), True, lo=_PATTERN_TOKENS + 1, key=changes)
+        meter.call_tokens = tokens - 1
+        in_call = tokens + int(meter.spec.depends_on_length)
+        yield observed(large_call(f"its results change in a call of {in_call} tokens"))

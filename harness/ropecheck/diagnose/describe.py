@@ -1,71 +1,127 @@
-"""A measured table beside the expected one, in figures and in words, with no cause supposed."""
+"""Which stage of a measured table is wrong, for which pairs and how far, with no cause supposed."""
 
 from collections.abc import Iterator
 
-import msgspec
 import numpy as np
 
-from ropecheck import oracle
-from ropecheck.arrays import Array
-from ropecheck.cases.case import Case
+from ropecheck.arrays import Array, Floats
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.guess import spans
-from ropecheck.diagnose.report import Measurement, Rotation
-from ropecheck.diagnose.table import Table
-from ropecheck.spec import RopeSpec
+from ropecheck.diagnose.table import Rates, Table, wrapped
+from ropecheck.diagnose.wording import spans
+from ropecheck.oracle.drift import EPS
+
+TOO_SMALL = "the error is just past the budget, and too small to place"
+# A pair's whole turns are taken from its slower neighbour if that comes this near, in radians.
+_CONTINUES = 0.5
+# A position is read off only if some pair's phase is known to this many radians.
+_TELLING_PHASE = 0.5
+# From here on a ratio reads better as "2 times" than as a percentage, and then without decimals.
+_TIMES, _MANY_TIMES = 1.95, 10
 
 
-def measurement(case: Case, behaviour: Behaviour | None, table: Table | None) -> Measurement:
-    """`behaviour` has the wiring on which `table` was measured, and whatever explains it."""
-    spec = case.spec
-    expected = _rotation(spec, oracle.magnitude(spec), oracle.frequencies(spec))
-    result = Measurement(
-        case=case.name, description=case.describe(), expected=expected, recovered=Rotation()
-    )
-    if behaviour is None or table is None:
-        return result
-    rates = table.rates.values
-    sign = int(np.sign(np.nansum(np.sign(rates)))) or None
-    rows = _telling_rows(behaviour, table)
-    recovered = msgspec.structs.replace(
-        _rotation(behaviour.spec, table.magnitude, np.abs(rates)),
-        direction=sign,
-        positions=tuple(position_used(behaviour, table, row) for row in rows),
-    )
-    given = tuple(int(table.given[row]) for row in rows)
-    return msgspec.structs.replace(
-        result,
-        expected=msgspec.structs.replace(expected, positions=given),
-        recovered=recovered,
-        differences=tuple(_of_rates(Behaviour(spec=spec, iterated=True), table)),
-    )
+def describe_table(behaviour: Behaviour, table: Table) -> str:
+    """How the table differs from a behaviour that does not reproduce it."""
+    parts = []
+    if lost := _pairs_in(table.near.known & ~np.isfinite(table.near.values)):
+        parts.append(f"the results of {lost} are not finite")
+    if rates := list(describe_rates(behaviour.replace(iterated=True), table)):
+        parts.append(f"the frequencies are wrong: {'; '.join(rates)}")
+    if lengths := _describe_lengths(behaviour, table):
+        parts.append(f"the magnitude is wrong: {lengths}")
+    return "; and ".join(parts) or _describe_positions(behaviour, table)
 
 
-def _rotation(spec: RopeSpec, magnitude: float | None, frequencies: Array) -> Rotation:
-    return Rotation(
-        pairing=spec.pairing,
-        output_pairing=spec.output_pairing,
-        rotary_dim=spec.rotary_dim,
-        rotary_offset=spec.rotary_offset,
-        direction=spec.direction,
-        magnitude=magnitude and float(f"{magnitude:.6g}"),
-        axes=spec.axes,
-        frequencies=tuple(
-            float(f"{value:.7g}") if np.isfinite(value) else None for value in frequencies.tolist()
-        ),
-    )
+def _pairs_in(entries: Array) -> str | None:
+    """Those with any of these entries, `[rows, pairs]`."""
+    pairs = np.flatnonzero(entries.any(axis=0)).tolist()
+    return spans("pair", pairs) if pairs else None
 
 
-def _plain(behaviour: Behaviour) -> Behaviour:
-    """Without its faults in the positions."""
-    return behaviour.replace(shift=0, position_type=None, rows=None, negative=None)
+def _describe_lengths(behaviour: Behaviour, table: Table) -> str | None:
+    lengths, m = np.abs(table.values), behaviour.m
+    wrong = table.known & np.isfinite(lengths) & (np.abs(lengths - m) > 4 * table.noise * m)
+    if not wrong.any():
+        return None
+    low, high = (f"{length:.6g}" for length in (lengths[wrong].min(), lengths[wrong].max()))
+    scaled = low if low == high else f"{low} to {high}"
+    nearest = np.abs(table.positions[wrong]).min()
+    start = f", first at position {nearest:.10g}" if nearest > 1 else ""
+    return f"it scales {_pairs_in(wrong)} by {scaled}, not by {m:.6g}{start}"
 
 
-def _telling_rows(behaviour: Behaviour, table: Table) -> list[int]:
-    """The two lowest positions, the first at which the port goes astray, and the farthest."""
-    order = np.argsort(np.abs(table.given), kind="stable").tolist()
-    astray = np.asarray(table.misfits(_plain(behaviour)).any(axis=1))
-    return list(dict.fromkeys([*order[:2], *[row for row in order if astray[row]][:1], order[-1]]))
+def unaliased(due: Floats, table: Table) -> tuple[Rates, Array]:
+    """The measured rates with their whole turns, and the pairs for which those are not known.
+
+    At whole positions, 4 radians a position cannot be told from 4 − 2π. So the pairs are gone
+    through from the slowest on, each expected to be as many times too fast as the one before it.
+    """
+    rates, error = (array.copy() for array in table.rates)
+    unsure, ratio = np.zeros(len(rates), bool), 1.0
+    for pair in np.argsort(np.abs(due), kind="stable"):
+        if not (due[pair] and np.isfinite(rates[pair])):
+            continue
+        for expected in (due[pair], ratio * due[pair]):
+            if abs(wrapped(rates[pair] - expected)) < _CONTINUES * min(abs(expected), 1):
+                rates[pair] = expected + wrapped(rates[pair] - expected)
+                break
+        else:
+            unsure[pair] = abs(ratio * due[pair]) > np.pi / 2
+        if not unsure[pair] and abs(rates[pair]) > 2 * error[pair]:
+            ratio = rates[pair] / due[pair]
+    # Rates that point both ways are what is left of some that are far too fast.
+    is_clear = np.abs(rates) > 2 * error
+    if (is_clear & (rates * due > 0)).any() and (is_clear & (rates * due < 0)).any():
+        unsure |= ~(np.isclose(np.abs(rates), np.abs(due), 1e-2, 0) | ~is_clear)
+    return Rates(rates, error), unsure
+
+
+def describe_rates(due: Behaviour, table: Table) -> Iterator[str]:
+    """Only of the pairs that turn steadily: other rates are no frequencies."""
+    expected, drift = (np.resize(array, table.values.shape[1]) for array in due.rates())
+    (rates, error), unsure = unaliased(expected, table)
+    counted = table.is_steady & (np.arange(len(rates)) < due.spec.pairs)
+    off = counted & (np.abs(np.abs(rates) - np.abs(expected)) > 2 * error + drift)
+    still = off & (np.abs(rates) <= error)
+    turning = off & ~still & ~unsure & (expected != 0)
+    ratio = np.abs(rates / expected)
+    if still.any():
+        yield _say_of_pairs(still, "does not turn", "do not turn")
+    groups = {
+        "although the model leaves them still": off & (expected == 0),
+        "backwards": counted & ~unsure & (rates * expected < 0) & (np.abs(rates) > 2 * error),
+    }
+    for how, mask in (("too fast", turning & (ratio > 1)), ("too slowly", turning & (ratio < 1))):
+        if mask.any():
+            groups[f"{describe_ratios(ratio[mask])} {how}"] = mask
+    if (aliased := off & ~still & unsure).any():
+        pair = int(aliased.argmax())
+        how = (
+            f"by other angles: pair {pair} by {wrapped(rates[pair]):.4g} radians a position, give "
+            f"or take whole turns, where {expected[pair]:.4g} is due"
+        )
+        groups[how] = aliased
+    for how, mask in groups.items():
+        if mask.any():
+            yield _say_of_pairs(mask, f"turns {how}", f"turn {how}")
+
+
+def _say_of_pairs(mask: Array, singular: str, plural: str) -> str:
+    pairs = np.flatnonzero(mask).tolist()
+    return f"{spans('pair', pairs)} {singular if len(pairs) == 1 else plural}"
+
+
+def describe_ratios(ratios: Floats) -> str:
+    """How far from 1, such as `3%` or `up to 2.8 times`. They are all on one side of it."""
+    times = np.maximum(ratios, 1 / ratios)
+    most = float(times.max())
+    if most >= _MANY_TIMES:
+        amount = f"{most:,.0f} times" if most < 1e6 else f"{most:.2g} times"
+    elif most >= _TIMES:
+        amount = f"{most:.2g} times"
+    else:
+        amount = f"{100 * float(np.abs(ratios - 1).max()):.2g}%"
+    are_alike = times.min() - 1 >= 0.99 * (most - 1)
+    return amount if are_alike else f"up to {amount}"
 
 
 def position_used(behaviour: Behaviour, table: Table, row: int) -> int | None:
@@ -74,6 +130,7 @@ def position_used(behaviour: Behaviour, table: Table, row: int) -> int | None:
     if table.near.fits(behaviour):
         rates, error = behaviour.replace(iterated=True).rates()
     usable = table.known[row] & np.isfinite(entries * rates) & (entries * rates != 0)
+    usable &= table.positions[row] == table.positions[row, 0]
     if not usable.any():
         return None
     phases, rates, error = np.angle(entries[usable]), rates[usable], error[usable]
@@ -81,74 +138,24 @@ def position_used(behaviour: Behaviour, table: Table, row: int) -> int | None:
     for start in (read, 0):
         used = float(start)
         for pair in np.argsort(np.abs(rates)):
-            used += ((phases[pair] - rates[pair] * used + np.pi) % (2 * np.pi) - np.pi) / rates[
-                pair
-            ]
+            used += wrapped(phases[pair] - rates[pair] * used) / rates[pair]
         for whole in (read, round(used)):
             apart = np.abs(np.exp(1j * phases) - np.exp(1j * rates * whole))
-            slack = 4 * table.noise + abs(whole) * (2 * error + 4e-7 * np.abs(rates))
-            if (apart <= slack).all() and slack.min() < 0.5:
+            slack = 4 * table.noise + abs(whole) * (2 * error + 8 * EPS * np.abs(rates))
+            if (apart <= slack).all() and slack.min() < _TELLING_PHASE:
                 return whole
     return None
 
 
-def _of_rates(due: Behaviour, table: Table) -> Iterator[str]:
-    (expected, drift), (rates, error) = due.rates(), table.rates
-    count = min(len(expected), len(rates))
-    expected, drift, rates, error = (array[:count] for array in (expected, drift, rates, error))
-    off = np.abs(np.abs(rates) - np.abs(expected)) > 2 * error + drift
-    still = off & (np.abs(rates) <= error)
-    ratio = np.abs(rates / expected)
-    groups = {
-        "": still,
-        "although the model leaves them still": off & (expected == 0),
-        "backwards": (rates * expected < 0) & (np.abs(rates) > 2 * error),
-        "too fast": off & (ratio > 1) & (expected != 0),
-        "too slowly": off & (ratio < 1) & ~still,
-    }
-    for how, mask in groups.items():
-        if not mask.any():
-            continue
-        if how.startswith("too"):
-            times = np.maximum(ratio, 1 / ratio)[mask]
-            most = float(times.max())
-            amount = f"{most:.2g} times" if most >= 1.95 else f"{100 * (most - 1):.2g}%"
-            amount = f"{most:,.0f} times" if most >= 10 else amount
-            how = f"{'up to ' * bool(times.min() - 1 < 0.99 * (most - 1))}{amount} {how}"
-        pairs = np.flatnonzero(mask).tolist()
-        verb = ("turn", "turns") if how else ("do not turn", "does not turn")
-        yield f"{spans('pair', pairs)} {verb[len(pairs) == 1]} {how}".rstrip()
-
-
-def remainder(behaviour: Behaviour, table: Table) -> str:
-    """How the table differs from a behaviour that does not reproduce it."""
-    parts = list(_of_rates(behaviour.replace(iterated=True), table))
-    near = table.near
-    lost = (near.known & ~np.isfinite(near.values)).any(axis=0)
-    if lost.any():
-        parts.append(
-            f"the results of {spans('pair', np.flatnonzero(lost).tolist())} are not finite"
-        )
-    lengths = np.where(near.known, np.abs(near.values), np.nan)
-    scaled = (np.abs(lengths - behaviour.m) > 4 * table.noise * behaviour.m).any(axis=0) & ~lost
-    if scaled.any():
-        low, high = np.nanmin(lengths[:, scaled]), np.nanmax(lengths[:, scaled])
-        pairs = spans("pair", np.flatnonzero(scaled).tolist())
-        parts.append(f"the magnitude of {pairs} is {low:.7g} to {high:.7g}, not {behaviour.m:.7g}")
-    return "; ".join(parts) or _of_positions(behaviour, table)
-
-
-def _of_positions(behaviour: Behaviour, table: Table) -> str:
+def _describe_positions(behaviour: Behaviour, table: Table) -> str:
     wrong = table.misfits(behaviour)
     rows = sorted(np.flatnonzero(wrong.any(axis=1)).tolist(), key=lambda row: abs(table.given[row]))
     if not rows:
-        return "its cosines and sines are right on basis vectors"
-    position, used = int(table.given[rows[0]]), position_used(behaviour, table, rows[0])
-    scope = f"it is wrong at {len(rows)} of the {len(wrong)} positions tried"
+        return TOO_SMALL
+    position, used = table.given[rows[0]], position_used(behaviour, table, rows[0])
+    scope = f"at {len(rows)} of the {len(wrong)} positions tried, first at {position:.10g}"
     if used not in (None, position):
-        return f"{scope}, first at {position}, which it turns as position {used}"
+        return f"the positions are wrong {scope}, which it turns as position {used}"
     errors = np.abs(table.values - behaviour.table(table.positions, table.dtype)[0])[wrong]
-    pairs = spans("pair", np.flatnonzero(wrong.any(axis=0)).tolist())
-    return (
-        f"{scope}, first at {position}: cos and sin of {pairs} are off by up to {errors.max():.2g}"
-    )
+    far = f"are off by up to {errors.max():.2g}" if np.isfinite(errors).all() else "are not finite"
+    return f"the angles are wrong {scope}: cos and sin of {_pairs_in(wrong)} {far}"

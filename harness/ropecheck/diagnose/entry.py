@@ -9,9 +9,11 @@ import numpy as np
 from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.diagnose import extra_calls
-from ropecheck.diagnose.evidence import Port, is_faulty
+from ropecheck.diagnose.evidence import is_faulty
+from ropecheck.diagnose.findings import FindingId
 from ropecheck.diagnose.inquiry import Inquiry
 from ropecheck.diagnose.investigation import Investigation, measure
+from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.report import Measurement
 from ropecheck.diagnose.shrink import shrink
 from ropecheck.errors import Unsupported
@@ -42,21 +44,24 @@ class Explanation(NamedTuple):
     def measurements(self, like: Case) -> tuple[Measurement, ...]:
         """One for each investigation that found something new. With no fault, one of `like`."""
         if not self.investigations:
-            measured = measure(self.port, like)
+            with np.errstate(all="ignore"):
+                measured = measure(self.port, like)
             return (measured,) if measured else ()
         known: set[str] = set()
         kept = []
         for investigation in self.investigations:
             ids = {finding.id for finding in investigation.findings}
-            if investigation.measurement and ids - known:
-                kept.append(investigation.measurement)
+            with np.errstate(all="ignore"):
+                measured = investigation.measurement() if ids - known else None
+            if measured:
+                kept.append(measured)
             known |= ids
         return tuple(kept)
 
     def smallest_calls(self) -> list[Case]:
         """The smallest case that shows the top finding, after any call that must come first."""
         found = next(each for each in self.investigations if self.findings[0] in each.findings)
-        shrunk = shrink(self.port, found)
+        shrunk = shrink(found)
         return [found.culprit.case, shrunk] if found.culprit else [shrunk]
 
 
@@ -76,39 +81,45 @@ def diagnose(
         extras_like: a case of a model. Calls that a model's cases lack are modelled on it.
         slim_large_call: no observation is of a very large call, so make a cheap one.
     """
-    port = Port(probe, profile, takes_tables=any(each.tables for each in observations[:1]))
+    port = Port(probe, profile, takes_tables=any(each.tables for each in observations))
     inquiry = Inquiry(port, observations)
     notes = []
     with np.errstate(all="ignore"):
         if suspects is None:
             suspects = [at for at, each in enumerate(observations) if is_faulty(each, profile)]
         inquiry.pursue(suspects)
+        inquiry.settle()
         if extras_like is not None and port.can_probe:
+            port = port.for_case(extras_like)
             # A model needs no negative position, so it is a fault only to drop such a token.
-            wrong = _try_extra_call(inquiry, extra_calls.negative(extras_like), "unwritten")
+            wrong = _try_extra_call(inquiry, port, extra_calls.negative(extras_like), "unwritten")
             if wrong and not inquiry.done:
                 notes.append(_NEGATIVE_POSITIONS)
-            if slim_large_call:
-                _try_extra_call(inquiry, extra_calls.slim_and_large(extras_like), "large-call")
-    by_observation = {index: tuple(findings) for index, findings in inquiry.shared.items()}
-    for index, investigation in inquiry.done.items():
-        if index < len(observations):
-            by_observation[index] = tuple(investigation.findings)
+            # With a model's head counts, that call would not be slim.
+            if slim_large_call and port.heads is None:
+                _try_extra_call(
+                    inquiry, port, extra_calls.slim_and_large(extras_like), "large-call"
+                )
+    own = {index: index for index in inquiry.done if index < len(observations)}
+    by_observation = {
+        index: tuple(inquiry.done[source].findings)
+        for index, source in (inquiry.shared | own).items()
+    }
     return Explanation(inquiry.findings(), by_observation, notes, [*inquiry.done.values()], port)
 
 
-def _try_extra_call(inquiry: Inquiry, case: Case, finding_id: str) -> bool:
+def _try_extra_call(inquiry: Inquiry, port: Port, case: Case, finding_id: FindingId) -> bool:
     """Whether the call shows a fault that is not yet known. Only `finding_id` is recorded."""
     if not inquiry.is_predictive:
         return False
     with suppress(Unsupported, PortFailure):
-        seen = inquiry.port.observe(case)
+        seen = port.observe(case)
         if seen.failure and finding_id == "unwritten":
             return False
-        if inquiry.explanation(seen) or not is_faulty(seen, inquiry.port.profile):
+        if not is_faulty(seen, port.profile) or inquiry.explanation(seen) is not None:
             return False
         found = inquiry.investigate(seen, 0)
         if kept := [finding for finding in found.findings if finding.id == finding_id]:
-            inquiry.record_extra(found._replace(findings=kept, guess=None))
+            inquiry.record_extra(found._replace(shown=kept, recovered=None, rest=()))
         return True
     return False

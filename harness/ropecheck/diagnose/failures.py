@@ -1,91 +1,113 @@
 """Calls that give nothing to measure, or leave outputs unwritten."""
 
+from bisect import bisect_left
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from ropecheck.arrays import bits, unwritten_bits
 from ropecheck.calls import PortFailure
-from ropecheck.diagnose.dependence import VIEW_AS_DENSE, large_call
-from ropecheck.diagnose.evidence import Port
-from ropecheck.diagnose.guess import spans
-from ropecheck.diagnose.meter import meter_for
+from ropecheck.cases.case import Case
+from ropecheck.cases.positions import on_every_axis, spec_for_call
+from ropecheck.diagnose.dependence import WAY_FINDINGS, large_call
+from ropecheck.diagnose.findings import finding
 from ropecheck.diagnose.misreads import padded_width
+from ropecheck.diagnose.port import Port
+from ropecheck.diagnose.wording import spans
 from ropecheck.errors import Unsupported
 from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
+# No kernel's grid ends before this many tokens, and every kernel takes a call of a few.
+_SMALL_CALL, _FEW_TOKENS = 32, 8
+# A 16-bit result can be the poison by chance, but not this many in one tensor.
+_POISONED_BY_CHANCE = 4
+
 
 def failed(failure: PortFailure) -> Finding:
     """No more than the failure itself says."""
-    return Finding(id="failed", message=f"gives no result to measure: {failure}")
+    if failure.kind == "no-gradient":
+        return finding(
+            "no-gradient",
+            "passes no gradient back to its inputs, so a model that uses it would not train",
+            "Look for detach, no_grad, stop_gradient, a step through numpy, or a kernel with no "
+            "backward.",
+        )
+    return finding("failed", f"gives no result to measure: {failure}")
 
 
-def of_failure(port: Port, case_seen: Observation, failure: PortFailure) -> Finding:
+def explain_failure(port: Port, case: Case, failure: PortFailure) -> Finding:
     if failure.kind == "input-changed":
-        return Finding(
-            id="input-changed",
-            message=failure.deed,
-            fix="Work on a copy, or else work wholly in place and return None.",
-        )
-    if failure.way == "strided" and failure.kind == "stray-write":
-        return VIEW_AS_DENSE
+        fix = "Work on a copy, or else work wholly in place and return None."
+        return finding("input-changed", failure.deed, fix)
+    if failure.kind == "stray-write" and failure.way == "strided":
+        return WAY_FINDINGS["strided"]
     if failure.kind == "stray-write":
-        return padded_width(port, case_seen.case) or Finding(
-            id="stray-write",
-            message=failure.deed,
-            fix="Check the bounds of the loops over tokens, heads and pairs.",
-        )
-    if not failure.completed and failure.kind != "timeout" and port.can_probe:
+        fix = "Check the bounds of the loops over tokens, heads and pairs."
+        return padded_width(port, case) or finding("stray-write", failure.deed, fix)
+    if not failure.completed and failure.kind != "timeout" and failure.way == "dense":
         with suppress(Unsupported):
-            return _of_crash(port, case_seen, failure) or failed(failure)
+            return _explain_crash(port, case, failure) or failed(failure)
     return failed(failure)
 
 
-def _of_crash(port: Port, seen: Observation, failure: PortFailure) -> Finding | None:
+def _explain_crash(port: Port, case: Case, failure: PortFailure) -> Finding | None:
     """Whether it is a position that the port cannot take, or the size of the call."""
-    case, meter = seen.case, meter_for(port, seen.case)
+    token = case.take(slice(1))
 
-    def fails(position: int) -> bool:
-        probe = meter.case(meter.values(1, 1), np.array([position]))
+    def fails_at(position: int) -> bool:
+        at = on_every_axis(np.array([position], case.positions.dtype), case.spec)
+        probe = replace(token, spec=spec_for_call(case.spec, at), positions=at)
         return port.observe(probe, thorough=False).failure is not None
 
-    good, bad, lowest = 0, int(case.positions.max()), int(case.positions.min())
-    if fails(good):
+    lowest, highest = int(case.positions.min()), int(case.positions.max())
+    if fails_at(0):
         return None
-    if fails(bad):
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            good, bad = (good, middle) if fails(middle) else (middle, bad)
-        return Finding(
-            id="table-short",
-            message=f"takes position {good} but fails at {bad}, as if its table ended there",
-            fix="Size the table for the whole context, extension included, or let it grow.",
+    if fails_at(highest):
+        first = bisect_left(range(highest), True, lo=1, key=fails_at)
+        return _describe_limit(case, first, failure)
+    if lowest < 0 and fails_at(lowest):
+        return finding(
+            "negative-positions",
+            f"fails at the negative position {lowest}",
+            "Turn such tokens backwards, or decline them with ropecheck.Unsupported.",
         )
-    if lowest < 0 and fails(lowest):
-        return Finding(
-            id="negative-positions",
-            message=f"fails at the negative position {lowest}",
-            fix="Turn such tokens backwards, or decline them with ropecheck.Unsupported.",
-        )
-    if case.tokens > 32 and port.observe(case.take(slice(-8, None))).failure is None:
-        return large_call(f"it takes 8 tokens, but with {case.tokens:,} {failure}")
+    few = case.take(slice(-_FEW_TOKENS, None))
+    if case.tokens > _SMALL_CALL and port.observe(few).failure is None:
+        return large_call(f"it takes {_FEW_TOKENS} tokens, but with {case.tokens:,} {failure}")
     return None
+
+
+def _describe_limit(case: Case, first: int, failure: PortFailure) -> Finding:
+    """`first` is the lowest position at which a call of one token fails."""
+    limit, original = f"takes position {first - 1} but fails at {first}", case.spec.original_length
+    if case.spec.depends_on_length and original in (first, first + 1):
+        return finding(
+            "table-short",
+            f"{limit}, where the original context ends and the scaling sets in: {failure}",
+            "Size the table for the whole context, and look at the code for longer calls.",
+        )
+    return finding(
+        "table-short",
+        f"{limit}, as if its table ended there",
+        "Size the table for the whole context, extension included, or let it grow.",
+    )
 
 
 def unwritten(seen: Observation) -> Finding | None:
     """Outputs that still hold the poison of a fresh buffer."""
-    case, positions = seen.case, np.atleast_2d(seen.case.positions)
-    for name, result, given in zip("qk", seen.got, (case.q, case.k), strict=True):
-        poisoned = (bits(result) == unwritten_bits(result)) & (bits(result) != bits(given))
-        # A 16-bit result can be that pattern by chance, but not several on end.
-        if np.count_nonzero(poisoned) < (1 if result.itemsize == 4 else 4):
+    for name, result in seen.after.items():
+        poisoned = bits(result) == unwritten_bits(result)
+        poisoned &= bits(result) != bits(seen.before[name])
+        count = np.count_nonzero(poisoned)
+        if not count or (seen.dtype != "float32" and count < _POISONED_BY_CHANCE):
             continue
         tokens, heads, channels = (
             np.flatnonzero(poisoned.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))
         )
         whole = (len(heads), len(channels)) == result.shape[1:]
-        if whole and tokens[0] >= 32 and len(tokens) == case.tokens - tokens[0]:
+        if whole and tokens[0] >= _SMALL_CALL and len(tokens) == seen.tokens - tokens[0]:
             return large_call(f"it never writes the tokens from index {tokens[0]:,} on")
         where = [
             spans(noun, found.tolist())
@@ -94,11 +116,11 @@ def unwritten(seen: Observation) -> Finding | None:
             )
             if len(found) < size
         ]
-        if (positions[:, tokens] < 0).any(axis=0).all():
+        if (np.atleast_2d(seen.positions)[:, tokens] < 0).any(axis=0).all():
             where = ["the tokens at negative positions"]
-        return Finding(
-            id="unwritten",
-            message=f"never writes {', '.join(where) or 'any element'} of the output {name}",
-            fix="Write every element of the outputs, the channels that are not rotated too.",
+        return finding(
+            "unwritten",
+            f"never writes {', '.join(where) or 'any element'} of the output {name}",
+            "Write every element of the outputs, the channels that are not rotated too.",
         )
     return None

@@ -10,6 +10,7 @@ FindingId = Literal[
     "direction",
     "applied-twice",
     "sine-sign",
+    "cos-sin-swapped",
     "table-layout",
     "in-place-overwrite",
     # Width
@@ -27,6 +28,7 @@ FindingId = Literal[
     "k-unrotated",
     "tensor-dependent",
     "head-dependent",
+    "heads-as-time",
     "value-dependent",
     "view-as-dense",
     "input-changed",
@@ -41,12 +43,19 @@ FindingId = Literal[
     "batch-positions",
     "batch-dependent",
     "token-dependent",
+    "split-dependent",
     "failed",
     # Positions
     "token-index",
     "positions-consecutive",
     "position-shared",
+    "offset-ignored",
+    "offset-not-advanced",
+    "offset-shared",
+    "sequence-not-reset",
     "positions-int32",
+    "positions-as-dense",
+    "positions-whole",
     "position-offset",
     "table-short",
     "negative-positions",
@@ -54,12 +63,12 @@ FindingId = Literal[
     "positions-narrow",
     "frequencies-narrow",
     "tables-narrow",
-    "argument-reduction",
     # Theta
     "theta",
     "theta-default",
     "theta-other-layer",
     "frequencies-zero",
+    "unwanted-rotation",
     # Scalings
     "scaling-dropped",
     "scaling-factor",
@@ -68,6 +77,7 @@ FindingId = Literal[
     "dynamic-length",
     "longrope-switch",
     "longrope-one-table",
+    "longrope-swapped",
     # YaRN
     "yarn-formula",
     "yarn-truncate",
@@ -87,6 +97,18 @@ FindingId = Literal[
     "mrope-first-axis",
     "mrope-layout",
     "mrope-axes",
+    # Images and video
+    "axes-swapped",
+    "axes-bands",
+    "axes-one-ladder",
+    # Operations
+    "no-gradient",
+    "norm-missing",
+    "norm-order",
+    "norm-weight",
+    "norm-eps",
+    "query-scale-missing",
+    "query-scale",
     # Conventions
     "output-order",
     "scores-kept",
@@ -100,3 +122,7 @@ def finding(
 ) -> Finding:
     """`message` goes on from the words "The port"."""
     return Finding(id=id, message=message, fix=fix, convention=convention)
+
+
+def unexplained(description: str) -> Finding:
+    return finding("unexplained", f"is wrong in a way that is unexplained: {description}")

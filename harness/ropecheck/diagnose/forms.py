@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck.arrays import Array
+from ropecheck.diagnose.findings import finding
 from ropecheck.results import Finding
 from ropecheck.spec import RopeSpec
 
@@ -31,10 +32,10 @@ def _overwritten(x0: Array, x1: Array, first: Array, second: Array) -> tuple[Arr
 
 
 def _sign(output: str, wrong: str) -> Finding:
-    return Finding(
-        id="sine-sign",
-        message=f"has the wrong sign on the sine in {output}: it computes {wrong}",
-        fix="Compute y0 = x0·cos − x1·sin and y1 = x0·sin + x1·cos.",
+    return finding(
+        "sine-sign",
+        f"has the wrong sign on the sine in {output}: it computes {wrong}",
+        "Compute y0 = x0·cos − x1·sin and y1 = x0·sin + x1·cos.",
     )
 
 
@@ -42,10 +43,10 @@ FORMS = {
     "rotation": Form(_rotation),
     "overwritten": Form(
         _overwritten,
-        finding=Finding(
-            id="in-place-overwrite",
-            message="computes y1 from y0, not from x0: in place, x0 is overwritten too soon",
-            fix="Load both members of a pair before storing either.",
+        finding=finding(
+            "in-place-overwrite",
+            "computes y1 from y0, not from x0: in place, x0 is overwritten too soon",
+            "Load both members of a pair before storing either.",
         ),
     ),
     "y0-sign": Form(
@@ -59,11 +60,11 @@ FORMS = {
     ),
     "crossed": Form(
         _rotation,
-        finding=Finding(
-            id="table-layout",
-            message="pairs the right channels, but its cos and sin tables are laid out for the "
+        finding=finding(
+            "table-layout",
+            "pairs the right channels, but its cos and sin tables are laid out for the "
             "other pairing, so the members of a pair turn by different angles",
-            fix="For half pairing concatenate the angles with themselves; for interleaved pairing "
+            "For half pairing concatenate the angles with themselves; for interleaved pairing "
             "repeat each angle twice.",
         ),
     ),

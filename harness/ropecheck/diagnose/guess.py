@@ -5,11 +5,21 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.findings import FindingId, finding
 from ropecheck.errors import InputError
+from ropecheck.observation import Observation
 from ropecheck.results import Finding
 from ropecheck.spec import RopeSpec
 
 Change = Callable[[Behaviour], Behaviour]
+About = Callable[[Observation], bool]
+# What each digit of a fitted value adds to the cost of its cause.
+DIGIT_COST = 0.2
+_MOST_DIGITS = 8
+
+
+def _everything(_: Observation) -> bool:
+    return True
 
 
 class Cause(NamedTuple):
@@ -17,30 +27,44 @@ class Cause(NamedTuple):
 
     Attributes:
         finding: None for a change that is only a detail of another cause.
-        cost: of two explanations the cheaper wins. A fitted value costs more with each digit.
+        cost: of two explanations the cheaper wins. A common fault costs about 1, a rarer one a
+            little more, and a fitted value more with each digit.
+        about: the observations of which it makes a claim. "Theta is 9000 where the model has
+            10000" says nothing of a model with another theta.
         confirm: a spec on which the port must show the change too, where this one cannot tell it
             from another cause.
+        is_patchy: an engine may well have it on one path, such as decoding, and not on another.
     """
 
     finding: Finding | None
     change: Change
     cost: float = 1.0
+    about: About = _everything
     confirm: RopeSpec | None = None
+    is_patchy: bool = False
+
+    @property
+    def id(self) -> str | None:
+        return self.finding.id if self.finding else None
+
+    def only_like(self, spec: RopeSpec, key: Callable[[RopeSpec], object]) -> "Cause":
+        """About no spec but those that agree with this one in `key`."""
+        return self.only_where(lambda seen: key(seen.spec), [key(spec)])
+
+    def only_where(self, key: Callable[[Observation], object], values: Sequence[object]) -> "Cause":
+        return self._replace(about=lambda seen: key(seen) in values and self.about(seen))
 
 
-def cause(
-    id: str,
-    message: str,
-    fix: str,
-    change: Change,
-    cost: float = 1.0,
-    confirm: RopeSpec | None = None,
-) -> Cause:
-    return Cause(Finding(id=id, message=message, fix=fix), change, cost, confirm)
+def cause(id: FindingId, message: str, fix: str, change: Change, cost: float = 1.0) -> Cause:
+    return Cause(finding(id, message, fix), change, cost)
 
 
 def setting(**fields: object) -> Change:
     return lambda behaviour: behaviour.replace(**fields)
+
+
+def on_spec(**changes: object) -> Change:
+    return lambda behaviour: behaviour.on(**changes)
 
 
 class Guess(NamedTuple):
@@ -49,7 +73,7 @@ class Guess(NamedTuple):
 
     @classmethod
     def of(cls, spec: RopeSpec, causes: Iterable[Cause] = ()) -> "Guess":
-        guess = cls(Behaviour(spec=spec))
+        guess = cls(Behaviour.correct(spec))
         for each in causes:
             guess = guess.given(each)
         return guess
@@ -59,13 +83,11 @@ class Guess(NamedTuple):
 
     def each(self, causes: Iterable[Cause]) -> Iterator["Guess"]:
         """This guess with each of `causes` that is possible, changes something, and is new."""
-        known = {finding.id for finding in self.findings}
+        known = {each.id for each in self.findings}
         for each in causes:
             with suppress(InputError):
                 guess = self.given(each)
-                if guess.behaviour != self.behaviour and not (
-                    each.finding and each.finding.id in known
-                ):
+                if guess.behaviour != self.behaviour and each.id not in known:
                     yield guess
 
     @property
@@ -77,24 +99,20 @@ class Guess(NamedTuple):
         return [each.finding for each in self.causes if each.finding is not None]
 
 
+def replayed(causes: Iterable[Cause], seen: Observation) -> Behaviour:
+    """What causes that were found elsewhere claim of this observation."""
+    behaviour = Behaviour.correct(seen.spec)
+    for each in causes:
+        if each.about(seen):
+            with suppress(InputError):
+                behaviour = each.change(behaviour)
+    return behaviour
+
+
 def roundest(estimate: float, uncertainty: float) -> tuple[float, int]:
     """The value with the fewest digits within a relative `uncertainty`, and how many it has."""
-    for digits in range(1, 9):
+    for digits in range(1, _MOST_DIGITS + 1):
         value = float(f"{estimate:.{digits}g}")
         if abs(value - estimate) <= uncertainty * abs(estimate):
             break
     return value, digits
-
-
-def spans(noun: str, indices: Sequence[int]) -> str:
-    """Rising numbers in words, such as `pairs 3 and 11 to 31`."""
-    runs: list[list[int]] = []
-    for index in indices:
-        if runs and runs[-1][1] == index - 1:
-            runs[-1][1] = index
-        else:
-            runs.append([index, index])
-    if len(runs) > 4:
-        return f"{len(indices):,} {noun}s from {indices[0]} to {indices[-1]}"
-    *most, last = (str(low) if low == high else f"{low} to {high}" for low, high in runs)
-    return f"{noun}{'s' * (len(indices) > 1)} {', '.join(most)}{' and ' * bool(most)}{last}"

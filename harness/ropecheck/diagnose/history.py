@@ -8,11 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck import oracle
+from ropecheck.cases.positions import on_every_axis
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import run_to_run
-from ropecheck.diagnose.evidence import SAMPLE_ELEMENTS, Port, alike, unpredicted
+from ropecheck.diagnose.evidence import alike
+from ropecheck.diagnose.findings import finding
 from ropecheck.diagnose.guess import Cause, Change, Guess
-from ropecheck.diagnose.meter import Meter
+from ropecheck.diagnose.port import Port
+from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, predicts
 from ropecheck.errors import Unsupported
 from ropecheck.observation import Observation
 from ropecheck.results import Finding
@@ -20,7 +23,9 @@ from ropecheck.scaling import MAX_LENGTH, DynamicNTK
 from ropecheck.spec import RopeSpec
 
 _REPLAYS = 3
-_REPEATS = 16
+# How often a call is made in all, to see whether it varies: a small one, and a large one.
+_REPEATS, _LARGE_REPEATS = 16, 3
+_MOST_STALE_CAUSES = 24
 _KEYS = ("theta", "rotary_dim", "scaling", "seq_len", "pairing")
 
 
@@ -37,10 +42,10 @@ def recall(port: Port, seen: Observation, earlier: Sequence[Observation]) -> Rec
     restarted = port.restart()
     fresh = port.observe(seen.case)
     if not restarted and (longer := _sticks(port, fresh, earlier)):
-        return Recall(fresh, False, _stale(seen.case.spec, longer), longer)
+        return Recall(fresh, False, _stale(seen.spec, longer), longer)
     if alike(seen, fresh):
         return Recall(fresh, restarted)
-    for count in range(2, _REPEATS if seen.case.q.size <= SAMPLE_ELEMENTS else 3):
+    for count in range(2, _REPEATS if seen.case.q.size <= SAMPLE_ELEMENTS else _LARGE_REPEATS):
         if not alike(fresh, port.observe(seen.case, thorough=False)) and not fresh.failure:
             return Recall(fresh, restarted, run_to_run(f"call {count} differed from the first"))
     for culprit in _suspects(seen, earlier)[:_REPLAYS] if restarted else ():
@@ -49,15 +54,15 @@ def recall(port: Port, seen: Observation, earlier: Sequence[Observation]) -> Rec
             port.observe(culprit.case)
         if not alike(fresh, port.observe(seen.case)):
             port.restart()
-            return Recall(fresh, True, _stale(seen.case.spec, culprit), culprit)
+            return Recall(fresh, True, _stale(seen.spec, culprit), culprit)
     port.restart()
-    finding = Finding(
-        id="history",
-        message="gave a result that it does not give again: it depends on earlier calls, or it "
+    unsteady = finding(
+        "history",
+        "gave a result that it does not give again: it depends on earlier calls, or it "
         "goes wrong only now and then",
-        fix="Look for state that outlasts a call, or for a race.",
+        "Look for state that outlasts a call, or for a race.",
     )
-    return Recall(fresh, restarted, finding)
+    return Recall(fresh, restarted, unsteady)
 
 
 def _sticks(port: Port, seen: Observation, earlier: Sequence[Observation]) -> Observation | None:
@@ -67,8 +72,8 @@ def _sticks(port: Port, seen: Observation, earlier: Sequence[Observation]) -> Ob
         return None
     longest = max([case.spec.seq_len or 0, *(call.spec.seq_len or 0 for call in earlier)])
     spec = case.spec.replace(seq_len=min(4 * max(longest, case.spec.max_position or 0), MAX_LENGTH))
-    meter = Meter(port, spec, case.dtype, 1)
-    longer = meter.case(meter.values(1, 1), np.array([1]))
+    at_anchor = on_every_axis(np.array([spec.anchor]), spec)
+    longer = replace(case.take(slice(1)), spec=spec, positions=at_anchor)
     culprit = replace(port.observe(longer), name="a probe")
     return None if alike(seen, port.observe(case)) else culprit
 
@@ -80,26 +85,26 @@ def _differences(spec: RopeSpec, other: RopeSpec) -> list[str]:
 def _stale(spec: RopeSpec, culprit: Observation) -> Finding:
     keys = _differences(spec, culprit.spec)
     if keys == ["seq_len"]:
-        return Finding(
-            id="stale-length",
-            message=f"keeps the frequencies of an earlier call: after one of length "
+        return finding(
+            "stale-length",
+            f"keeps the frequencies of an earlier call: after one of length "
             f"{culprit.spec.seq_len} ({culprit.name}), one of length {spec.seq_len} is wrong",
-            fix="Work out the frequencies again whenever the length changes, also when it falls.",
+            "Work out the frequencies again whenever the length changes, also when it falls.",
         )
     if not keys:
-        return Finding(
-            id="history",
-            message=f"depends on earlier calls: its result changes after the call {culprit.name}",
-            fix="Look for positions, tables or buffers that are kept from one call to the next.",
+        return finding(
+            "history",
+            f"depends on earlier calls: its result changes after the call {culprit.name}",
+            "Look for positions, tables or buffers that are kept from one call to the next.",
         )
     theirs = ", ".join(
         "another scaling" if key == "scaling" else f"{key} {_shown(getattr(culprit.spec, key))}"
         for key in keys
     )
-    return Finding(
-        id="stale-cache",
-        message=f"reuses the tables of an earlier call ({culprit.name}), which had {theirs}",
-        fix=f"Put {' and '.join(keys)} in the key of the cache.",
+    return finding(
+        "stale-cache",
+        f"reuses the tables of an earlier call ({culprit.name}), which had {theirs}",
+        f"Put {' and '.join(keys)} in the key of the cache.",
     )
 
 
@@ -129,17 +134,18 @@ def stale_causes(spec: RopeSpec, earlier: Sequence[Observation]) -> list[Cause]:
     for call in _firsts(earlier):
         if _differences(spec, call.spec) in (["theta"], ["rotary_dim"], ["theta", "pairing"]):
             causes += [Cause(_stale(spec, call), change, 1.08) for change in _borrowing(call.spec)]
-    return causes[:24]
+    return [each.only_like(spec, lambda same: same) for each in causes[:_MOST_STALE_CAUSES]]
 
 
 def _suspects(seen: Observation, earlier: Sequence[Observation]) -> list[Observation]:
-    """First those whose frequencies reproduce the result, then those most like the case."""
-    spec, start = seen.case.spec, Guess.of(seen.case.spec)
+    """First those whose frequencies reproduce the result, then those that differ in one key."""
+    spec, start = seen.spec, Guess.of(seen.spec)
 
-    def rank(call: Observation) -> tuple[bool, int, int]:
+    def rank(call: Observation) -> tuple[bool, bool, int, int]:
         guesses = start.each(Cause(None, change) for change in _borrowing(call.spec))
-        fits = not seen.failure and any(not unpredicted(g.behaviour, seen).size for g in guesses)
-        return not fits, len(_differences(spec, call.spec)) or 2, -(call.spec.seq_len or 0)
+        fits = not seen.failure and any(predicts(guess.behaviour, seen) for guess in guesses)
+        differences = len(_differences(spec, call.spec))
+        return not fits, differences != 1, differences, -(call.spec.seq_len or 0)
 
     ranked = sorted(_firsts(earlier), key=rank)
     return list(dict.fromkeys([*ranked[: _REPLAYS - 1], *earlier[-1:]]))

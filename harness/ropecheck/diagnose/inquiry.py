@@ -1,23 +1,30 @@
 """From many failing cases to a few findings: most cases show a fault that is already known."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-import numpy as np
-
-from ropecheck.diagnose.evidence import Port, faulty_tokens, unpredicted
-from ropecheck.diagnose.guess import Guess
-from ropecheck.diagnose.investigation import Investigation, investigate
-from ropecheck.errors import InputError
+from ropecheck.calls import PortFailure
+from ropecheck.cases.case import Case
+from ropecheck.diagnose.claims import Evidence, add_extent, hold_to_evidence
+from ropecheck.diagnose.evidence import LARGE_TOKENS, faulty_tokens
+from ropecheck.diagnose.fresh import fresh_cases, wider_case
+from ropecheck.diagnose.guess import replayed
+from ropecheck.diagnose.investigation import Investigation, explain_by_probes, investigate
+from ropecheck.diagnose.port import Port
+from ropecheck.diagnose.prediction import predicts
+from ropecheck.diagnose.search import Context
+from ropecheck.errors import Unsupported
 from ropecheck.observation import Observation
 from ropecheck.results import Finding
+from ropecheck.spec import RopeSpec
 
 MAX_INVESTIGATIONS = 6
-LARGE_TOKENS = 4096
 # The search stops when this many investigations have found nothing new.
 _MAX_IDLE = 2
 # With fewer pairs or tokens than these, different causes often give the same outputs.
 _FEW_PAIRS, _FEW_TOKENS = 8, 9
+# The most observations that are pooled with one, and the most fresh probes that are looked into.
+_MAX_FELLOWS, _MAX_SURPRISES = 12, 2
 
 
 def _obscurity(seen: Observation) -> tuple[bool, ...]:
@@ -26,32 +33,37 @@ def _obscurity(seen: Observation) -> tuple[bool, ...]:
     if seen.tokens > LARGE_TOKENS:
         return (True,)
     narrow, few_tokens = seen.dtype != "float32", seen.tokens < _FEW_TOKENS
-    return False, narrow, spec.pairs < _FEW_PAIRS, bool(spec.axes), bool(spec.scaling), few_tokens
+    is_rare = spec.pairing != spec.output_pairing or spec.direction != 1 or bool(spec.rotary_offset)
+    features = (bool(spec.axes), is_rare, bool(spec.scaling), spec.rotary_dim < spec.head_dim)
+    return False, narrow, spec.pairs < _FEW_PAIRS, *features, few_tokens
+
+
+def _in_any_layer(spec: RopeSpec) -> RopeSpec:
+    return spec if spec.layer_index is None else spec.replace(layer_index=None)
 
 
 class Inquiry:
-    """`done` has the investigations, by the index of their observation, in the order made.
-
-    `shared` has the findings that hold, word for word, for a further one of the same spec.
+    """
+    Attributes:
+        done: the investigations, by the index of their observation, in the order made.
+        shared: for a further observation of the same spec, the one whose findings hold for it too.
     """
 
     def __init__(self, port: Port, observations: Sequence[Observation]) -> None:
         self.port, self.observations = port, observations
         self.done: dict[int, Investigation] = {}
-        self.shared: dict[int, Sequence[Finding]] = {}
+        self.shared: dict[int, int] = {}
 
     def pursue(self, suspects: Iterable[int]) -> None:
         idle = 0
         for index in sorted(suspects, key=lambda index: _obscurity(self.observations[index])):
             seen = self.observations[index]
-            spoiled = any(each.spoiled for each in self.done.values())
-            if spoiled or idle >= _MAX_IDLE or len(self.done) == MAX_INVESTIGATIONS:
+            if self._is_spoiled or (seen.tokens > LARGE_TOKENS and not self.is_predictive):
                 return
-            if seen.tokens > LARGE_TOKENS and not self.is_predictive:
-                return
-            if (like := self.explanation(seen)) and like.seen.spec == seen.spec:
-                self.shared[index] = like.findings
-            elif not like:
+            if (like := self.explanation(seen)) is not None:
+                if _in_any_layer(self.done[like].seen.spec) == _in_any_layer(seen.spec):
+                    self.shared[index] = like
+            elif idle < _MAX_IDLE and len(self.done) < MAX_INVESTIGATIONS:
                 found = self.investigate(seen, index)
                 idle += self._idleness(found)
                 self.done[index] = found
@@ -71,27 +83,88 @@ class Inquiry:
         self.done[len(self.observations) + len(self.done)] = found
 
     def investigate(self, seen: Observation, index: int) -> Investigation:
-        own = seen.spec.layer_type
-        others = {each.spec.layer_type: each.spec for each in self.observations}
-        layers = [spec for name, spec in others.items() if own and name not in (own, None)]
-        return investigate(self.port, seen, self.observations[:index], layers)
+        fellows = [
+            each
+            for each in self.observations
+            if each is not seen and each.after
+            if (each.spec, each.dtype) == (seen.spec, seen.dtype)
+        ]
+        earlier, others = self.observations[:index], self._other_layers(seen.spec)
+        return investigate(self.port, seen, earlier, others, fellows[:_MAX_FELLOWS])
+
+    def _other_layers(self, spec: RopeSpec) -> list[RopeSpec]:
+        by_type = {each.spec.layer_type: each.spec for each in self.observations}
+        own = spec.layer_type
+        return [other for name, other in by_type.items() if own and name not in (own, None)]
+
+    @property
+    def _is_spoiled(self) -> bool:
+        return any(each.spoiled for each in self.done.values())
 
     @property
     def is_predictive(self) -> bool:
         """Whether every fault so far is one whose outputs can be told from those of a new one."""
         return all(each.guess for each in self.done.values())
 
-    def explanation(self, seen: Observation) -> Investigation | None:
-        """An investigation of another case whose causes reproduce this one."""
-        if seen.failure or seen.other_ways or not self.done:
+    def explanation(self, seen: Observation) -> int | None:
+        """The index of another observation whose causes reproduce this one."""
+        guesses = {index: each.guess for index, each in self.done.items() if each.guess}
+        if seen.failure or seen.other_ways or not guesses:
             return None
-        with np.errstate(all="ignore"):
-            wrong = faulty_tokens(seen, self.port.profile)
-            for each in self.done.values():
-                with suppress(InputError):
-                    replayed = each.guess and Guess.of(seen.case.spec, each.guess.causes)
-                    if replayed and not unpredicted(replayed.behaviour, seen, wrong).size:
-                        return each
+        wrong = faulty_tokens(seen, self.port.profile)
+        for index, guess in guesses.items():
+            # A fault can be too fine for a prediction's tolerance, so a correct port may fit too.
+            behaviour = replayed(guess.causes, seen)
+            if behaviour != replayed((), seen) and predicts(behaviour, seen, wrong):
+                return index
+        return None
+
+    def settle(self) -> None:
+        """Hold the causes to every observation and to fresh probes, and drop those that fail."""
+        inferred = [each for each in self.done.values() if each.recovered]
+        if not inferred:
+            return
+        fresh, surprises = self._probe_afresh(inferred)
+        evidence = Evidence([*self.observations, *fresh], [*self.done.values(), *surprises])
+        held = {index: hold_to_evidence(each, evidence) for index, each in self.done.items()}
+        standing = [each.guess.causes for each in held.values() if each.guess]
+        self.done = {index: add_extent(each, evidence, standing) for index, each in held.items()}
+
+    def _probe_afresh(
+        self, inferred: Sequence[Investigation]
+    ) -> tuple[list[Observation], list[Investigation]]:
+        """The fresh observations, and what lies behind some that no known cause predicts."""
+        fresh: list[Observation] = []
+        surprises: list[Investigation] = []
+        # A port with a memory would answer by what the probes themselves have done to it.
+        if not self.port.can_probe or any(each.culprit for each in self.done.values()):
+            return fresh, surprises
+        for found in {each.seen.spec: each for each in inferred}.values():
+            for seen in _observe(found.port, fresh_cases(found.seen, self.observations)):
+                fresh.append(seen)
+                known = Evidence([], [*inferred, *surprises]).accounts_of(seen)
+                if found.guess and not known and len(surprises) < _MAX_SURPRISES:
+                    surprises += self._look_into(found.port, seen)
+            if wider := self._find_other_theta(found):
+                fresh.append(wider.seen)
+                surprises.append(wider)
+        return fresh, surprises
+
+    def _look_into(self, port: Port, seen: Observation) -> list[Investigation]:
+        with suppress(Unsupported, PortFailure):
+            return [explain_by_probes(seen, [], Context(port, self._other_layers(seen.spec)))]
+        return []
+
+    def _find_other_theta(self, found: Investigation) -> Investigation | None:
+        """A port may serve one width alone, so nothing but a second theta refutes the first."""
+        ids = [each.id for each in found.findings]
+        if found.guess is None or "theta" not in ids or not (case := wider_case(found.seen)):
+            return None
+        for seen in _observe(found.port, [case]):
+            if not predicts(replayed(found.guess.causes, seen), seen):
+                for wider in self._look_into(found.port, seen):
+                    if wider.guess and [each.id for each in wider.findings] == ids:
+                        return wider
         return None
 
     def findings(self) -> list[Finding]:
@@ -101,3 +174,10 @@ class Inquiry:
             for finding in each.findings:
                 firsts.setdefault(finding.id, finding)
         return sorted(firsts.values(), key=lambda finding: finding.id in ("unexplained", "failed"))
+
+
+def _observe(port: Port, cases: Iterable[Case]) -> Iterator[Observation]:
+    """Those that give outputs. A probe that is declined or fails says nothing of any cause."""
+    for case in cases:
+        with suppress(Unsupported, PortFailure):
+            yield port.call(case)

@@ -2,17 +2,24 @@
 
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from ropecheck.arrays import Array, Floats, Positions, numpy_dtype
 from ropecheck.cases.case import Case
 from ropecheck.cases.inputs import Stream
-from ropecheck.diagnose.behaviour import READINGS, Tensor
-from ropecheck.diagnose.evidence import Port
+from ropecheck.cases.positions import on_every_axis, with_anchor
+from ropecheck.diagnose.behaviour import Behaviour, Tensor
+from ropecheck.diagnose.port import Port
+from ropecheck.diagnose.prediction import gains
+from ropecheck.diagnose.readings import READINGS, Reading
+from ropecheck.errors import Unsupported
 from ropecheck.observation import Observation
 from ropecheck.spec import RopeSpec
 
-CALL_TOKENS = 128
+_CALL_TOKENS = 128
+# How far probes go where a spec states no context, unless its case goes farther.
+_LEAST_REACH = 128
 
 
 @dataclass
@@ -21,17 +28,32 @@ class Meter:
 
     Attributes:
         highest: the largest position that it uses.
-        tensor, reading, call_tokens: where it looks, how the port reads positions, and the most
-            tokens that the port handles alike. The probes for dependence set them.
+        call_tokens, tensor, reading: the most tokens that the port handles alike, where it looks,
+            and how the port reads positions. The probes for dependence set them.
     """
 
     port: Port
     spec: RopeSpec
     dtype: str
+    position_type: np.dtype
     highest: int
+    call_tokens: int
     tensor: Tensor = "q"
-    reading: str = "given"
-    call_tokens: int = CALL_TOKENS
+    reading: Reading = "given"
+
+    @classmethod
+    def like(cls, port: Port, case: Case) -> "Meter":
+        """A norm gets weights of 1, so that the rotation can be measured whatever its order."""
+        spec, highest = case.spec, case.spec.anchor
+        if highest is None:
+            highest = max(int(case.positions.max()), (spec.max_position or _LEAST_REACH) - 1)
+        if spec.norm is not None:
+            ones = (1.0,) * spec.head_dim
+            spec = spec.replace(
+                norm=msgspec.structs.replace(spec.norm, q_weight=ones, k_weight=ones)
+            )
+        room = port.most_tokens(_CALL_TOKENS) - int(spec.depends_on_length)
+        return cls(port, spec, case.dtype, case.positions.dtype, highest, max(room, 1))
 
     def values(self, *shape: int) -> Floats:
         """`[*shape, head_dim]`, exact in every type, and of size 1/2 to 1 so that all count."""
@@ -39,39 +61,39 @@ class Meter:
         return np.asarray((drawn + np.where(drawn < 0, -64, 64)) / 128)
 
     def case(self, x: Array, positions: Array, kv_heads: int | None = None) -> Case:
-        """`x` as both q and k. Where the length matters, a last token at seq_len − 1 is added."""
-        spec, at = self.spec, np.minimum(positions, self.highest).astype(np.int64)
-        if spec.axes is not None:
-            at = np.broadcast_to(at, (spec.axis_count, at.shape[-1]))
-        if spec.depends_on_length:
-            x = np.concatenate((x, x[:1]))
-            at = np.concatenate(
-                (at, np.full((*at.shape[:-1], 1), (spec.seq_len or 0) - 1)), axis=-1
-            )
-        q = x.astype(numpy_dtype(self.dtype))
-        return Case("probe", spec, q, q[:, :kv_heads].copy(), np.ascontiguousarray(at))
+        """`x` as both q and k. Where the length matters, a last token at the anchor is added."""
+        at = np.minimum(positions, self.highest).astype(self.position_type)
+        at = with_anchor(on_every_axis(at, self.spec), self.spec)
+        q = x.take(np.arange(at.shape[-1]), axis=0, mode="wrap").astype(numpy_dtype(self.dtype))
+        return Case("probe", self.spec, q, q[:, :kv_heads].copy(), np.ascontiguousarray(at))
 
     def ask(self, x: Array, positions: Array, kv_heads: int | None = None) -> Observation:
         return self.port.call(self.case(x, positions, kv_heads))
 
-    def result(self, seen: Observation) -> Array:
-        return seen.got["qk".index(self.tensor)]
+    def result(self, seen: Observation, tensor: Tensor | None = None) -> Floats:
+        """The output, without what a correct norm and query scale add to the rotation."""
+        name = tensor or self.tensor
+        x = seen.before[name].astype(np.float64)
+        before, after = gains(Behaviour.correct(self.spec), name, x, seen.positions)
+        return seen.after[name].astype(np.float64) / (before * after)
 
     def rows(self, x: Array, positions: Array) -> tuple[Floats, Positions]:
         """Rotate `[rows, head_dim]`, a token each. Also gives the positions as they were read."""
         results, read = [], []
-        size = max(1, self.call_tokens - self.spec.depends_on_length)
-        for start in range(0, len(x), size):
-            part = x[start : start + size]
-            seen = self.ask(part[:, None], positions[..., start : start + size])
-            results.append(self.result(seen)[: len(part), 0].astype(np.float64))
-            read.append(READINGS[self.reading](seen.case.positions)[..., : len(part)])
+        for start in range(0, len(x), self.call_tokens):
+            rows = slice(start, start + self.call_tokens)
+            seen, count = self.ask(x[rows, None], positions[..., rows]), len(x[rows])
+            results.append(self.result(seen)[:count, 0])
+            read.append(READINGS[self.reading](seen.positions)[..., :count])
         return np.concatenate(results), np.concatenate(read, axis=-1)
 
 
-def meter_for(port: Port, case: Case) -> Meter:
-    spec = case.spec
-    if spec.depends_on_length:
-        return Meter(port, spec, case.dtype, (spec.seq_len or 0) - 1)
-    reach = max(int(case.positions.max()), (spec.max_position or 128) - 1)
-    return Meter(port, spec, case.dtype, reach)
+def fit_heads(port: Port, case: Case) -> Port:
+    """With the case's head counts if the port takes no lone head, though it did not say so."""
+    meter = Meter.like(port, case)
+    lone = meter.case(meter.values(1, 1), np.array([0]))
+    try:
+        fails = port.observe(lone, thorough=False).failure is not None
+    except Unsupported:
+        fails = True
+    return port.with_heads_of(case) if fails else port

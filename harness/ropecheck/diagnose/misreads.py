@@ -8,14 +8,19 @@ from ropecheck.arrays import Array, same_bits
 from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.dependence import of_head
-from ropecheck.diagnose.evidence import SAMPLE_ELEMENTS, Port, unpredicted
-from ropecheck.diagnose.meter import meter_for
-from ropecheck.diagnose.wiring import resized
+from ropecheck.diagnose.dependence import compare_heads
+from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.meter import Meter
+from ropecheck.diagnose.port import Port
+from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, predicts
+from ropecheck.diagnose.wiring import at_width
 from ropecheck.errors import Unsupported
 from ropecheck.observation import Observation
 from ropecheck.results import Finding
 from ropecheck.spec import RopeSpec
+
+# The whole call is copied several times over.
+_MOST_ELEMENTS = 16 * SAMPLE_ELEMENTS
 
 
 def lanes(spec: RopeSpec) -> int:
@@ -24,33 +29,33 @@ def lanes(spec: RopeSpec) -> int:
 
 
 def padding(spec: RopeSpec, where: str) -> Finding:
-    return Finding(
-        id="width-padded",
-        message=f"writes past the {spec.rotary_dim} rotated channels, {where}, as if the width "
+    return finding(
+        "width-padded",
+        f"writes past the {spec.rotary_dim} rotated channels, {where}, as if the width "
         f"were padded to {lanes(spec)}",
-        fix="Mask the loads and stores of the lanes past rotary_dim.",
+        "Mask the loads and stores of the lanes past rotary_dim.",
     )
 
 
 def padded_width(port: Port, case: Case) -> Finding | None:
     """For a port that disturbs other heads or memory: whether a power of two cures it."""
     spec = case.spec
-    if lanes(spec) == spec.rotary_dim or not port.can_probe:
+    if lanes(spec) == spec.rotary_dim or not port.can_probe or spec.is_fused:
         return None
-    meter = meter_for(port, case)
+    meter = Meter.like(port, case)
     with suppress(Unsupported, PortFailure, ValueError):
-        wider = Behaviour(spec=spec).on(head_dim=max(spec.head_dim, lanes(spec)), config=None)
-        meter.spec = resized(wider, lanes(spec)).spec
-        if not list(of_head(meter, case, np.arange(1, 5))):
+        meter.spec = at_width(spec, lanes(spec), max(spec.head_dim, lanes(spec)))
+        if not list(compare_heads(meter, case, np.arange(1, 5))):
             return padding(spec, "into the next head")
     return None
 
 
 def block_as_dense(seen: Observation) -> Finding | None:
     """Whether the port takes the rotated blocks of the heads to follow each other with no gap."""
-    case, spec = seen.case, seen.case.spec
-    if spec.rotary_dim == spec.head_dim or case.q.size > 16 * SAMPLE_ELEMENTS:
+    spec, size = seen.spec, max(x.size for x in seen.before.values())
+    if spec.rotary_dim == spec.head_dim or spec.is_fused or size > _MOST_ELEMENTS:
         return None
+    case = seen.case
     block = slice(spec.rotary_offset, spec.rotary_offset + spec.rotary_dim)
 
     def misread(x: Array, rows: int) -> Array:
@@ -69,11 +74,11 @@ def block_as_dense(seen: Observation) -> Finding | None:
         for result, got in zip(in_place, seen.got, strict=True):
             result[..., block] = misread(got, rows)[..., block]
         for q, k in (seen.got, in_place):
-            if not unpredicted(Behaviour(spec=spec), Observation.of(read, (q, k))).size:
-                return Finding(
-                    id="view-as-dense",
-                    message=f"reads the rotated blocks as if they were dense: it steps by "
+            if predicts(Behaviour.correct(spec), Observation.of(read, (q, k))):
+                return finding(
+                    "view-as-dense",
+                    f"reads the rotated blocks as if they were dense: it steps by "
                     f"{spec.rotary_dim} channels from head to head, not by {spec.head_dim}",
-                    fix="Step by the strides of the view, or copy it into a dense array first.",
+                    "Step by the strides of the view, or copy it into a dense array first.",
                 )
     return None

@@ -1,7 +1,8 @@
-"""Recovering the rotation that a port applies: by probes, or else from a case's own values."""
+"""Recovering the rotation that a port applies: by probes, or else from observed values alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,22 +10,26 @@ import numpy as np
 
 from ropecheck.arrays import Array
 from ropecheck.calls import PortFailure
+from ropecheck.cases.positions import is_fractional
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.causes.positions import narrow_tables, of_axes, with_axes
-from ropecheck.diagnose.dependence import READING_CAUSES, unrotated
-from ropecheck.diagnose.describe import remainder
-from ropecheck.diagnose.evidence import Port, apart, sample, unpredicted
+from ropecheck.diagnose.causes import axes, positions
+from ropecheck.diagnose.causes.fusions import propose_fusions
+from ropecheck.diagnose.dependence import unrotated
+from ropecheck.diagnose.describe import describe_table
+from ropecheck.diagnose.evidence import apart
 from ropecheck.diagnose.forms import FORMS
-from ropecheck.diagnose.guess import Cause, Guess, setting, spans
+from ropecheck.diagnose.guess import Cause, Guess, setting
 from ropecheck.diagnose.meter import Meter
-from ropecheck.diagnose.search import Search, best_explanations
+from ropecheck.diagnose.prediction import predicts, sample
+from ropecheck.diagnose.search import Context, Search, best_explanations
 from ropecheck.diagnose.table import (
     Table,
-    forms_of,
     ladder,
     measure_matrices,
-    table_from_case,
-    table_of,
+    measure_table,
+    possible_forms,
+    table_from_basis,
+    table_from_outputs,
 )
 from ropecheck.diagnose.wiring import describe_links, measure_links, wirings
 from ropecheck.errors import InputError, Unsupported
@@ -32,176 +37,213 @@ from ropecheck.observation import Observation
 from ropecheck.spec import RopeSpec
 
 _MAX_WIRINGS = 3
+# A bracket around the first wrong position is cut into this many parts by each pair of calls.
+_PARTS = 64
+# Where a pair's axis is read: a position that every table has a row for, and the farthest.
+_NEAR_POSITION = 61
+# Two turns count as the same if they differ by this share of the most that any two do.
+_SAME_TURN = 1e-3
 
 
 class Recovered(NamedTuple):
-    """`guess` has all that is established. `rest` describes what it leaves, if it leaves any.
-
-    `rivals` are other causes that give the same outputs.
+    """
+    Attributes:
+        guess: all that is established.
+        start: the part of that which was measured outright, such as the wiring.
+        table: what the port applies under that wiring.
+        rest: describes what `guess` leaves of the table, if it leaves any.
+        alternatives: other guesses that give the same outputs, the cheapest first.
     """
 
     guess: Guess
-    table: Table | None
+    start: Guess
+    table: Table | None = None
     rest: str | None = None
-    rivals: Sequence[Guess] = ()
-
-
-class Context(NamedTuple):
-    """The specs of the model's other layer types, and causes from the port's history."""
-
-    others: Sequence[RopeSpec] = ()
-    extra: Sequence[Cause] = ()
+    alternatives: Sequence[Guess] = ()
 
 
 def _concluded(searches: Sequence[Search]) -> Recovered:
-    found = best_explanations(searches)
-    if not found:
-        search = searches[0]
-        guess = search.with_named_magnitude(search.start)
-        lengths = np.abs(search.table.near.values[search.table.near.known])
-        if not np.allclose(lengths, guess.behaviour.m, 4 * search.table.noise, 0):
-            guess = search.start
-        return Recovered(guess, search.table, remainder(guess.behaviour, search.table))
-    (best, search), *others = found
-    rivals = [guess for guess, _ in others if guess.cost < best.cost + 0.15]
-    return Recovered(best, search.table, None, rivals)
+    if found := best_explanations(searches):
+        (best, search), *others = found
+        return Recovered(best, search.start, search.table, None, [guess for guess, _ in others])
+    search = searches[0]
+    guess, table = search.with_named_magnitude(search.start), search.table
+    if not table.has_length(guess.behaviour.m):
+        guess = search.start
+    return Recovered(guess, search.start, table, describe_table(guess.behaviour, table))
 
 
-def by_probes(meter: Meter, start: Guess, wanted: Array, context: Context) -> Recovered:
-    """`wanted` are positions to measure besides the usual ones."""
-    links = measure_links(meter)
-    candidates = wirings(start, links)[:_MAX_WIRINGS]
-    if not candidates:
-        return Recovered(start, None, describe_links(meter.spec, links))
-    positions, searches = ladder(meter.highest, wanted), []
-    for wired in candidates:
-        spec = wired.behaviour.spec
-        matrices, read = measure_matrices(meter, spec, positions)
-        for form in forms_of(matrices, spec, meter.dtype):
-            table = table_of(matrices, positions, read, form, spec, meter.dtype)
-            guess = wired if form == "rotation" else wired.given(_form(form))
-            guess = guess.given(narrow_tables(table.narrow, meter.dtype)) if table.narrow else guess
-            searches.append(
-                Search(
-                    *(meter.spec, guess, table, *context, meter.port.takes_tables),
-                    first_wrong=partial(_first_wrong, meter, table, {}),
-                    confirmed=partial(_confirmed, meter),
-                )
-            )
-    if not searches:
-        return Recovered(candidates[0], None, _not_a_rotation(meter, candidates[0].behaviour.spec))
-    recovered = _concluded(searches)
-    return recovered._replace(guess=_with_axes(meter, recovered.guess))
+def _with_narrow_tables(guess: Guess, table: Table) -> Guess:
+    return (
+        guess.given(positions.narrow_tables(table.narrow, table.dtype)) if table.narrow else guess
+    )
 
 
 def _form(name: str) -> Cause:
     return Cause(FORMS[name].finding, setting(form=name))
 
 
-def _not_a_rotation(meter: Meter, spec: RopeSpec) -> str:
+def recover_by_probes(meter: Meter, start: Guess, wanted: Array, context: Context) -> Recovered:
+    """`wanted` are positions to measure besides the usual ones."""
+    links, rotation = measure_links(meter), start.behaviour.spec
+    candidates = wirings(start, links)[:_MAX_WIRINGS]
+    if not candidates:
+        return Recovered(start, start, rest=describe_links(rotation, links))
+    given, searches = ladder(meter.highest, wanted), []
+    for wired in candidates:
+        spec = wired.behaviour.spec
+        matrices, read = measure_matrices(meter, spec, given)
+        for form in possible_forms(meter, matrices, spec):
+            table = table_from_basis(meter, matrices, given, read, form, spec)
+            guess = wired if form == "rotation" else wired.given(_form(form))
+            first_wrong = partial(_find_first_wrong, meter, table, {})
+            guess = _with_narrow_tables(guess, table)
+            searches.append(Search(guess, table, context, first_wrong, partial(_confirmed, meter)))
+    if not searches:
+        # A wiring on which the port is no rotation only has room for its links: it is not shown.
+        if candidates[0].causes != start.causes:
+            return Recovered(start, start, rest=describe_links(rotation, links))
+        return Recovered(start, start, rest=_describe_matrix(meter, rotation))
+    recovered = _concluded(searches)
+    if (on_axes := _measure_axes(meter, recovered.guess)) is None:
+        return recovered
+    alternatives = [each.given(on_axes) for each in recovered.alternatives]
+    return recovered._replace(guess=recovered.guess.given(on_axes), alternatives=alternatives)
+
+
+def _describe_matrix(meter: Meter, spec: RopeSpec) -> str:
     matrices = measure_matrices(meter, spec, np.array([1]))[0][:, :, 0]
     (a, b), (c, d) = matrices
     skew = np.nan_to_num(np.abs(a - d) + np.abs(b + c), nan=np.inf)
     pair = int(skew.argmax())
     return (
-        f"what it applies is not a rotation: at position 1, pair {pair} gives "
+        f"the wiring is wrong: what it applies is not a rotation. At position 1, pair {pair} gives "
         f"y0 = {a[pair]:.6g}·x0 {b[pair]:+.6g}·x1 and y1 = {c[pair]:.6g}·x0 {d[pair]:+.6g}·x1"
     )
 
 
 def _bracket(table: Table, behaviour: Behaviour) -> tuple[int, int] | None:
     """The lowest position from 0 up that misfits, after the highest below it that was tried."""
-    at = table.positions.max(axis=1)
-    wrong = at[table.misfits(behaviour).any(axis=1) & (at >= 0)]
+    at = table.positions
+    wrong = at[table.misfits(behaviour) & (at >= 0)]
     return (int(at[at < wrong.min()].max(initial=-1)), int(wrong.min())) if wrong.size else None
 
 
-def _first_wrong(
+def _find_first_wrong(
     meter: Meter, table: Table, known: dict[tuple[int, int], int], behaviour: Behaviour
 ) -> int | None:
+    """One call takes many positions, so this needs far fewer calls than a bisection would."""
     if (bracket := _bracket(table, behaviour)) is None:
         return None
     good, bad = bracket
     while bad - good > 1 and bracket not in known and meter.reading == "given":
-        positions = np.linspace(good + 1, bad, min(64, bad - good)).astype(np.int64)
-        matrices, read = measure_matrices(meter, behaviour.spec, positions)
-        finer = table_of(matrices, positions, read, behaviour.form, behaviour.spec, meter.dtype)
-        low, bad = _bracket(finer, behaviour) or (bad - 1, bad)
+        between = np.linspace(good + 1, bad, min(_PARTS, bad - good)).astype(np.int64)
+        low, bad = _bracket(measure_table(meter, behaviour, between), behaviour) or (bad - 1, bad)
         good = max(good, low)
     return known.setdefault(bracket, bad)
 
 
 def _confirmed(meter: Meter, guess: Guess, spec: RopeSpec) -> bool:
-    """The causes that ask for it are tried on `spec`, and must be needed there as well."""
-    highest = (spec.seq_len or 0) - 1 if spec.depends_on_length else meter.highest
-    other = Meter(meter.port, spec, meter.dtype, highest)
+    """Whether the port does on `spec`, a plain rotation, what the causes of `guess` say."""
+    own = meter.spec
     with suppress(Unsupported, PortFailure, InputError):
-        positions = np.array([1, 2, 61, 200])
-        seen = other.ask(other.values(len(positions), 1), positions)
-        behaviour = Guess.of(spec, guess.causes).behaviour.replace(iterated=True)
-        table = table_from_case(behaviour, seen)
+        other = replace(meter, spec=own.replace(max_position=spec.max_position, config=spec.config))
+        behaviour = Guess.of(other.spec, guess.causes).behaviour.replace(iterated=True)
+        table = measure_table(other, behaviour, ladder(min(meter.highest, 256), np.arange(0)))
         return table.fits(behaviour.replace(magnitude=table.magnitude))
     return False
 
 
-def _with_axes(meter: Meter, guess: Guess) -> Guess:
+def _measure_axes(meter: Meter, guess: Guess) -> Cause | None:
     """Move one axis at a time: a pair reads the one that turns it as far as all together do."""
-    spec, count = guess.behaviour.spec, meter.spec.axis_count
+    spec, model, count = guess.behaviour.spec, guess.behaviour.model, meter.spec.axis_count
     if spec.axes is None or meter.reading != "given" or meter.port.takes_tables:
-        return guess
+        return None
     moved = np.hstack((np.eye(count, dtype=np.int64), np.ones((count, 1), np.int64)))
-    matrices = measure_matrices(meter, spec, np.hstack((moved * 61, moved * meter.highest)))[0]
-    turns = np.nan_to_num(matrices[1, 0]).reshape(2, count + 1, -1)
+    at = np.hstack((moved * _NEAR_POSITION, moved * meter.highest))
+    matrices = measure_matrices(meter, spec, at)[0]
+    turns = np.nan_to_num(matrices[0, 0] + 1j * matrices[1, 0]).reshape(2, count + 1, -1)
     distance = np.abs(turns[:, :count] - turns[:, count:]).sum(axis=0)
-    possible = distance <= distance.min(axis=0) + 1e-3 * distance.max(axis=0)
+    possible = distance <= distance.min(axis=0) + _SAME_TURN * distance.max(axis=0)
     pairs = np.arange(spec.pairs)
-    for option in (guess, *guess.each(of_axes(spec))):
-        if possible[np.array(option.behaviour.spec.axes), pairs].all():
-            return option
-    strays = ~possible[np.array(spec.axes), pairs]
-    axes = np.where(strays, distance.argmin(axis=0), spec.axes)
-    first = int(strays.argmax())
-    message = (
-        f"gives {spans('pair', np.flatnonzero(strays).tolist())} the wrong position axis: pair "
-        f"{first} reads axis {axes[first]}, not {spec.axes[first]}"
-    )
-    fix = "`ropecheck spec` lists the axis of each pair."
-    return guess.given(with_axes(tuple(axes.tolist()), "mrope-axes", message, fix))
+    is_right = possible[np.array(spec.axes), pairs]
+    if is_right.all():
+        return None
+    if spec.pairs == model.pairs:
+        for usual in axes.propose_axes(model):
+            if possible[np.array(usual.change(guess.behaviour).spec.axes), pairs].all():
+                return usual
+    measured = np.where(is_right, spec.axes, distance.argmin(axis=0)).tolist()
+    return axes.wrong_axes(model, spec.axes, measured)
 
 
-def from_case(port: Port, seen: Observation, context: Context) -> Recovered:
-    """With no probe, each usual wiring and reading is tried against the outputs as they are."""
-    case, start = seen.case, Guess.of(seen.case.spec)
-    tokens = sample(case)
-    still = [
-        not apart(case, result[tokens], given[tokens], tokens).any()
-        for result, given in zip(seen.got, (case.q, case.k), strict=True)
+def propose_outside_table(behaviour: Behaviour, seen: Observation) -> Iterator[Cause]:
+    """Causes that a table of one head at whole positions cannot show, or would misread."""
+    yield from propose_fusions(behaviour, seen)
+    yield from positions.propose_head_readings()
+    if is_fractional(seen.positions):
+        yield positions.WHOLE_POSITIONS
+
+
+def predicting(
+    guesses: Iterable[Guess], observations: Sequence[Observation], wanted: Array | None = None
+) -> list[Guess]:
+    """Those that predict all the observations, the cheapest first. `wanted` is of the first."""
+    first, *others = observations
+    kept = [
+        guess
+        for guess in guesses
+        if predicts(guess.behaviour, first, wanted)
+        and all(predicts(guess.behaviour, seen) for seen in others)
     ]
-    if still[0] != still[1]:
-        start = start.given(unrotated("q" if still[0] else "k"))
-    options = [
-        *READING_CAUSES.values(),
-        *of_axes(case.spec),
-        *(_form(name) for name in FORMS if name != "rotation"),
-    ]
+    return sorted(kept, key=lambda guess: guess.cost)
+
+
+def recover_from_outputs(
+    observations: Sequence[Observation], wanted: Array, context: Context
+) -> Recovered:
+    """With no probe, each usual wiring and reading is tried against the outputs as they are.
+
+    The observations have one spec and type, and `wanted` are wrong tokens of the first.
+    """
+    seen = observations[0]
+    start = Guess.of(seen.spec, _find_unrotated(seen))
     wired = wirings(start, None)
-    for guess in (*wired, *start.each(options)):
-        if guess.findings and not unpredicted(guess.behaviour, seen).size:
-            return Recovered(guess, table_from_case(guess.behaviour, seen))
+    outright = [
+        *positions.READING_CAUSES.values(),
+        *axes.propose_axes(seen.spec),
+        *axes.propose_ladders(seen.spec, None),
+        *(_form(name) for name in FORMS if name != "rotation"),
+        *propose_outside_table(start.behaviour, seen),
+    ]
+    # If a correct port would give these outputs too, they show no cause.
+    guesses = [*wired, *start.each(outright)] if wanted.size else []
+    if fitting := predicting(guesses, observations, wanted):
+        best, *others = fitting
+        table = table_from_outputs(best.behaviour, observations)
+        return Recovered(best, start, table, alternatives=others)
     searches: list[Search] = []
     for guess in wired:
-        table = table_from_case(guess.behaviour, seen)
-        guess = guess.given(narrow_tables(table.narrow, case.dtype)) if table.narrow else guess
-        lengths = np.abs(table.values[table.known & np.isfinite(table.values)])
-        if not searches or np.allclose(lengths, table.magnitude or 0, 8 * table.noise, 0):
-            searches.append(
-                Search(
-                    *(case.spec, guess, table, *context, port.takes_tables),
-                    first_wrong=partial(_first_seen_wrong, table),
-                    confirmed=lambda *_: True,
-                )
-            )
+        table = table_from_outputs(guess.behaviour, observations)
+        # Under the wrong wiring, the lengths of the entries are all over the place.
+        if not searches or table.has_length(table.magnitude or 0):
+            first_wrong = partial(_first_seen_wrong, table)
+            guess = _with_narrow_tables(guess, table)
+            searches.append(Search(guess, table, context, first_wrong, lambda *_: True))
     return _concluded(searches[: _MAX_WIRINGS + 1])
+
+
+def _find_unrotated(seen: Observation) -> list[Cause]:
+    """One of two tensors, if it alone comes back as it went in."""
+    tokens = sample(seen)
+    still = [
+        name
+        for name, x in seen.before.items()
+        if not apart(seen, seen.after[name][tokens], x[tokens], tokens).any()
+    ]
+    if len(still) != 1 or len(seen.before) == 1:
+        return []
+    return [unrotated("q" if still == ["q"] else "k")]
 
 
 def _first_seen_wrong(table: Table, behaviour: Behaviour) -> int | None:

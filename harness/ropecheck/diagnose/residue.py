@@ -1,113 +1,161 @@
 """What a case shows that the probes, which are small and tame, do not."""
 
+from bisect import bisect_left
 from dataclasses import replace
 
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Array, bits
-from ropecheck.diagnose.behaviour import Behaviour, misfits
+from ropecheck.arrays import Array
+from ropecheck.cases.positions import first_axis
+from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import large_call
-from ropecheck.diagnose.evidence import some_tokens, unpredicted
-from ropecheck.diagnose.guess import spans
+from ropecheck.diagnose.describe import TOO_SMALL, describe_table
+from ropecheck.diagnose.evidence import some_tokens
+from ropecheck.diagnose.findings import finding, unexplained
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.misreads import lanes, padding
-from ropecheck.diagnose.table import ladder
-from ropecheck.judge.channels import unrotated_channels
+from ropecheck.diagnose.prediction import agrees, misfits, predict, predicts
+from ropecheck.diagnose.table import Table, ladder, table_from_outputs
+from ropecheck.diagnose.wording import listed, spans
+from ropecheck.judge.channels import damaged_elements
 from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
 _FEW = 8
+# Outputs are far from right if one of values near 1 is off by this much.
+_FAR = 0.5
 
 
-def unexplained(description: str) -> Finding:
-    return Finding(
-        id="unexplained", message=f"is wrong in a way that is unexplained: {description}"
+def describe_outputs(
+    behaviour: Behaviour, seen: Observation, tokens: Array, table: Table | None = None
+) -> str:
+    """Which stage is wrong, by the table if it can be trusted. `behaviour` gets `tokens` wrong."""
+    if table is None and tokens.size:
+        table = table_from_outputs(behaviour, [seen])
+        # What is read from one head says nothing, unless the other heads bear it out.
+        if table.fits(behaviour) or not _is_one_table(behaviour, seen, table):
+            return _describe_misfits(behaviour, seen, tokens)
+    return TOO_SMALL if table is None else describe_table(behaviour, table)
+
+
+def _is_one_table(behaviour: Behaviour, seen: Observation, table: Table) -> bool:
+    """Whether the pairs that `behaviour` supposes are turned at all, and not mixed with others."""
+    if table.has_length(table.magnitude or 0):
+        return True
+    if not any(x.shape[1] > 1 for x in seen.before.values()):
+        return False
+    firsts, lasts = (
+        table_from_outputs(behaviour, [_one_head(seen, head)])
+        for head in (slice(1), slice(-1, None))
+    )
+    same = agrees(firsts.values, lasts.values, 8 * table.noise * np.abs(firsts.values))
+    return bool(same[firsts.known & lasts.known].all())
+
+
+def _one_head(seen: Observation, head: slice) -> Observation:
+    name = max(seen.before, key=lambda name: seen.before[name].shape[1])
+    before, after = ({name: side[name][:, head]} for side in (seen.before, seen.after))
+    return replace(seen, before=before, after=after, other_ways={})
+
+
+def _describe_misfits(behaviour: Behaviour, seen: Observation, tokens: Array) -> str:
+    """Where and how far the outputs are wrong. `behaviour` gets `tokens` wrong."""
+    wrong = {name: mask for name, mask in misfits(behaviour, seen, tokens).items() if mask.any()}
+    name, mask = next(iter(wrong.items()))
+    due, got = predict(behaviour, seen, name, tokens).value, seen.after[name][tokens].astype(float)
+    largest = np.nanmax(np.abs(due), axis=-1, keepdims=True, initial=0)
+    share = (np.abs(got - due) / largest)[mask].max()
+    far = f"off by up to {100 * share:.3g}% of the head's largest value"
+    where = spans("channel", np.flatnonzero(mask.any(axis=(0, 1))).tolist())
+    if len(heads := np.flatnonzero(mask.any(axis=(0, 2)))) < mask.shape[1]:
+        where += f" of {spans('head', heads.tolist())}"
+    at = first_axis(seen.positions)[tokens[mask.any(axis=(1, 2))]]
+    also = f". So is {listed(other for other in wrong if other != name)}" if len(wrong) > 1 else ""
+    return (
+        f"{name}, of shape {list(seen.after[name].shape)}, is wrong in {where}, first at position "
+        f"{at[np.abs(at).argmin()]:.10g}: {far if np.isfinite(share) else 'not finite'}{also}"
     )
 
 
-def of_residue(
-    meter: Meter | None, behaviour: Behaviour, seen: Observation, tokens: Array
+def explain_residue(
+    meter: Meter, behaviour: Behaviour, seen: Observation, tokens: Array
 ) -> Finding:
-    """`behaviour` gets `tokens` wrong. Without a meter they can only be described."""
-    case, spec = seen.case, seen.case.spec
-    wrong = misfits(behaviour, case, seen.got, tokens)
+    """`behaviour` fits the probes, but gets `tokens` wrong."""
+    case, spec = seen.case, seen.spec
+    wrong = np.hstack([*misfits(behaviour, seen, tokens).values()])
     channels = np.flatnonzero(wrong.any(axis=(0, 1))) - spec.rotary_offset
-    if spec.rotary_dim <= channels[0] and channels[-1] < lanes(spec):
+    if spec.rotary_dim <= channels[0] and channels[-1] < lanes(spec) and not spec.is_fused:
         return padding(spec, "into channels that are not rotated")
-    position = np.atleast_2d(case.positions)[0, tokens[0]]
-    where = spans("channel", (channels + spec.rotary_offset).tolist())
-    where += f", first at position {position}"
-    if meter is None or behaviour.reading != "given":
-        return unexplained(f"the wrong outputs are in {where}")
+    described = unexplained(_describe_misfits(behaviour, seen, tokens))
+    if behaviour.reading != "given":
+        return described
     few = some_tokens(case, tokens[:_FEW])
     alone = meter.port.observe(few, thorough=False)
-    if few.tokens < case.tokens and not alone.failure and not unpredicted(behaviour, alone).size:
-        first = _first(behaviour, seen, int(tokens[0]))
+    if few.tokens < case.tokens and not alone.failure and predicts(behaviour, alone):
         detail = (
-            f"in one of {case.tokens:,} tokens the first wrong one has index {first:,}, and it is "
-            f"right in a call of {few.tokens}"
+            f"in one of {case.tokens:,} tokens the first wrong one has index "
+            f"{_find_first(behaviour, seen, int(tokens[0])):,}, and it is right in a call of "
+            f"{few.tokens}"
         )
         if case.tokens > 2 * _FEW:
             return large_call(detail)
         message = f"gives results that depend on the other tokens of the call: {detail}"
-        return Finding(id="token-dependent", message=message)
+        return finding("token-dependent", message)
     q, k = (meter.values(*x.shape[:2]).astype(x.dtype) for x in (few.q, few.k))
     tame = meter.port.observe(replace(few, q=q, k=k), thorough=False)
-    if tame.failure or unpredicted(behaviour, tame).size:
-        return unexplained(f"it is right on basis vectors, but not on other input, in {where}")
+    if tame.failure or not predicts(behaviour, tame):
+        return described
     token, head, channel = np.argwhere(wrong)[0]
     value = np.concatenate((case.q[tokens[token]], case.k[tokens[token]]))[head, channel]
-    return Finding(
-        id="value-dependent",
-        message=f"is right on values near 1, but not on this case's, such as {float(value):.4g} "
-        f"in channel {channel}",
-        fix="Look for a clamp, an overflow, or a step in a narrower type.",
+    return finding(
+        "value-dependent",
+        f"is right on values near 1, but not on this case's, such as {float(value):.4g} in "
+        f"channel {channel}",
+        "Look for a clamp, an overflow, or a step in a narrower type.",
     )
 
 
-def _first(behaviour: Behaviour, seen: Observation, bad: int) -> int:
+def _find_first(behaviour: Behaviour, seen: Observation, wrong: int) -> int:
     """In a large call only a sample of the tokens was looked at."""
-    good = -1
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        wrong = misfits(behaviour, seen.case, seen.got, np.array([middle])).any()
-        good, bad = (good, middle) if wrong else (middle, bad)
-    return bad
+
+    def is_wrong(token: int) -> bool:
+        return any(mask.any() for mask in misfits(behaviour, seen, np.array([token])).values())
+
+    return bisect_left(range(wrong), True, key=is_wrong)
 
 
-def of_passed_channels(seen: Observation) -> Finding | None:
+def check_passed_channels(seen: Observation) -> Finding | None:
     """Values that come back equal, but not bit for bit."""
-    for given, result in zip((seen.case.q, seen.case.k), seen.got, strict=True):
-        for part in unrotated_channels(seen.case.spec):
-            if (bits(given[..., part]) != bits(result[..., part])).any():
-                return Finding(
-                    id="passed-channels",
-                    message="changes bits of the channels that are not rotated, such as the sign "
-                    "of a zero or the payload of a NaN",
-                    fix="Copy those channels; do not convert them, or multiply them by 1 and 0.",
-                )
-    return None
+    if all(damaged_elements(seen, name) is None for name in seen.after):
+        return None
+    return finding(
+        "passed-channels",
+        "changes bits of the channels that are not rotated, such as the sign of a zero or the "
+        "payload of a NaN",
+        "Copy those channels; do not convert them, or multiply them by 1 and 0.",
+    )
 
 
-def of_kept_scores(meter: Meter, description: str) -> Finding | None:
-    """Outputs that are far from right, but give every product of a query and a key its due."""
-    positions = ladder(meter.highest, np.arange(2))
+def check_kept_scores(meter: Meter, description: str) -> Finding | None:
+    """Outputs that are far from right, though q·k is unchanged."""
+    if meter.spec.is_fused or meter.spec.op != "forward":
+        return None
+    positions = ladder(meter.highest, np.arange(2))[: meter.call_tokens]
     q, k = np.split(meter.values(len(positions), 2), 2, axis=1)
     case = replace(meter.case(q, positions), k=meter.case(k, positions).k)
-    output = meter.port.call(case)
-    got = [x[:, 0].astype(np.float64) for x in output.got]
+    got = [x[:, 0].astype(np.float64) for x in meter.port.call(case).got]
     due = [oracle.exact_rotation(case.spec, x, case.positions)[:, 0] for x in (case.q, case.k)]
-    honest = Behaviour(spec=case.spec, iterated=True)
+    honest = Behaviour.correct(case.spec, iterated=True)
     lost = honest.table(oracle.pair_positions(case.spec, case.positions), case.dtype)[1]
     # No pair is longer than √2, and each loses at most its tolerance on either side.
     tolerance = 2 * max(honest.m, 1) * (lost.sum(axis=1)[:, None] + lost.sum(axis=1))
     kept = np.abs(got[0] @ got[1].T - due[0] @ due[1].T) <= tolerance
-    if not (kept.all() and np.abs(got[0] - due[0])[0].max() > 0.5):
+    if not (kept.all() and np.abs(got[0] - due[0])[0].max() > _FAR):
         return None
-    return Finding(
-        id="scores-kept",
-        message="gives other outputs than the model's, but leaves q·k unchanged: " + description,
-        fix="No flag declares this convention: undo it in the function that wraps the kernel.",
+    return finding(
+        "scores-kept",
+        f"gives other outputs than the model's, but leaves q·k unchanged: {description}",
+        "No flag declares this convention: undo it in the function that wraps the kernel.",
         convention=True,
     )

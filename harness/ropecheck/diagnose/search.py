@@ -2,18 +2,40 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.causes import frequency, positions, scalings
-from ropecheck.diagnose.causes.magnitude import of_magnitude
+from ropecheck.diagnose.causes import axes, frequency, positions, rotation, scalings
+from ropecheck.diagnose.causes.magnitude import propose_magnitudes
 from ropecheck.diagnose.guess import Cause, Guess, setting
-from ropecheck.diagnose.table import Table
+from ropecheck.diagnose.port import Port
+from ropecheck.diagnose.table import Table, wrapped
 from ropecheck.spec import RopeSpec
 
-# The wider budget of repeated multiplication names nothing, and is a last resort for what does.
+# The wider budget of a ratio's powers names nothing, and is a last resort for what does.
 _ITERATED = Cause(None, setting(iterated=True), 0.5)
+# The most causes that are tried together, beyond the wiring.
+_MOST_CAUSES = 2
+_CHEAPEST_CAUSE = 0.9
+# A deeper explanation must be cheaper by this much to be worth looking for.
+_WORTHWHILE = 0.1
+# The sieve on the rates is loose: this many times their errors, and this share of them.
+_SIEVE_ERRORS, _SIEVE_SHARE = 8, 1e-3
+
+
+class Context(NamedTuple):
+    """What is known beyond the outputs.
+
+    Attributes:
+        others: the specs of the model's other layer types.
+        extra: causes that come from the port's history.
+    """
+
+    port: Port
+    others: Sequence[RopeSpec] = ()
+    extra: Sequence[Cause] = ()
 
 
 @dataclass(frozen=True)
@@ -21,21 +43,14 @@ class Search:
     """The search on one wiring.
 
     Attributes:
-        spec: the model's.
         start: the wiring, and all else that is already established.
-        others: the specs of the model's other layer types.
-        extra: causes that come from the port's history.
-        given_tables: the port computes no frequency, so none is suspected.
         first_wrong: the lowest position at which the port leaves a behaviour.
         confirmed: whether the port bears out a guess on another spec.
     """
 
-    spec: RopeSpec
     start: Guess
     table: Table
-    others: Sequence[RopeSpec]
-    extra: Sequence[Cause]
-    given_tables: bool
+    context: Context
     first_wrong: Callable[[Behaviour], int | None]
     confirmed: Callable[[Guess, RopeSpec], bool]
 
@@ -46,26 +61,27 @@ class Search:
         for _ in range(depth):
             pairs = [(g, child) for g in level for child in g.each(self._near_causes(g.behaviour))]
             parents, level = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        room = 1 if depth else _MOST_CAUSES
         for parent, guess in zip(parents, level, strict=True):
             if not self._plausible(guess.behaviour.replace(iterated=True)):
                 continue
-            for widening in ((), (_ITERATED,)):
-                before, now = (_with(each, widening) for each in (parent, guess))
+            for before, now in ((parent, guess), (parent.given(_ITERATED), guess.given(_ITERATED))):
                 if depth and self.table.fits(before.behaviour):
                     break  # the last cause is not needed
-                found = [
-                    each for each in self._completed(now, 2 - (depth > 0)) if self._stands(each)
-                ]
+                found = [each for each in self._completed(now, room) if self._stands(each)]
                 yield from (self.with_named_magnitude(each) for each in found)
                 if found:
                     break
+
+    def _magnitudes(self, measured: float) -> Iterator[Cause]:
+        return propose_magnitudes(self.start.behaviour.model, measured, self.table.noise)
 
     def _with_measured_magnitude(self) -> Guess:
         """The frequencies are judged by the phase alone. The magnitude is named afterwards."""
         measured, start = self.table.magnitude, self.start
         if measured is None:
             return start
-        for each in of_magnitude(self.spec, measured, self.table.noise):
+        for each in self._magnitudes(measured):
             m = each.change(start.behaviour).m
             if abs(m - measured) <= self.table.noise * measured:
                 break
@@ -77,36 +93,40 @@ class Search:
             return guess
         bare = Guess(behaviour, guess.causes)
         tolerance = self.table.noise + behaviour.steady_error(self.table.dtype) / 2
-        options = [bare, *map(bare.given, of_magnitude(self.spec, measured, self.table.noise))]
-        return next(g for g in options if abs(g.behaviour.m - measured) <= tolerance * measured)
+        *usual, fitted = [bare, *map(bare.given, self._magnitudes(measured))]
+        near = (g for g in usual if abs(g.behaviour.m - measured) <= tolerance * measured)
+        return next(near, fitted)
 
     def _near_causes(self, behaviour: Behaviour) -> Iterator[Cause]:
-        yield from frequency.of_rotation(behaviour, self.table)
-        if not self.given_tables:
-            yield from self.extra
-            yield from frequency.of_theta(behaviour, self.table, self.others)
-            yield from frequency.of_scaling(behaviour, self.table)
-            yield from frequency.of_precision(behaviour, self.table)
-            yield from scalings.of_kind(behaviour.spec)
-            yield from positions.of_offset(self.table)
-            # It only widens the tolerance, so the fastest pair must call for it.
-            if self.table.misfits(behaviour)[:, 0].any():
-                yield positions.COARSE_REDUCTION
+        port, table = self.context.port, self.table
+        yield from rotation.propose_rotations(behaviour, table)
+        if not port.takes_tables:
+            yield from positions.propose_offsets(table)
+        if port.has_own_frequencies:
+            yield from self.context.extra
+            yield from frequency.propose_other_layers(behaviour.model, self.context.others)
+            yield from frequency.propose_thetas(behaviour, table)
+            yield from frequency.propose_factors(behaviour, table)
+            yield from scalings.propose_scalings(behaviour.spec)
+            yield from axes.propose_ladders(behaviour.model, table)
+        if not port.takes_tables:
+            yield from frequency.propose_narrow_frequencies(behaviour, table)
 
     def _plausible(self, behaviour: Behaviour) -> bool:
         """The rates are a quick sieve before the entries themselves."""
         (due, drift), (values, error) = behaviour.rates(), self.table.near.rates
-        turn = (values - due + np.pi) % (2 * np.pi) - np.pi
-        too_far = np.abs(turn) > 8 * (error + drift) + 1e-3 * np.abs(due)
+        allowed = _SIEVE_ERRORS * (error + drift) + _SIEVE_SHARE * np.abs(due)
+        too_far = np.abs(wrapped(values - due)) > allowed
         return not too_far.any() and self.table.near.fits(behaviour)
 
     def _completed(self, guess: Guess, room: int) -> Iterator[Guess]:
         """`guess` if it fits, or else it with up to `room` causes that show only far out."""
-        wrong = int(self.table.misfits(guess.behaviour).sum())
+        behaviour = guess.behaviour
+        wrong = int(self.table.misfits(behaviour).sum())
         if not wrong:
             yield guess
-        elif room and not self.given_tables and self.table.near.fits(guess.behaviour):
-            causes = positions.of_far_positions(guess.behaviour, self.first_wrong(guess.behaviour))
+        elif room and self.table.near.fits(behaviour):
+            causes = positions.propose_far_positions(behaviour, self.first_wrong(behaviour))
             for more in guess.each(causes):
                 if self.table.misfits(more.behaviour).sum() < wrong:
                     yield from self._completed(more, room - 1)
@@ -117,18 +137,13 @@ class Search:
         return all(self.confirmed(guess, each.confirm) for each in guess.causes if each.confirm)
 
 
-def _with(guess: Guess, causes: Sequence[Cause]) -> Guess:
-    for each in causes:
-        guess = guess.given(each)
-    return guess
-
-
 def best_explanations(searches: Sequence[Search]) -> list[tuple[Guess, Search]]:
     """The explanations that were found, cheapest first. It stops when no deeper one can win."""
     found: list[tuple[Guess, Search]] = []
-    for depth in range(3):
+    for depth in range(_MOST_CAUSES + 1):
         for search in searches:
-            if not found or search.start.cost + 0.9 * depth < found[0][0].cost - 0.1:
+            least = search.start.cost + _CHEAPEST_CAUSE * depth
+            if not found or least < found[0][0].cost - _WORTHWHILE:
                 found += [(guess, search) for guess in search.explanations(depth)]
                 found.sort(key=lambda pair: pair[0].cost)
     return found

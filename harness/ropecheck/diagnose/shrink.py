@@ -5,27 +5,23 @@ are not zero. A step is taken only if the port fails on the result in the same w
 that was needed to explain the first case is still needed. seq_len never changes.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from ropecheck.arrays import Array
 from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
-from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.evidence import (
-    Port,
-    faulty_tokens,
-    outputs_apart,
-    sample,
-    some_tokens,
-    unpredicted,
-)
-from ropecheck.diagnose.guess import Guess
+from ropecheck.cases.positions import is_fractional
+from ropecheck.diagnose.evidence import is_faulty, outputs_apart, some_tokens
+from ropecheck.diagnose.guess import Guess, replayed
 from ropecheck.diagnose.investigation import Investigation
-from ropecheck.diagnose.wiring import resized
-from ropecheck.errors import InputError, Unsupported
+from ropecheck.diagnose.prediction import predicts, sample
+from ropecheck.diagnose.wiring import at_width
+from ropecheck.errors import Unsupported
 from ropecheck.observation import Observation
 
 Shows = Callable[[Case], bool]
@@ -36,19 +32,20 @@ _HEAVY_BYTES = 1 << 20
 _STEADY, _STEADY_TOKENS = 12, 8
 
 
-def shrink(port: Port, found: Investigation) -> Case:
-    case = found.seen.case
+def shrink(found: Investigation) -> Case:
+    port, case = found.port, found.seen.case
     if not port.can_probe or (found.seen.failure and found.seen.failure.kind == "timeout"):
         return case
     with np.errstate(all="ignore"):
-        shows = _same_fault(port, found)
-        for step in (_narrower, _fewer_tokens, _fewer_heads, _lower_position, _fewer_values):
-            case = step(case, shows)
-    return case
+        shows = _same_fault(found)
+        case = _fewer_tokens(_narrower(case, shows), shows)
+        if port.heads is None:
+            case = _fewer_heads(case, shows)
+        return _fewer_values(_lower_position(case, shows), shows)
 
 
-def _same_fault(port: Port, found: Investigation) -> Shows:
-    before = found.culprit and found.culprit.case
+def _same_fault(found: Investigation) -> Shows:
+    port, before = found.port, found.culprit and found.culprit.case
     flaky = any(finding.id == "run-to-run" for finding in found.findings)
 
     def symptom(seen: Observation) -> object:
@@ -57,7 +54,7 @@ def _same_fault(port: Port, found: Investigation) -> Shows:
         if flaky:
             return _changed_tokens(seen) >= _STEADY_TOKENS
         ways = seen.by_way().items()
-        wrong = (way for way, each in ways if faulty_tokens(each, port.profile).size)
+        wrong = (way for way, each in ways if is_faulty(each, port.profile))
         return next(wrong, None), _needed(found.guess, seen)
 
     wanted = True if flaky and not found.seen.failure else symptom(found.seen)
@@ -83,21 +80,17 @@ def _needed(guess: Guess | None, seen: Observation) -> list[bool]:
     """Whether the outputs are unpredicted by all the causes, and by all but each one."""
     causes = guess.causes if guess else ()
     subsets = [[each for each in causes if each is not left] for left in (None, *causes) if causes]
-    try:
-        behaviours = [Guess.of(seen.case.spec, subset).behaviour for subset in subsets]
-    except InputError:
-        return []
-    return [bool(unpredicted(behaviour, seen).size) for behaviour in behaviours]
+    return [not predicts(replayed(subset, seen), seen) for subset in subsets]
 
 
 def _least(low: int, high: int, holds: Callable[[int], bool]) -> int:
     """Bisect for the least value from `low` on that holds, given that `high` does."""
-    if holds(low):
-        return low
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if holds(middle) else (middle, high)
-    return high
+    # The least is what most faults need, and trying it first saves their other calls.
+    return low if holds(low) else bisect_left(range(high), True, lo=min(low + 1, high), key=holds)
+
+
+def _sample(case: Case) -> Array:
+    return sample(Observation.of(case, (case.q, case.k)))
 
 
 def _first(case: Case, candidates: Iterator[Case], shows: Shows) -> Case:
@@ -106,19 +99,17 @@ def _first(case: Case, candidates: Iterator[Case], shows: Shows) -> Case:
 
 def _narrower(case: Case, shows: Shows) -> Case:
     def narrowed(width: int) -> Case:
-        behaviour = resized(Behaviour(spec=case.spec), width, rotary_offset=0)
-        axes = case.spec.axes and (case.spec.axis_count - 1,) * (width // 2)
-        spec = behaviour.on(head_dim=width, config=None, axes=axes).spec
+        spec = at_width(case.spec, width, width)
         q, k = (np.ascontiguousarray(x[..., :width]) for x in (case.q, case.k))
         return replace(case, spec=spec, q=q, k=k)
 
-    if case.q.nbytes <= _HEAVY_BYTES or shows(some_tokens(case, sample(case))):
+    if case.q.nbytes <= _HEAVY_BYTES or shows(some_tokens(case, _sample(case))):
         return case
     return _first(case, (narrowed(w) for w in (2, 8, 32) if w < case.spec.rotary_dim), shows)
 
 
 def _fewer_tokens(case: Case, shows: Shows) -> Case:
-    tokens = sample(case)
+    tokens = _sample(case)
     by_position = tokens[
         np.argsort(np.abs(case.positions[..., tokens]).reshape(-1, len(tokens))[0])
     ]
@@ -147,11 +138,13 @@ def _lower_position(case: Case, shows: Shows) -> Case:
     position = int(case.positions.flat[0])
     if case.spec.axes or case.tokens > 1 + case.spec.depends_on_length or position == 0:
         return case
-    if case.spec.depends_on_length and case.tokens == 1:
+    if (case.spec.depends_on_length and case.tokens == 1) or is_fractional(case.positions):
         return case
 
     def at(size: int) -> Case:
-        moved = np.array([size if position > 0 else -size, *case.positions[1:]], np.int64)
+        moved = np.array(
+            [size if position > 0 else -size, *case.positions[1:]], case.positions.dtype
+        )
         return replace(case, positions=moved)
 
     return at(_least(0, abs(position), lambda size: shows(at(size))))

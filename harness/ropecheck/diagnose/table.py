@@ -1,5 +1,6 @@
 """`Table`: the cosine and sine that a port applies to each pair at each of some positions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,16 +9,27 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck.arrays import FORMATS, Array, Floats, Positions
-from ropecheck.diagnose.behaviour import NARROW, READINGS, Behaviour, agrees, rounded
-from ropecheck.diagnose.evidence import sample
+from ropecheck.cases.positions import first_axis
+from ropecheck.diagnose.behaviour import NARROW, Behaviour, fusion_error, rounded
 from ropecheck.diagnose.forms import FORMS, entries
 from ropecheck.diagnose.meter import Meter
+from ropecheck.diagnose.prediction import agrees, gains, sample
+from ropecheck.diagnose.readings import READINGS
 from ropecheck.observation import Observation
-from ropecheck.oracle.budget import EPS
+from ropecheck.oracle.drift import EPS
 from ropecheck.spec import RopeSpec
 
 # Every type holds a position up to here, and every table has a row for it.
 NEAR = 64
+# A pair of 1 radian a position, the fastest that models have, turns less than π in this many.
+_SURE_STEP = 3
+# An angle is off by up to this many roundings: of its product, and in a fast sine.
+_ANGLE_ROUNDINGS = 5
+_MOST_WANTED = 24
+# Where the input has noise, this share of its pairs is left out: the shortest, which it moves most.
+_SHORTEST_PAIRS = 0.05
+# With fewer distinct values than these, a table can be in a narrow type by chance.
+_FEW_VALUES = 8
 
 
 class Rates(NamedTuple):
@@ -36,6 +48,7 @@ class Table:
         positions: as the port read them, `[rows, pairs]`.
         known: False where the input could not show the entry.
         from_basis: the values are the port's own, so a small sine has all its digits.
+        blur: the share by which the input's error, or a fused step, can move an entry.
         narrow: the type that holds every entry, if one narrower than the data does.
     """
 
@@ -45,6 +58,7 @@ class Table:
     known: Array
     dtype: str
     from_basis: bool
+    blur: float
     narrow: str | None = None
 
     @cached_property
@@ -57,7 +71,8 @@ class Table:
 
     def misfits(self, behaviour: Behaviour) -> Array:
         """`[rows, pairs]`."""
-        return self.known & ~agrees(self.values, *behaviour.table(self.positions, self.dtype))
+        due, tolerance = behaviour.table(self.positions, self.dtype)
+        return self.known & ~agrees(self.values, due, tolerance + self.blur * abs(behaviour.m))
 
     def fits(self, behaviour: Behaviour) -> bool:
         return not self.misfits(behaviour).any()
@@ -66,7 +81,7 @@ class Table:
     def noise(self) -> float:
         """What an entry is typically off by."""
         narrow = 0.0 if self.narrow is None else NARROW[self.narrow].roundoff
-        return 4 * EPS + 2 * FORMATS[self.dtype].roundoff + narrow
+        return 4 * EPS + 2 * FORMATS[self.dtype].roundoff + narrow + self.blur
 
     @cached_property
     def magnitude(self) -> float | None:
@@ -76,6 +91,29 @@ class Table:
         lengths = np.sort(lengths[np.isfinite(lengths)])
         return float(lengths[len(lengths) // 2]) if lengths.size else None
 
+    def has_length(self, length: float) -> bool:
+        """Whether every finite entry near position 0, or else every one, is that long."""
+        source = self.near if self.near.known.any() else self
+        lengths = np.abs(source.values[source.known & np.isfinite(source.values)])
+        return bool(np.allclose(lengths, length, 4 * self.noise, 0))
+
+    @cached_property
+    def is_steady(self) -> Array:
+        """For each pair, whether its rate holds from each position to the next.
+
+        Near position 0 only, if there are rows there: a fault in the positions may lie beyond.
+        """
+        source = self.near if self.near.known.any() else self
+        (rates, error), order = self.rates, np.argsort(source.positions, axis=0, kind="stable")
+        at, values, known = (
+            np.take_along_axis(array, order, 0)
+            for array in (source.positions, source.values, source.known)
+        )
+        steps, turns = np.diff(at, axis=0), np.angle(values[1:] * values[:-1].conj())
+        allowed = 4 * (self.noise + error * steps + _ANGLE_ROUNDINGS * EPS * np.abs(rates * at[1:]))
+        strays = known[1:] & known[:-1] & (np.abs(wrapped(turns - rates * steps)) > allowed)
+        return np.asarray(~strays.any(axis=0))
+
     @cached_property
     def rates(self) -> Rates:
         """Read each pair's turn between its two lowest positions, and refine it at farther ones.
@@ -83,21 +121,21 @@ class Table:
         A row counts only if it bears out those before it, so a fault far out does no harm.
         """
         usable = self.known & np.isfinite(self.values) & (self.values != 0)
-        order = np.argsort(np.where(usable, np.abs(self.positions), 2**40), axis=0, kind="stable")
+        order = np.argsort(np.where(usable, np.abs(self.positions), np.inf), axis=0, kind="stable")
         at, values, usable = (
             np.take_along_axis(array, order, 0) for array in (self.positions, self.values, usable)
         )
         rate, error = np.zeros(at.shape[1]), np.full(at.shape[1], np.inf)
+        floor = FORMATS["float16"].smallest if "float16" in (self.dtype, self.narrow) else 0
         for row in range(1, len(at)):
             steps, phase = at[row] - at[0], np.angle(values[row] * values[0].conj())
-            turn = (phase - rate * steps + np.pi) % (2 * np.pi) - np.pi
+            turn = wrapped(phase - rate * steps)
             noise = np.full(len(rate), self.noise)
             if self.from_basis:
                 swing = np.abs(rate * steps + turn) + 2 * np.abs(np.angle(values[0]))
-                floor = FORMATS["float16"].smallest * ("float16" in (self.dtype, self.narrow))
                 noise = noise * np.minimum(swing, 1) + floor
-            noise = 2 * noise + 2 * EPS * np.abs(rate * at[row])
-            first = np.isinf(error) & (np.abs(steps) <= 3)
+            noise = 2 * noise + _ANGLE_ROUNDINGS * EPS * np.abs(rate * at[row])
+            first = np.isinf(error) & (np.abs(steps) <= _SURE_STEP)
             borne_out = np.isfinite(error) & (np.abs(turn) <= noise + error * np.abs(steps))
             better = (noise < error * np.abs(steps)) & (error * np.abs(steps) < 1)
             taken = usable[row] & (steps != 0) & (first | (borne_out & better))
@@ -105,13 +143,32 @@ class Table:
             error = np.where(taken, noise / np.abs(steps), error)
         return Rates(np.where(np.isinf(error), np.nan, rate), error)
 
+    def rates_from_zero(self, due: Floats) -> Rates:
+        """For positions that are far apart: each pair's phase at the nearest, over that position.
+
+        Whole turns go unseen, so it is given only for pairs that are `due` to turn by little.
+        """
+        usable = self.known & np.isfinite(self.values) & (self.positions != 0)
+        row = np.where(usable, np.abs(self.positions), np.inf).argmin(axis=0)[None]
+        at, values, usable = (
+            np.take_along_axis(array, row, 0)[0] for array in (self.positions, self.values, usable)
+        )
+        rates = np.where(usable & (np.abs(due * at) < 1), np.angle(values) / at, np.nan)
+        return Rates(rates, self.noise / np.abs(at))
+
+
+def wrapped(angles: Floats) -> Floats:
+    """Without whole turns: from −π to π."""
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
 
 def ladder(highest: int, wanted: Array) -> Positions:
     """Both sides of each power of two, positions with many bits set, and some of `wanted`."""
     powers = 2 ** np.arange(1, max(highest, 2).bit_length())
     rungs = {0, highest, *(powers - 1), *powers, *(powers + 1), *(powers * 0.7071).astype(int) | 1}
-    chosen = {int(rung) for rung in rungs if rung <= highest} | set(wanted.ravel()[:24].tolist())
-    return np.array(sorted(chosen, key=abs), np.int64)
+    chosen = {int(rung) for rung in rungs if rung <= highest}
+    chosen.update(np.minimum(wanted.ravel()[:_MOST_WANTED], highest).tolist())
+    return np.array(sorted(chosen, key=abs))
 
 
 def measure_matrices(meter: Meter, spec: RopeSpec, positions: Array) -> tuple[Floats, Positions]:
@@ -135,10 +192,11 @@ def _entries_of(matrices: Floats, form: str, spec: RopeSpec) -> Array:
     return values
 
 
-def forms_of(matrices: Floats, spec: RopeSpec, dtype: str) -> list[str]:
+def possible_forms(meter: Meter, matrices: Floats, spec: RopeSpec) -> list[str]:
     """The forms that can give these matrices. If a rotation can, no other is offered."""
     size = np.nan_to_num(np.abs(matrices), posinf=0).max(initial=1)
-    tolerance = np.array(8 * size**2 * (FORMATS[dtype].roundoff + 2 * EPS))
+    noise = FORMATS[meter.dtype].roundoff + 2 * EPS + fusion_error(meter.spec, meter.dtype)
+    tolerance = np.array(8 * size**2 * noise)
     possible = []
     for name, form in FORMS.items():
         values = _entries_of(matrices, name, spec)
@@ -149,20 +207,29 @@ def forms_of(matrices: Floats, spec: RopeSpec, dtype: str) -> list[str]:
     return ["rotation"] if "rotation" in possible else possible
 
 
-def table_of(
-    matrices: Floats, given: Positions, read: Positions, form: str, spec: RopeSpec, dtype: str
+def table_from_basis(
+    meter: Meter, matrices: Floats, given: Positions, read: Positions, form: str, spec: RopeSpec
 ) -> Table:
     values = _entries_of(matrices, form, spec)
-    positions = np.broadcast_to(np.atleast_2d(read)[0][:, None], values.shape)
+    positions = np.broadcast_to(first_axis(read)[:, None], values.shape)
     known = np.ones(values.shape, bool)
-    return Table(given, positions, values, known, dtype, True, _narrow_type(values, dtype))
+    dtype, blur = meter.dtype, fusion_error(meter.spec, meter.dtype)
+    return Table(
+        given, positions, values, known, dtype, True, blur, _narrow_type(values, dtype, blur)
+    )
+
+
+def measure_table(meter: Meter, behaviour: Behaviour, positions: Positions) -> Table:
+    """Under the wiring and the form of `behaviour`."""
+    matrices, read = measure_matrices(meter, behaviour.spec, positions)
+    return table_from_basis(meter, matrices, positions, read, behaviour.form, behaviour.spec)
 
 
 def _narrow_type(values: Array, dtype: str, blur: float = 0) -> str | None:
     """`blur` is what each value may be off by from the entry that the port holds."""
     parts = np.concatenate((values.real, values.imag), axis=None)
     parts = parts[np.isfinite(parts) & (np.abs(parts) >= 1e5 * blur)]
-    if len(set(np.abs(parts).tolist())) < 8:  # too few to tell from chance
+    if len(set(np.abs(parts).tolist())) < _FEW_VALUES:
         return None
     largest = np.abs(parts).max()
     for name, form in NARROW.items():
@@ -174,23 +241,36 @@ def _narrow_type(values: Array, dtype: str, blur: float = 0) -> str | None:
     return None
 
 
-def table_from_case(behaviour: Behaviour, seen: Observation) -> Table:
-    """The table that a case's own values show, for a port that takes no new call."""
-    spec, case, tokens = behaviour.spec, seen.case, sample(seen.case)
-    tensor = int("q" in (behaviour.still, behaviour.ignored))
-    given, result = (
-        side[tensor][tokens].astype(np.float64) for side in ((case.q, case.k), seen.got)
-    )
-    x, y = (
-        array[..., channels[0]] + 1j * array[..., channels[1]]
-        for array, channels in ((given, spec.channels()), (result, spec.channels(output=True)))
-    )
-    form = FORMATS[case.dtype]
-    usable = (np.abs(x) > 2.0 ** (form.min_exponent + 8)) & (np.abs(x) < form.largest / 256)
-    head = np.where(usable, np.abs(x), 0).argmax(axis=1)[:, None]
-    values, known = (np.take_along_axis(array, head, 1)[:, 0] for array in (y / x, usable))
-    read = READINGS[behaviour.reading](case.positions)[..., tokens]
+def table_from_outputs(behaviour: Behaviour, observations: Sequence[Observation]) -> Table:
+    """The table that the values of observations of one spec and type show, taken together."""
+    rows = zip(*(_shown_entries(behaviour, seen) for seen in observations), strict=True)
+    given, positions, values, sizes = map(np.concatenate, rows)
+    dtype, known = observations[0].dtype, sizes > 0
+    blur = fusion_error(behaviour.model, dtype) + max(seen.input_error for seen in observations)
+    if (noise := max(seen.input_noise for seen in observations)) and known.any():
+        least = np.quantile(sizes[known], _SHORTEST_PAIRS)
+        known, blur = sizes >= least, blur + noise / least
+    narrow = _narrow_type(values[known], dtype, 8 * FORMATS[dtype].roundoff + blur)
+    return Table(given, positions, values, known, dtype, False, blur, narrow)
+
+
+def _shown_entries(behaviour: Behaviour, seen: Observation) -> tuple[Array, Array, Array, Array]:
+    """The first three fields of a `Table`, and the length of the input that shows each entry."""
+    spec, tokens, form = behaviour.spec, sample(seen), FORMATS[seen.dtype]
+    name = next(name for name in seen.before if name not in (behaviour.still, behaviour.ignored))
+    given, result = (side[name][tokens].astype(np.float64) for side in (seen.before, seen.after))
+    before, after = gains(behaviour, name, given, seen.positions[..., tokens])
+    x = _as_complex(given * before, spec.channels())
+    y = _as_complex(result / after, spec.channels(output=True))
+    # Clear of the subnormals and of overflow, by 8 bits.
+    usable = (np.abs(x) > 256 * form.smallest_normal) & (np.abs(x) < form.largest / 256)
+    lengths = np.where(usable, np.abs(x), 0)
+    head = lengths.argmax(axis=1)[:, None]
+    values, sizes = (np.take_along_axis(array, head, 1)[:, 0] for array in (y / x, lengths))
+    read = READINGS[behaviour.reading](seen.positions)[..., tokens]
     positions = np.broadcast_to(oracle.pair_positions(spec, read), values.shape)
-    first_axis = np.atleast_2d(case.positions)[0, tokens]
-    narrow = _narrow_type(np.where(known, values, np.nan), case.dtype, 8 * form.roundoff)
-    return Table(first_axis, positions, values, known, case.dtype, False, narrow)
+    return first_axis(seen.positions)[tokens], positions, values, sizes
+
+
+def _as_complex(x: Floats, channels: tuple[slice, slice]) -> Array:
+    return np.asarray(x[..., channels[0]] + 1j * x[..., channels[1]])

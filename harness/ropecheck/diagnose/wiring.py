@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from ropecheck.arrays import Array
+from ropecheck.cases.operation import drawn_norm
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.guess import Cause, Guess, cause, spans
+from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.guess import About, Cause, Guess, cause, on_spec
 from ropecheck.diagnose.meter import Meter
-from ropecheck.results import Finding
+from ropecheck.diagnose.wording import spans
 from ropecheck.scaling import Linear, LongRope, Proportional
 from ropecheck.spec import Pairing, RopeSpec
 
@@ -23,9 +26,9 @@ _BASIS = 1024.0
 
 def measure_links(meter: Meter) -> Array:
     """`[input, output]`: whether a basis vector in one channel ever shows in the other."""
-    # Of three tokens in a row, one has a position other than 0 however the port reads them.
+    # Of 1, 2 and 61 in a row, one has a position other than 0 however the port reads them.
     size = meter.spec.head_dim
-    positions = np.array([1, 61] if meter.reading == "given" else [1, 61, 14])
+    positions = np.array([1, 61] if meter.reading == "given" else [1, 2, 61])
     x = np.repeat(np.eye(size) * _BASIS, len(positions), axis=0)
     y, _ = meter.rows(x, np.tile(positions, size))
     return np.asarray((np.abs(y) > 0).reshape(size, len(positions), size).any(axis=1))
@@ -52,7 +55,11 @@ def wirings(start: Guess, links: Array | None) -> list[Guess]:
         widths |= {int(turned[-1]) + 1 - low, 2 * (partner - low)}
         offsets.add(low)
     guesses = [start]
-    for causes in (_of_pairing(spec), _of_width(spec, widths), _of_offset(spec, offsets)):
+    for causes in (
+        _propose_pairings(spec),
+        _propose_widths(spec, widths),
+        _propose_offsets(spec, offsets),
+    ):
         options = list(causes)
         guesses += [more for guess in guesses for more in guess.each(options)]
     if links is not None:
@@ -65,7 +72,7 @@ def _members(pairing: Pairing | None, spec: RopeSpec) -> str:
     return "2i and 2i + 1" if pairing == "interleaved" else f"i and i + {spec.pairs}"
 
 
-def _of_pairing(spec: RopeSpec) -> Iterator[Cause]:
+def _propose_pairings(spec: RopeSpec) -> Iterator[Cause]:
     other, stored = _OTHER[spec.pairing], _OTHER[spec.output_pairing]
     swapped = (
         f"uses {other} pairing (channels {_members(other, spec)}); the model has {spec.pairing} "
@@ -86,21 +93,20 @@ def _of_pairing(spec: RopeSpec) -> Iterator[Cause]:
         "pairing", f"{swapped}, and stores its results as {spec.pairing}", fix, swap_input, 1.1
     )
     yield Cause(
-        Finding(
-            id="output-order",
-            message=f"rotates the right pairs, but stores the results at {_members(stored, spec)}. "
+        finding(
+            "output-order",
+            f"rotates the right pairs, but stores the results at {_members(stored, spec)}. "
             "q and k are reordered alike, so q·k is unchanged",
-            fix=f"If that is meant, declare it: --set output_pairing={stored} for a model, or "
+            f"If that is meant, declare it: --set output_pairing={stored} for a model, or "
             "output_pairing in a suite.",
             convention=True,
         ),
-        lambda behaviour: behaviour.on(output_pairing=_OTHER[behaviour.spec.output_pairing]),
+        on_spec(output_pairing=stored),
     )
 
 
-def resized(behaviour: Behaviour, width: int, **changes: Any) -> Behaviour:
-    """At another width, with the lists that have an entry for each pair cut or filled to suit."""
-    spec = behaviour.spec
+def _resized_spec(spec: RopeSpec, width: int, **changes: Any) -> RopeSpec:
+    """The lists that have an entry for each pair are cut or filled to suit."""
 
     def fitted(values: tuple[Any, ...]) -> tuple[Any, ...]:
         return (values + values[-1:] * width)[: width // 2]
@@ -110,14 +116,30 @@ def resized(behaviour: Behaviour, width: int, **changes: Any) -> Behaviour:
         short, long = fitted(scaling.short_factor), fitted(scaling.long_factor)
         scaling = msgspec.structs.replace(scaling, short_factor=short, long_factor=long)
     fields = {
-        "rotary_offset": min(spec.rotary_offset, spec.head_dim - width),
+        "rotary_offset": min(spec.rotary_offset, changes.get("head_dim", spec.head_dim) - width),
         "axes": spec.axes and fitted(spec.axes),
         "scaling": scaling,
+        "exponents": spec.exponents and fitted(spec.exponents),
     }
-    return behaviour.on(rotary_dim=width, **fields | changes)
+    return spec.replace(rotary_dim=width, **fields | changes)
 
 
-def _of_width(spec: RopeSpec, widths: set[int]) -> Iterator[Cause]:
+def resized(behaviour: Behaviour, width: int, **changes: Any) -> Behaviour:
+    """The same, but rotating `width` channels."""
+    return behaviour.replace(spec=_resized_spec(behaviour.spec, width, **changes))
+
+
+def at_width(spec: RopeSpec, width: int, head_dim: int) -> RopeSpec:
+    """The spec of a probe with another head, of which the model's config would not be true."""
+    norm = spec.norm and drawn_norm(spec.norm.order, head_dim, spec.norm.eps)
+    other = _resized_spec(spec, width, head_dim=head_dim, norm=norm, config=None)
+    if other.axes is None:
+        return other
+    # The last axis stays in use, so that the positions keep their shape.
+    return other.replace(axes=(*other.axes[:-1], spec.axis_count - 1))
+
+
+def _propose_widths(spec: RopeSpec, widths: set[int]) -> Iterator[Cause]:
     scaling, due = spec.scaling, spec.rotary_dim
     for width in sorted({width - width % 2 for width in widths} - {due}):
         what = f"rotates {width} of the {spec.head_dim} channels; the model rotates {due}"
@@ -145,7 +167,13 @@ def _of_width(spec: RopeSpec, widths: set[int]) -> Iterator[Cause]:
             )
         else:
             change = partial(resized, width=width)
-            yield cause("rotary-dim", what, f"Use rotary_dim = {due}.", change, 1.2)
+            named = cause("rotary-dim", what, f"Use rotary_dim = {due}.", change, 1.2)
+            yield named._replace(about=_same_block(spec))
+
+
+def _same_block(spec: RopeSpec) -> About:
+    block = attrgetter("head_dim", "rotary_dim", "rotary_offset")
+    return lambda seen: block(seen.spec) == block(spec)
 
 
 def _as_partial(behaviour: Behaviour) -> Behaviour:
@@ -158,15 +186,15 @@ def _as_partial(behaviour: Behaviour) -> Behaviour:
     )
 
 
-def _of_offset(spec: RopeSpec, offsets: set[int]) -> Iterator[Cause]:
+def _propose_offsets(spec: RopeSpec, offsets: set[int]) -> Iterator[Cause]:
     def moved(offset: int) -> Cause:
         return cause(
             "block-offset",
             f"rotates the block that starts at channel {offset}; the model's starts at channel "
             f"{spec.rotary_offset}",
             f"Rotate channels {spec.rotary_offset} to {spec.rotary_offset + spec.rotary_dim - 1}.",
-            lambda behaviour: behaviour.on(rotary_offset=offset),
-        )
+            on_spec(rotary_offset=offset),
+        )._replace(about=_same_block(spec))
 
     return map(moved, sorted(offsets - {spec.rotary_offset}))
 
@@ -179,6 +207,6 @@ def describe_links(spec: RopeSpec, links: Array) -> str:
         spans("channel", np.flatnonzero(side[strays[0]]).tolist()) for side in (links, allowed)
     )
     return (
-        f"the input in {spans('channel', strays)} reaches outputs that it should not: channel "
-        f"{strays[0]} shows in {got}, and belongs in {due}"
+        f"the wiring is wrong: the input in {spans('channel', strays)} reaches outputs that it "
+        f"should not: channel {strays[0]} shows in {got}, and belongs in {due}"
     )

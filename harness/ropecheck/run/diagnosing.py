@@ -7,7 +7,7 @@ from typing import Any
 from ropecheck.cases.case import Source
 from ropecheck.cases.casefile import write_case
 from ropecheck.diagnose import Explanation
-from ropecheck.diagnose.inquiry import LARGE_TOKENS
+from ropecheck.diagnose.evidence import LARGE_TOKENS
 from ropecheck.diagnose.report import Diagnosis
 from ropecheck.errors import InputError
 from ropecheck.float_mode import standard_mode

@@ -115,3 +115,29 @@ def dynamic_sticks(stages: Stages) -> None:
         return spec.replace(seq_len=longest[spec.scaling])
 
     stages.spec.append(misread)
+
+
+def positions_as_dense(stages: Stages) -> None:
+    stages.positions.insert(
+        0, lambda at: as_strided(at, strides=np.empty_like(at, order="C").strides)
+    )
+    stages.traits["strided_positions"] = True
+
+
+def heads_as_time(stages: Stages) -> None:
+    """The path for a lone token lacks a transpose, so head h turns as position p + h."""
+
+    def wrap(inner: Port) -> Port:
+        def decode(x: Array, positions: Positions, spec: RopeSpec) -> Array:
+            tokens = x.swapaxes(0, 1)
+            turned: Array = inner(tokens, tokens, positions + np.arange(len(tokens)), spec)[0]
+            return turned.swapaxes(0, 1)
+
+        def port(q: Array, k: Array, positions: Positions, spec: RopeSpec) -> Any:
+            if len(q) > 1:
+                return inner(q, k, positions, spec)
+            return decode(q, positions, spec), decode(k, positions, spec)
+
+        return port
+
+    stages.around.append(wrap)

@@ -8,7 +8,7 @@ from rope_ports.core import F32, periods, turn
 from rope_ports.faulty.stages import Pair, Port, Stages, resized
 from rope_ports.frequencies import effective_base
 from ropecheck.arrays import Array, Positions
-from ropecheck.scaling import Proportional
+from ropecheck.scaling import Linear, Proportional
 from ropecheck.spec import RopeSpec
 
 _OTHER = {"half": "interleaved", "interleaved": "half"}
@@ -54,7 +54,8 @@ def proportional_as_partial(stages: Stages) -> None:
     def misread(spec: RopeSpec) -> RopeSpec:
         if not isinstance(spec.scaling, Proportional):
             return spec
-        return resized(spec, 2 * spec.scaling.turning_pairs(spec.rotary_dim), scaling=None)
+        width = 2 * spec.scaling.turning_pairs(spec.rotary_dim)
+        return resized(spec, width, scaling=Linear(spec.scaling.factor))
 
     stages.spec.append(misread)
 
@@ -86,8 +87,8 @@ def tail_unrotated(stages: Stages, lanes: int = 8) -> None:
 
     def without_tail(x: Array, cos: Array, sin: Array, spec: RopeSpec) -> Array:
         out, done = apply(x, cos, sin, spec), spec.pairs - spec.pairs % lanes
-        for channels in spec.channels():
-            out[..., channels][..., done:] = x[..., channels][..., done:]
+        for source, target in zip(spec.channels(), spec.channels(output=True), strict=True):
+            out[..., target][..., done:] = x[..., source][..., done:]
         return out
 
     stages.apply = without_tail
@@ -99,7 +100,10 @@ def overwrites_x0(stages: Stages) -> None:
         for member, channels in enumerate((first, second)):
             turned = turn(out[..., first], out[..., second], cos[:, None], sin[:, None])
             out[..., channels] = turned[member]
-        return out.astype(x.dtype)
+        stored = out.astype(x.dtype)
+        for source, target in zip((first, second), spec.channels(output=True), strict=True):
+            stored[..., target] = out[..., source]
+        return stored
 
     stages.apply = in_place
 

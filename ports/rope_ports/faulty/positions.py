@@ -51,6 +51,7 @@ def tables_narrow(stages: Stages, kind: str = "float16") -> None:
 
 
 def reduction_float32(stages: Stages) -> None:
+    """No fault: this is how a fast sine rounds. It can be built in beside one."""
     stages.angles = lambda angles: angles - np.rint(angles / TAU) * TAU
 
 
@@ -66,3 +67,7 @@ def axes_in_sections(stages: Stages) -> None:
         return spec.replace(axes=section_axes(sizes, interleaved=False))
 
     stages.spec.append(misread)
+
+
+def cos_sin_swapped(stages: Stages) -> None:
+    stages.tables.append(lambda tables, _: (tables[1], tables[0]))

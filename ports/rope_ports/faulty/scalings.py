@@ -96,7 +96,14 @@ def longrope_early(stages: Stages) -> None:
 
 
 def longrope_one_table(stages: Stages, long: bool = True) -> None:
-    _longrope_length(stages, lambda _, original: original + long)
+    _longrope_length(stages, lambda _, original: original + int(long))
+
+
+def longrope_swapped(stages: Stages) -> None:
+    def changes(longrope: LongRope, _: RopeSpec) -> dict[str, Any]:
+        return {"short_factor": longrope.long_factor, "long_factor": longrope.short_factor}
+
+    _misread(stages, LongRope, changes)
 
 
 def longrope_loses_m(stages: Stages) -> None:

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 
 import ropecheck
 from rope_ports.core import F32, cos_sin
 from rope_ports.frequencies import inv_freq, mscale
+from rope_ports.fusions import with_fusions
 from rope_ports.numpy_port import apply_tables, signed_positions
 from ropecheck.arrays import Array, Positions
+from ropecheck.scaling import LongRope
 from ropecheck.spec import RopeSpec
 
 Pair = tuple[Array, Array]
@@ -39,6 +42,7 @@ class Stages:
     traits: dict[str, Any] = field(default_factory=dict)
 
     def _rotate(self, q: Array, k: Array, positions: Array, spec: RopeSpec) -> Pair:
+        given = positions
         for misread in self.spec:
             spec = misread(spec)
         with np.errstate(all="ignore"):
@@ -52,7 +56,7 @@ class Stages:
             tables = cos_sin(angles, self.magnitude(mscale(spec)))
             for spoil in self.tables:
                 tables = spoil(tables, steps * spec.direction)
-            return self.apply(q, *tables, spec), self.apply(k, *tables, spec)
+            return with_fusions(q, k, given, spec, lambda x: self.apply(x, *tables, spec))
 
     def port(self) -> Port:
         inner: Port = self._rotate
@@ -78,7 +82,21 @@ def narrowed(values: Array, kind: str) -> Array:
 
 
 def resized(spec: RopeSpec, rotary_dim: int, **changes: Any) -> RopeSpec:
-    """`spec` at another width. One with a list for each pair cannot change its width."""
-    if spec.axes or hasattr(spec.scaling, "short_factor") or rotary_dim < 2:
+    """`spec` at another width. A list with an entry for each pair is cut, or its last repeated."""
+    pairs = rotary_dim // 2
+    if not pairs:
         return spec
-    return spec.replace(rotary_dim=rotary_dim - rotary_dim % 2, **changes)
+
+    def fitted(values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(values[min(pair, len(values) - 1)] for pair in range(pairs))
+
+    scaling = spec.scaling
+    if isinstance(scaling, LongRope):
+        short, long = fitted(scaling.short_factor), fitted(scaling.long_factor)
+        scaling = msgspec.structs.replace(scaling, short_factor=short, long_factor=long)
+    lists = {
+        "scaling": scaling,
+        "axes": spec.axes and fitted(spec.axes),
+        "exponents": spec.exponents and fitted(spec.exponents),
+    }
+    return spec.replace(rotary_dim=2 * pairs, **lists | changes)

@@ -7,6 +7,7 @@ import msgspec
 
 from ropecheck import oracle
 from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.findings import FindingId
 from ropecheck.diagnose.guess import Cause, cause, roundest, setting
 from ropecheck.scaling import LongRope, Yarn
 from ropecheck.spec import RopeSpec
@@ -20,23 +21,32 @@ def _without(spec: RopeSpec, *fields: str) -> float:
     return oracle.magnitude(spec.replace(scaling=msgspec.structs.replace(scaling, **absent)))
 
 
-def of_magnitude(spec: RopeSpec, measured: float, noise: float) -> Iterator[Cause]:
-    """`spec` is the model's. The last cause is the measured value itself, and so always fits."""
-    m = oracle.magnitude(spec)
+def _stated(value: Callable[[RopeSpec], float]) -> Callable[[Behaviour], Behaviour]:
+    return lambda now: now.replace(magnitude=value(now.model) ** now.times)
+
+
+def propose_magnitudes(model: RopeSpec, measured: float, noise: float) -> Iterator[Cause]:
+    """The last cause is the measured value itself, and so always fits."""
+    m = oracle.magnitude(model)
     # A port with wrong frequencies may still have the model's magnitude.
-    yield Cause(None, setting(magnitude=m), 0)
+    yield Cause(None, _stated(oracle.magnitude), 0)
 
-    def named(id: str, what: str, fix: str, value: Callable[[RopeSpec], float]) -> Cause:
-        def change(behaviour: Behaviour) -> Behaviour:
-            return behaviour.replace(magnitude=value(behaviour.spec) ** behaviour.times)
+    def named(id: FindingId, what: str, fix: str, value: Callable[[RopeSpec], float]) -> Cause:
+        message = f"{what}: its magnitude is {value(model):.5g}, not {m:.5g}"
+        return cause(id, message, fix, _stated(value))
 
-        return cause(id, f"{what}: its magnitude is {value(spec):.5g}, not {m:.5g}", fix, change)
-
+    if model.op == "shift":
+        yield named(
+            "magnitude-twice",
+            "applies the magnitude m a second time, to keys that already have it",
+            "Shift with tables of length 1: divide m out of cos and sin.",
+            lambda spec: oracle.magnitude(spec.replace(op="forward")),
+        )
     yield named(
         "magnitude-missing",
         "leaves out the magnitude m",
-        "Multiply cos and sin by m. If the engine folds m² into its softmax scale: "
-        "--set mscale_in=softmax",
+        "Multiply cos and sin by m. If the engine folds m² into its softmax scale, "
+        "--set mscale_in=softmax declares that, but the magnitude then goes unchecked.",
         lambda _: 1.0,
     )
     yield named(
@@ -58,10 +68,13 @@ def of_magnitude(spec: RopeSpec, measured: float, noise: float) -> Iterator[Caus
         "short_mscale and long_mscale are m itself.",
         lambda spec: _without(spec, "mscale", "mscale_all_dim", "short_mscale", "long_mscale"),
     )
-    value = roundest(measured, noise)[0]
-    yield cause(
+    yield wrong_magnitude(model, roundest(measured, noise)[0])
+
+
+def wrong_magnitude(model: RopeSpec, value: float, what: str = "every pair") -> Cause:
+    return cause(
         "magnitude",
-        f"scales every pair by {value:.8g}; the model's magnitude is {m:.8g}",
+        f"scales {what} by {value:.8g}; the model's magnitude is {oracle.magnitude(model):.8g}",
         "Look at what cos and sin, or the results, are multiplied by.",
         setting(magnitude=value),
-    )
+    ).only_like(model, lambda spec: (spec.scaling, oracle.magnitude(spec)))

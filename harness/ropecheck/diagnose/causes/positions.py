@@ -1,13 +1,16 @@
-"""Causes in the position that a port uses, and in the precision of its angles."""
+"""Causes in the position that a port uses, and in the precision of its tables."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from ropecheck.cases.positions import MAX_POSITION
 from ropecheck.diagnose.behaviour import NARROW, Behaviour, Beyond
+from ropecheck.diagnose.findings import FindingId, finding
 from ropecheck.diagnose.guess import Cause, cause, setting
+from ropecheck.diagnose.readings import HeadReading, Reading
 from ropecheck.diagnose.table import Table
-from ropecheck.spec import RopeSpec, section_axes
+from ropecheck.results import Finding
 
 _BEYOND: dict[Beyond, str] = {
     "clamped": "get its last row",
@@ -16,28 +19,99 @@ _BEYOND: dict[Beyond, str] = {
     "zeroed": "give zeros",
 }
 _NEGATIVE_FIX = "Turn them backwards, or decline them with ropecheck.Unsupported."
+_PASS_POSITIONS = "Give each token the position that is passed for it."
+_ADD_OFFSET = "A token's position is its own sequence's offset, plus its index in that sequence."
+_READINGS: dict[Reading, tuple[FindingId, str, str]] = {
+    "index": ("token-index", "uses the token's index in place of its position", _PASS_POSITIONS),
+    "consecutive": (
+        "positions-consecutive",
+        "counts up from the first token's position, and ignores the others",
+        _PASS_POSITIONS,
+    ),
+    "first": ("position-shared", "gives every token the first one's position", _PASS_POSITIONS),
+    "int32": (
+        "positions-int32",
+        "reads the int64 positions as int32, so that every second token gets position 0",
+        "Read positions as int64, or convert them before the call.",
+    ),
+    "index in run": (
+        "offset-ignored",
+        "ignores the offset: it counts every run of tokens from position 0",
+        _ADD_OFFSET,
+    ),
+    "first of run": (
+        "offset-not-advanced",
+        "gives every token of a run the run's offset as its position",
+        _ADD_OFFSET,
+    ),
+    "first offset": (
+        "offset-shared",
+        "starts every sequence at the first sequence's offset",
+        _ADD_OFFSET,
+    ),
+}
+SEQUENCE_NOT_RESET = finding(
+    "sequence-not-reset",
+    "goes on counting tokens from one sequence of a call into the next",
+    _ADD_OFFSET,
+)
+READING_CAUSES = {
+    reading: cause(*words, setting(reading=reading))._replace(is_patchy=True)
+    for reading, words in _READINGS.items()
+}
+READING_CAUSES["offset and index"] = Cause(SEQUENCE_NOT_RESET, setting(reading="offset and index"))
+_HEAD_POSITIONS: dict[HeadReading, str] = {
+    "own and head": "one position after the head before it",
+    "first and head": "at the offset plus its own index",
+    "head": "at its own index as its position",
+    "head's token": "at the position of the token that has its index",
+}
+WHOLE_POSITIONS = cause(
+    "positions-whole",
+    "drops the fraction of each position",
+    "Keep the positions in float32: this model's lie between the whole numbers.",
+    setting(whole=True),
+)
 
 
-def of_offset(table: Table) -> Iterator[Cause]:
+def heads_as_time(how: str) -> Finding:
+    return finding(
+        "heads-as-time",
+        f"takes the heads for time: it turns each head {how}",
+        "The token and head axes are swapped somewhere. Look for a missing transpose, or a table "
+        "that is broadcast along the wrong axis. --layout declares the order that a kernel takes.",
+    )
+
+
+def propose_head_readings() -> Iterator[Cause]:
+    for reading, how in _HEAD_POSITIONS.items():
+        yield Cause(heads_as_time(how), setting(head_reading=reading))
+
+
+def propose_offsets(table: Table) -> Iterator[Cause]:
     """The phase at the lowest position, over the rate, for a fast pair and for slower ones."""
-    rates, shifts = table.rates.values, []
+    rates, shifts = table.rates.values, [1, -1]
     for pair in np.linspace(0, len(rates) - 1, 5).astype(int):
         row = int(np.abs(table.positions[:, pair]).argmin())
         used = np.angle(table.values[row, pair]) / rates[pair]
-        if np.abs(used) < 2**31:
-            shifts.append(round(used) - int(table.positions[row, pair]))
-    for shift in dict.fromkeys([1, -1, *filter(None, shifts)]):
-        yield cause(
-            "position-offset",
-            f"uses position p {'+' if shift > 0 else '−'} {abs(shift)} in place of p. That leaves "
-            "q·k unchanged only while every key, cached ones too, has the same offset",
-            "Count positions from 0, and add the length of the cache once.",
-            setting(shift=shift),
-            1.1,
-        )
+        if np.abs(used) <= MAX_POSITION:
+            shifts.append(round(used - table.positions[row, pair]))
+    for shift in dict.fromkeys(filter(None, shifts)):
+        yield position_offset(shift)
 
 
-def of_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iterator[Cause]:
+def position_offset(shift: int) -> Cause:
+    return cause(
+        "position-offset",
+        f"uses position p {'+' if shift > 0 else '−'} {abs(shift)} in place of p. That leaves "
+        "q·k unchanged only while every key, cached ones too, has the same offset",
+        "Count positions from 0, and add the length of the cache once.",
+        setting(shift=shift),
+        1.1,
+    )._replace(is_patchy=True)
+
+
+def propose_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iterator[Cause]:
     """`first_wrong` is the lowest position, from 0 up, at which the port leaves `behaviour`."""
     for name, form in NARROW.items():
         for cut in (False, True):
@@ -48,15 +122,16 @@ def of_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iterator[
                 "product of positions and frequencies.",
                 setting(position_type=name, cut=cut),
             )
-    for beyond, what in _BEYOND.items() if first_wrong else ():
-        rows = (first_wrong or 0) + behaviour.shift
-        yield cause(
-            "table-short",
-            f"has a table of {rows} positions: those from {rows} on {what}",
-            "Size the table for the whole context, extension included, or let it grow.",
-            setting(rows=rows, beyond=beyond),
-            1.1,
-        )
+    if first_wrong:
+        rows = first_wrong + behaviour.shift
+        for beyond, what in _BEYOND.items():
+            yield cause(
+                "table-short",
+                f"has a table of {rows} positions: those from {rows} on {what}",
+                "Size the table for the whole context, extension included, or let it grow.",
+                setting(rows=rows, beyond=beyond),
+                1.1,
+            )
     for negative in ("unrotated", "zeroed"):
         yield cause(
             "unwritten",
@@ -71,16 +146,6 @@ def of_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iterator[
         )
 
 
-COARSE_REDUCTION = cause(
-    "argument-reduction",
-    "loses about one float32 ULP of each angle, even of an exact one, as when whole turns are "
-    "taken off in float32 before cos and sin",
-    "Use cosf and sinf, not fast-math intrinsics such as __cosf, or reduce the angle in float64.",
-    setting(coarse=True),
-    1.3,
-)
-
-
 def narrow_tables(name: str, dtype: str) -> Cause:
     return cause(
         "tables-narrow",
@@ -89,29 +154,3 @@ def narrow_tables(name: str, dtype: str) -> Cause:
         "cases of that type.",
         setting(table_type=name),
     )
-
-
-def of_axes(spec: RopeSpec) -> Iterator[Cause]:
-    if spec.axes is None:
-        return
-    sizes = [spec.axes.count(axis) for axis in range(spec.axis_count)]
-    yield with_axes(
-        (0,) * spec.pairs,
-        "mrope-first-axis",
-        f"reads only the first of the {spec.axis_count} position axes",
-        "Give each pair the position on its own axis. Text cannot show this: its axes agree.",
-    )
-    for interleaved, used, due in (
-        (False, "in sections", "interleaves them"),
-        (True, "in turn", "has sections"),
-    ):
-        yield with_axes(
-            section_axes(sizes, interleaved=interleaved),
-            "mrope-layout",
-            f"deals the pairs to the position axes {used}; the model {due}",
-            "Follow mrope_interleaved in the config.",
-        )
-
-
-def with_axes(axes: tuple[int, ...], id: str, message: str, fix: str) -> Cause:
-    return cause(id, message, fix, lambda b: b.on(axes=axes) if b.spec.axes else b)

@@ -2,31 +2,36 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.causes.frequency import on_scaling, on_spec
+from ropecheck.diagnose.causes.frequency import on_scaling
+from ropecheck.diagnose.findings import FindingId
 from ropecheck.diagnose.guess import Cause, Change, cause
 from ropecheck.oracle.frequencies import is_extended, ramp_ends
-from ropecheck.scaling import DynamicNTK, Llama3, LongRope, Yarn
+from ropecheck.scaling import MAX_LENGTH, DynamicNTK, Llama3, LongRope, Scaling, Yarn
 from ropecheck.spec import RopeSpec
 
 _CONFIGURED = "If the engine fixes the length when it loads the model: --set length=configured"
+_USUAL_LENGTHS = (2048, 4096, 8192, 32768)
+# The width that the formula gives a ramp whose ends are equal.
+_STEP_WIDTH = 0.001
 
 
-def of_kind(spec: RopeSpec) -> Iterator[Cause]:
+def propose_scalings(spec: RopeSpec) -> Iterator[Cause]:
     match scaling := spec.scaling:
         case Yarn():
-            yield from _of_yarn(spec, scaling)
-            yield from _of_original_length(spec, scaling)
+            yield from _propose_yarn(spec, scaling)
+            yield from _propose_ramp_lengths(spec, scaling)
         case Llama3():
-            yield from _of_original_length(spec, scaling)
+            yield from _propose_ramp_lengths(spec, scaling)
         case DynamicNTK():
-            yield from _of_dynamic(spec, scaling)
+            yield from _propose_dynamic(spec, scaling)
         case LongRope():
-            yield from _of_longrope(spec, scaling)
+            yield from _propose_longrope(spec, scaling)
 
 
 def _extended(scaling: Yarn | Llama3, spec: RopeSpec) -> int:
@@ -43,7 +48,7 @@ def _ends(spec: RopeSpec, yarn: Yarn) -> tuple[float, float]:
     if yarn.truncate:
         low, high = math.floor(low), math.ceil(high)
     low, high = (min(max(end, 0), spec.rotary_dim - 1) for end in (low, high))
-    return low, high + 0.001 * (low == high)
+    return low, (high + _STEP_WIDTH if low == high else high)
 
 
 def _with_ends(move: Callable[[float, float, int], tuple[float, float]]) -> Change:
@@ -60,7 +65,7 @@ def _with_ends(move: Callable[[float, float, int], tuple[float, float]]) -> Chan
     return on_scaling(Yarn, betas)
 
 
-def _of_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
+def _propose_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
     low, high = _ends(spec, yarn)
     inside, outside = "1 / (factor · theta)^(2i/d)", "1 / (factor · theta^(2i/d))"
     published = yarn.formula == "published"
@@ -107,7 +112,7 @@ def _of_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
     )
     original, extended = yarn.original_max_position, _extended(yarn, spec)
     # With equal lengths the ratio is 1, which looks like no scaling at all.
-    longer = spec.replace(max_position=min(3 * original, 2**31), config=None)
+    longer = spec.replace(max_position=min(3 * original, MAX_LENGTH), config=None)
     yield cause(
         "yarn-factor-ratio",
         f"takes YaRN's factor as the ratio of the two lengths, {extended} / {original}; the config "
@@ -117,26 +122,32 @@ def _of_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
             Yarn, lambda now, at: {"factor": _extended(now, at) / now.original_max_position}
         ),
         0.95,
-        longer if extended == original else None,
-    )
+    )._replace(confirm=longer if extended == original else None)
 
 
-def _of_original_length(spec: RopeSpec, scaling: Yarn | Llama3) -> Iterator[Cause]:
-    original, extended = scaling.original_max_position, _extended(scaling, spec)
+def _propose_ramp_lengths(spec: RopeSpec, scaling: Yarn | Llama3) -> Iterator[Cause]:
+    id: FindingId = "yarn-ramp-length" if isinstance(scaling, Yarn) else "llama3-ramp-length"
 
-    def placed(length: int, which: str, cost: float) -> Cause:
+    def placed(which: str, length: Callable[[Any, RopeSpec], int], cost: float) -> Cause:
         return cause(
-            f"{scaling.kind}-ramp-length",
-            f"places the ramp from {which}, {length}; the original length is {original}",
+            id,
+            f"places the ramp from {which}, {length(scaling, spec)}; the original length is "
+            f"{scaling.original_max_position}",
             "Place the ramp from original_max_position_embeddings.",
-            on_scaling(type(scaling), lambda *_: {"original_max_position": length}),
+            on_scaling(type(scaling), lambda now, at: {"original_max_position": length(now, at)}),
             cost,
         )
 
-    yield placed(extended, "the extended length", 1)
-    yield placed(round(original * scaling.factor), "the extended length", 1.01)
-    for length in (2048, 4096, 8192, 32768):
-        yield placed(length, "a fixed length", 1.4)
+    def fixed(length: int) -> Cause:
+        return placed("a fixed length", lambda *_: length, 1.4)
+
+    yield placed("the extended length", _extended, 1)
+    yield placed("the extended length", _stretched, 1.01)
+    yield from map(fixed, _USUAL_LENGTHS)
+
+
+def _stretched(scaling: Yarn | Llama3 | DynamicNTK, _: RopeSpec) -> int:
+    return round(scaling.original_max_position * scaling.factor)
 
 
 def _shrunk_base(first_pair: float, behaviour: Behaviour) -> Behaviour:
@@ -150,52 +161,78 @@ def _shrunk_base(first_pair: float, behaviour: Behaviour) -> Behaviour:
     return behaviour.replace(multiples=tuple(multiples.tolist()))
 
 
-def _of_dynamic(spec: RopeSpec, scaling: DynamicNTK) -> Iterator[Cause]:
-    trained = scaling.original_max_position
+def _at_length(kind: type[Scaling], length: Callable[[Any, RopeSpec], int]) -> Change:
+    """A scaling of this kind sees another length than the call's."""
+
+    def change(behaviour: Behaviour) -> Behaviour:
+        spec = behaviour.spec
+        if not isinstance(spec.scaling, kind):
+            return behaviour
+        return behaviour.on(seq_len=max(length(spec.scaling, spec), 1))
+
+    return change
+
+
+def _declared(scaling: DynamicNTK, spec: RopeSpec) -> int:
+    return spec.max_position or scaling.original_max_position
+
+
+def _propose_dynamic(spec: RopeSpec, scaling: DynamicNTK) -> Iterator[Cause]:
+    trained, length = scaling.original_max_position, spec.seq_len or 0
     # A negative base gives NaN, except that pow(NaN, 0) is 1.
-    for change in (lambda b: _shrunk_base(1, b), lambda b: _shrunk_base(math.nan, b)):
+    for first_pair in (1, math.nan):
         yield cause(
             "dynamic-below-trained",
-            f"applies dynamic NTK at length {spec.seq_len}, which is below the trained {trained}",
+            f"applies dynamic NTK at length {length}, which is below the trained {trained}",
             f"Leave theta as it is up to length {trained}.",
-            change,
+            partial(_shrunk_base, first_pair),
         )
-    for length in {spec.max_position or trained, round(trained * scaling.factor)}:
+    for whole in (_declared, _stretched):
         yield cause(
             "dynamic-length",
-            f"stretches theta for the whole context of {length}; the call's is {spec.seq_len}",
+            f"stretches theta for the whole context of {whole(scaling, spec)}; the call's is "
+            f"{length}",
             f"Take the length as the largest position plus 1. {_CONFIGURED}",
-            on_spec(seq_len=length),
+            _at_length(DynamicNTK, whole),
             1.15,
         )
     yield cause(
         "dynamic-length",
-        f"stretches theta for length {(spec.seq_len or 0) - 1}; the call's is {spec.seq_len}",
+        f"stretches theta for length {length - 1}; the call's is {length}",
         "Take the length as the largest position plus 1.",
-        lambda behaviour: behaviour.on(seq_len=(behaviour.spec.seq_len or 2) - 1),
+        _at_length(DynamicNTK, lambda _, at: (at.seq_len or 0) - 1),
         1.15,
     )
 
 
-def _of_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
-    original, length, long = scaling.original_max_position, spec.seq_len or 0, is_extended(spec)
+def _propose_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
+    original, length, is_long = scaling.original_max_position, spec.seq_len or 0, is_extended(spec)
     fix = f"Use short_factor up to length {original}, and long_factor from {original + 1} on."
-    at_switch = length in (original, original + 1)
-    far = min(2 * original, 2**31) if long else max(original // 2, 1)
+    past_switch = 0 if is_long else 1
     yield cause(
         "longrope-one-table",
-        f"uses LongRoPE's {'short' if long else 'long'} factors whatever the length",
-        fix if long else f"{fix} {_CONFIGURED}",
-        on_spec(seq_len=original + (not long)),
-        confirm=spec.replace(seq_len=far) if at_switch else None,
+        f"uses LongRoPE's {'short' if is_long else 'long'} factors whatever the length",
+        fix if is_long else f"{fix} {_CONFIGURED}",
+        _at_length(LongRope, lambda now, _: now.original_max_position + past_switch),
     )
-    if at_switch:
-        step = -1 if long else 1
+    yield cause(
+        "longrope-swapped",
+        "swaps LongRoPE's tables: it has the long factors in short calls, and the short factors "
+        "in long ones",
+        fix,
+        on_scaling(
+            LongRope,
+            lambda now, _: {"short_factor": now.long_factor, "long_factor": now.short_factor},
+        ),
+        1.1,
+    )
+    if length in (original, original + 1):
+        step = -1 if is_long else 1
         yield cause(
             "longrope-switch",
-            f"switches to LongRoPE's long factors a token {'late' if long else 'early'}: it has "
-            f"the wrong table at length {length}",
+            f"switches to LongRoPE's long factors a token {'late' if is_long else 'early'}: it "
+            f"has the wrong table at length {length}",
             fix,
-            lambda behaviour: behaviour.on(seq_len=(behaviour.spec.seq_len or 2) + step),
+            _at_length(LongRope, lambda _, at: (at.seq_len or 0) + step),
             1.05,
         )

@@ -1,0 +1,81 @@
+"""Causes in how the pairs are turned, which even a port that is given its tables can have."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.guess import Cause, cause, setting
+from ropecheck.diagnose.table import Table
+from ropecheck.diagnose.wording import spans
+from ropecheck.spec import RopeSpec
+
+_FORMULA = "Compute y0 = x0·cos − x1·sin and y1 = x0·sin + x1·cos."
+# The pairs that one step of a vector loop may take.
+_LANES = (64, 32, 16, 8, 4, 2)
+
+
+def propose_rotations(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
+    yield _reversed(behaviour.model)
+    yield cause(
+        "applied-twice",
+        "applies the rotation twice: every angle is doubled",
+        "Rotate once. Look for a second call, or a cache that holds rotated keys.",
+        setting(times=2),
+        1.05,
+    )
+    yield cause(
+        "cos-sin-swapped",
+        "takes the sine for the cosine and the cosine for the sine",
+        "Look at the order of the two tables: in the arguments, in a cache that holds both, and "
+        "in the results of sincos.",
+        setting(swapped=True),
+    )
+    yield from _propose_still_pairs(behaviour, table)
+
+
+def _reversed(model: RopeSpec) -> Cause:
+    if model.op == "backward":
+        message = "turns the gradient the way the forward rotation turns, and not back"
+        fix = "The backward is the transpose: negate the sine, dx0 = dy0·cos + dy1·sin."
+    elif model.direction == 1:
+        message = "turns backwards, by the negative of each angle"
+        fix = f"{_FORMULA} If the model was trained with the other sign: --set direction=-1"
+    else:
+        message = "turns forwards, but the model turns by the negative of each angle"
+        fix = "Multiply each angle by the spec's direction, which is -1."
+    return cause("direction", message, fix, lambda now: now.on(direction=-now.spec.direction))
+
+
+def _propose_still_pairs(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
+    """Pairs that do not turn are passed through, or else still get the magnitude."""
+    pairs, least = behaviour.spec.pairs, 0 if table.from_basis else table.noise
+    moves = (np.abs(np.angle(table.values)) > least) & table.known
+    turning = int(np.flatnonzero(moves.any(axis=0)).max(initial=-1)) + 1
+    kept = tuple(float(pair < turning) for pair in range(pairs))
+    changes = (setting(turning=turning), setting(multiples=kept))
+    if turning == 0:
+        message = "turns no pair at any position, as if every frequency were zero"
+        fix = (
+            "See that the rotation is called, that its frequency table is filled before it is "
+            "used, and that the result is stored."
+        )
+        yield from (cause("frequencies-zero", message, fix, change, 0.9) for change in changes)
+    elif turning < pairs:
+        named = partial(
+            cause,
+            "tail-unrotated",
+            f"leaves {spans('pair', range(turning, pairs))} unrotated",
+            f"Handle the pairs that are left after the vector loop: there are {pairs}.",
+        )
+        for lanes in _LANES:
+            if pairs - pairs % lanes == turning:
+                yield named(partial(_without_tail, lanes), 1.08)
+        for change in changes:
+            yield named(change, 1.1).only_like(behaviour.model, lambda spec: spec.pairs)
+
+
+def _without_tail(lanes: int, behaviour: Behaviour) -> Behaviour:
+    pairs = behaviour.spec.pairs
+    return behaviour.replace(turning=pairs - pairs % lanes)
