@@ -19,7 +19,7 @@ from ropecheck.gate.gate import GateFlags, open_gate
 from ropecheck.render.changes import sentence
 from ropecheck.render.conclusions import remarks
 from ropecheck.render.plain import case_text
-from ropecheck.render.summary import WHY_UNCHECKED, amount_unchecked, breach
+from ropecheck.render.summary import amount_unchecked, breach, gap
 from ropecheck.render.text import printable
 from ropecheck.results import CaseResult, Run
 from ropecheck.run.outcome import left_out
@@ -119,7 +119,7 @@ class _Checks:
         if regression is not None:
             problems.append(f"{result.name} is {sentence(regression, run.contract.unit)}")
         if self._settings.complete and result.incomplete:
-            problems.append(f"{result.name} is not complete: {_gap(result)}")
+            problems.append(f"{result.name} is not complete: {gap(result)}")
         if problems or result.failed:
             pytest.fail(
                 "\n".join([*map(printable, problems), case_text(result, run)]), pytrace=False
@@ -133,12 +133,6 @@ class _Checks:
         if self.gate is not None and (missing := missing_from(self._present, self.gate.baseline)):
             names = ", ".join(case.name for case in missing)
             pytest.fail(printable(f"in {self.gate.path}, but missing here: {names}"), pytrace=False)
-
-
-def _gap(case: CaseResult) -> str:
-    if case.status == "skip":
-        return f"skipped, {case.reason}"
-    return f"{case.unchecked:,} of {case.elements:,} elements unchecked, as {WHY_UNCHECKED}"
 
 
 def _outcome(case: CaseResult, run: Run, gate_notes: list[str]) -> _Outcome:

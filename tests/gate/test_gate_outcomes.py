@@ -179,3 +179,9 @@ def test_each_command_speaks_of_its_own_subject(make_run, make_case, report, com
     text = report(make_run(case, command=command, port="x", contract="rounding"))
     assert all(part in text for part in (*due, "max 9 × budget"))
     assert "port" not in text.lower().split()
+
+
+def test_junit_fails_the_very_cases_that_are_incomplete(make_run, make_case):
+    run = make_run(make_case("a"), make_case("b", **PARTLY), make_case("c", **SKIP), complete=True)
+    failed = ElementTree.fromstring(render_junit(run)).findall(".//testcase[failure]")
+    assert [test.get("name") for test in failed] == ["b", "c"]

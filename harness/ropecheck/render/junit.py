@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ropecheck.render.changes import sentence
 from ropecheck.render.plain import case_text, verdict_lines
 from ropecheck.render.ranking import regressions
-from ropecheck.render.summary import WHY_UNCHECKED, breach, headline, unchecked, words
+from ropecheck.render.summary import breach, gap, headline, unchecked, words
 from ropecheck.render.text import printable
 from ropecheck.results import CaseResult, Run
 
@@ -77,6 +77,8 @@ def _add_outcome(test: Element, case: CaseResult, run: Run) -> None:
         message = breach(case, run.contract)
         problem = child(test, tag, type=_kind_of_failure(case), message=message)
         problem.text = case_text(case, run)
+    elif run.complete and case.incomplete:
+        child(test, "failure", type="incomplete", message=gap(case))
     elif case.status == "xfail":
         child(test, "skipped", message=f"known failure: {case.known_failure}")
     elif case.status == "skip":
@@ -93,7 +95,5 @@ def _remarks(case: CaseResult, run: Run) -> list[str]:
     """What a test that does not fail must still say."""
     remarks = [case_text(case, run)] if case.passes_with_fault else []
     if case.measured and case.unchecked:
-        remarks.append(
-            f"{case.unchecked:,} of {case.elements:,} elements unchecked: {WHY_UNCHECKED}"
-        )
+        remarks.append(gap(case))
     return remarks

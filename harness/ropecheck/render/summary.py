@@ -163,6 +163,13 @@ def unchecked_elements(run: Run) -> int:
     return sum(case.unchecked for case in run.cases if case.measured)
 
 
+def gap(case: CaseResult) -> str:
+    """What went unchecked in one case."""
+    if case.status == "skip":
+        return f"skipped, {case.reason}"
+    return f"{case.unchecked:,} of {case.elements:,} elements unchecked, as {WHY_UNCHECKED}"
+
+
 def excuses(run: Run) -> Counter[str]:
     """Why cases were skipped or allowed to fail, and how many for each reason."""
     return Counter(
