@@ -196,10 +196,10 @@ def test_ggml_reads_those_pairs_from_the_fourth_row_of_positions(check_model, mo
 
     compute = ggml._compute
 
-    def with_time_in_the_fourth_row(operator, inputs, arguments):
+    def with_time_in_the_fourth_row(operator, inputs, *others, **named):
         rows = inputs[1].reshape(4, -1)
         rows[3] = rows[0]
-        return compute(operator, inputs, arguments)
+        return compute(operator, inputs, *others, **named)
 
     monkeypatch.setattr(ggml, "_compute", with_time_in_the_fourth_row)
     assert outcomes(check_model("ggml", "qwen3-vl-30b", **ITERATED)) == ALL_PASS

@@ -52,6 +52,7 @@ _ffi.cdef("""
                           float, float, float, float, float, float);
     plain ggml_rope_ext, ggml_rope_ext_back;
     multi ggml_rope_multi, ggml_rope_multi_back;
+    tensor *ggml_rope_set_truncate(tensor *, bool);
 """)
 
 
@@ -97,11 +98,13 @@ def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, A
     operator = "ggml_rope_ext" if spec.axes is None else "ggml_rope_multi"
     if (spec.direction < 0) != (spec.op == "backward"):
         operator += "_back"
+    arguments = (spec.rotary_dim, *layout, *scaling)
+    truncate = not isinstance(spec.scaling, Yarn) or spec.scaling.truncate
 
     def rotate(x: Array) -> Array:
         # It rotates the start of a head, so an engine cuts off what comes before the block.
         before, rest = np.split(x, [spec.rotary_offset], axis=-1)
-        result = _compute(operator, [rest, rows, divisors], (spec.rotary_dim, *layout, *scaling))
+        result = _compute(operator, [rest, rows, divisors], arguments, truncate=truncate)
         return np.concatenate((before, result), axis=-1)
 
     return rotate(q), rotate(k)
@@ -177,7 +180,6 @@ def _scaling(spec: RopeSpec) -> tuple[_Scaling, Array | None]:
 
 
 def _yarn(theta: float, yarn: Yarn) -> _Scaling:
-    """In ggml 0.12 (llama.cpp 9222) the operator has no argument for `truncate`."""
     if yarn.formula != "published":
         raise Unsupported("ggml has only the published YaRN formula")
     if yarn.original_max_position >= 2**31:
@@ -207,7 +209,11 @@ def _llama3_divisors(spec: RopeSpec, scaling: Llama3) -> Array:
 
 
 def _compute(
-    operator: str, inputs: list[Any], arguments: tuple[Any, ...], parameters: bytes = b""
+    operator: str,
+    inputs: list[Any],
+    arguments: tuple[Any, ...],
+    parameters: bytes = b"",
+    truncate: bool = True,
 ) -> Array:
     """Run one operator on arrays, some of which may be None. The result is like the first."""
     x = inputs[0]
@@ -230,6 +236,9 @@ def _compute(
     try:
         result = getattr(_base, operator)(context, *map(tensor_of, inputs), *arguments)
         _ffi.memmove(result.op_params, parameters, len(parameters))
+        # ggml 1.0 has this function. 0.12 always truncates YaRN's ramp.
+        if not truncate and hasattr(_base, "ggml_rope_set_truncate"):
+            _base.ggml_rope_set_truncate(result, False)
         graph = _base.ggml_new_graph(context)
         _base.ggml_build_forward_expand(graph, result)
         if status := _cpu.ggml_graph_compute_with_ctx(context, graph, 1):
