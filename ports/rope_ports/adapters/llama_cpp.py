@@ -8,10 +8,11 @@ shows each layer's rope node: its parameters and its frequency factors. The case
 through the same node, in the order of channels that the converter gave the weights.
 """
 
+import io
 import json
 import re
 import tempfile
-from contextlib import closing
+from contextlib import closing, redirect_stderr
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -43,17 +44,18 @@ converter.load_converter()
 libllama.library()
 
 
-class _Rope(NamedTuple):
-    """A rope node, with its `op_params` and its frequency factors as bytes."""
+class Rope(NamedTuple):
+    """A rope node, with its `op_params` and its frequency factors as bytes, and its head's width."""
 
     parameters: bytes
     factors: bytes | None
+    width: int
 
 
 class _Layer(NamedTuple):
     """An order is None where the converter's rows could not be traced, and are taken as kept."""
 
-    ropes: set[_Rope]
+    ropes: set[Rope]
     q_order: Array | None
     k_order: Array | None
 
@@ -77,9 +79,9 @@ def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, A
     if isinstance(layers, Unsupported):
         raise Unsupported(*layers.args)
     layer = module_for(spec, layers, ENGINE)
-    if len(layer.ropes) > 1:
+    if len({(rope.parameters, rope.factors) for rope in layer.ropes}) > 1:
         raise Unsupported("this layer's rope nodes differ, and q's is not told from k's")
-    (rope,) = layer.ropes
+    rope = next(iter(layer.ropes))
 
     def rotate(x: Array, order: Array | None) -> Array:
         # Latent attention cuts off what comes before the rotated block.
@@ -109,12 +111,13 @@ def _layers(config: str, context: int) -> dict[int, _Layer] | Unsupported:
     with tempfile.TemporaryDirectory(prefix="ropecheck-") as directory:
         checkpoint, converted = Path(directory, "checkpoint"), Path(directory, "model.gguf")
         try:
-            with loading("transformers, which makes the tiny model,"):
-                write_tiny_checkpoint(json.loads(config), checkpoint)
-            with loading(f"{ENGINE}'s converter"):
-                converter.convert(checkpoint, converted, VOCABULARY)
+            with redirect_stderr(io.StringIO()):  # Both draw progress bars.
+                with loading("transformers, which makes the tiny model,"):
+                    write_tiny_checkpoint(json.loads(config), checkpoint)
+                with loading(f"{ENGINE}'s converter"):
+                    converter.convert(checkpoint, converted, VOCABULARY)
             with loading(ENGINE):
-                ropes = _watch_one_token(converted, context)
+                ropes = watch_one_token(converted, context)
         except Unsupported as refusal:
             return refusal
         orders = converter.channel_orders(checkpoint, converted)
@@ -124,10 +127,10 @@ def _layers(config: str, context: int) -> dict[int, _Layer] | Unsupported:
     }
 
 
-def _watch_one_token(converted: Path, length: int) -> dict[int, set[_Rope]]:
+def watch_one_token(converted: Path, length: int) -> dict[int, set[Rope]]:
     """A layer's rope nodes are those that are computed before its keys are cached."""
-    ropes: dict[int, set[_Rope]] = {}
-    pending: set[_Rope] = set()
+    ropes: dict[int, set[Rope]] = {}
+    pending: set[Rope] = set()
 
     def is_wanted(node: libllama.Node) -> bool:
         return node.op == "ROPE" or (node.op == "SET_ROWS" and bool(_KEY_WRITE.match(node.name)))
@@ -136,7 +139,8 @@ def _watch_one_token(converted: Path, length: int) -> dict[int, set[_Rope]]:
         if node.op == "ROPE":
             factors = node.source(_FACTORS)
             values = factors.values().tobytes() if factors.pointer else None
-            pending.add(_Rope(bytes(libllama.ffi.buffer(node.pointer.op_params)), values))
+            parameters = bytes(libllama.ffi.buffer(node.pointer.op_params))
+            pending.add(Rope(parameters, values, node.pointer.ne[0]))
         elif pending and (write := _KEY_WRITE.match(node.name)):
             ropes[int(write[1])] = pending.copy()
             pending.clear()
