@@ -1,4 +1,4 @@
-"""`Settings`: what to check, against what, and how. Each field is a flag of `ropecheck run`."""
+"""`Settings`: what to check, against what, and how. Each field is a flag of `run` or `audit`."""
 
 from collections.abc import Callable
 from pathlib import PurePath
@@ -33,6 +33,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         port: as `--port` takes it, or a function, which is then called in this process.
+        engine: what runs the model in an audit, as `--engine` takes it.
         cases: case files and directories.
         select: keep the cases whose name contains this, or whose id starts with it.
         shard: `I/N`.
@@ -48,6 +49,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """
 
     port: str | Callable[..., Any] = "numpy"
+    engine: str | None = None
     cases: tuple[str, ...] = ()
     model: str | None = None
     overrides: tuple[str, ...] = ()

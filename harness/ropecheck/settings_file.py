@@ -29,6 +29,7 @@ class _Keys(msgspec.Struct, kw_only=True, rename="kebab", omit_defaults=True):
     """The keys of a file. Each is named as its flag is."""
 
     port: str | None = None
+    engine: str | None = None
     cases: str | list[str] | None = None
     model: str | None = None
     overrides: str | list[str] | None = msgspec.field(default=None, name="set")
@@ -95,7 +96,7 @@ class SettingsFile(NamedTuple):
             restated = {_key(override) for override in given["overrides"]}
             kept = (each for each in values.get("overrides", ()) if _key(each) not in restated)
             given["overrides"] = (*kept, *given["overrides"])
-        if self.path is not None and "port" in values and "port" not in given:
+        if self.path is not None and {"port", "engine"} & (values.keys() - given.keys()):
             # The file's `package.module:function` is found beside it, as from its own directory.
             home = str(self.path.parent.resolve())
             if self.path.parent.parts and home not in sys.path:
@@ -195,7 +196,7 @@ def _values(keys: _Keys) -> dict[str, Any]:
         raise InputError("cases is empty; leave it out to check the bundled cases")
     if "" in values.get("cases", ()):
         raise InputError("cases has an empty value")
-    for name in ("port", "model", "part", "baseline", "args", "header", "python"):
+    for name in ("port", "engine", "model", "part", "baseline", "args", "header", "python"):
         if values.get(name) == "":
             raise InputError(f"{name} has an empty value")
     return values

@@ -34,6 +34,8 @@ def rebased(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         moved["cc"] = _command(folder, values["cc"])
     if "port" in values:
         moved["port"] = _port(folder, values["port"])
+    if ":" in values.get("engine", ""):  # a function, and not the name of an engine
+        moved["engine"] = _port(folder, values["engine"])
     return moved
 
 

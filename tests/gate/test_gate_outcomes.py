@@ -170,7 +170,7 @@ def test_warnings_and_conventions_are_labelled(make_run, make_case, report):
 @pytest.mark.parametrize(
     ("command", "due"),
     [
-        ("audit", ("on 1 layer:", "; engine x", "The engine scales")),
+        ("audit", ("on 1 check:", "; engine x", "The engine scales")),
         ("judge", ("on 1 tensor:", "; outputs x", "The code that made the outputs scales")),
     ],
 )
@@ -185,3 +185,26 @@ def test_junit_fails_the_very_cases_that_are_incomplete(make_run, make_case):
     run = make_run(make_case("a"), make_case("b", **PARTLY), make_case("c", **SKIP), complete=True)
     failed = ElementTree.fromstring(render_junit(run)).findall(".//testcase[failure]")
     assert [test.get("name") for test in failed] == ["b", "c"]
+
+
+@pytest.mark.parametrize("contract", ["rounding", "ulp:4"])
+def test_a_check_that_compares_no_tensors_is_neither_a_mishap_nor_unchecked(
+    make_run, make_case, report, tmp_path, contract
+):
+    bare = {"score": None, "histogram": (), "elements": 0, "over": 0}
+    cases = make_case("a"), make_case("b", **bare), make_case("c", status="fail", **bare)
+    run = make_run(*cases, command="audit", contract=contract)
+    text = report(run)
+    assert "there is a fault" in text
+    assert "output" not in text
+    assert "unchecked" not in headline(run)
+    write_run(run, tmp_path / "run.json")
+    assert read_run(tmp_path / "run.json") == run
+
+
+@pytest.mark.parametrize(("contract", "shown"), [("rounding", False), ("ulp:4", True)])
+def test_an_audit_shows_ulp_only_if_its_contract_counts_them(make_run, make_case, contract, shown):
+    case = make_case(port_distance=Distance(pair_ulp=1, budget=0.5, rounding=0.25))
+    text = in_terminal(make_run(case, command="audit", contract=contract))
+    assert "0.25" in text
+    assert ("ULP" in text) == shown

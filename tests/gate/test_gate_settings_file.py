@@ -61,6 +61,8 @@ def test_the_search_stops_at_the_repository_s_root(project, descend):
         ("port", "cases", "../../cases"),
         ("port", "dir:out", "dir:../../out"),
         ("port", "cmd:python3 ports.py cases", "cmd:python3 ../../ports.py cases"),
+        ("engine", "llama.cpp", "llama.cpp"),
+        ("engine", "ports.py:keys", "../../ports.py:keys"),
         ("model", "qwen3-8b", "qwen3-8b"),
         ("model", "org/name", "org/name"),
         ("model", "config.json", "../../config.json"),
@@ -214,7 +216,7 @@ def test_what_only_has_a_similar_name_is_left_alone(project):
 
 def test_every_setting_has_a_flag_and_a_key(project):
     fields = set(Settings.__struct_fields__) - {"source"}
-    assert fields - {option.name for option in run_command.params} == {"known_failures"}
+    assert fields - {option.name for option in run_command.params} == {"known_failures", "engine"}
     for field in fields - {"select", "shard"}:
         with pytest.raises(InputError, match="Expected"):
             settings(f"{field} = 1979-05-27")

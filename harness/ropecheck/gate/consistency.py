@@ -33,7 +33,8 @@ def contradictions(run: Run) -> Iterator[str]:
 
 def _of_pass(case: CaseResult, run: Run) -> Iterator[str]:
     contract = run.contract
-    if contract.metric == "rounding":
+    compares_no_tensors = run.command == "audit" and not case.histogram
+    if contract.metric == "rounding" or compares_no_tensors:
         if case.verdict is None or (case.verdict == "fault" and case.blame != "reference"):
             yield f"passes with the verdict {case.verdict}"
         return

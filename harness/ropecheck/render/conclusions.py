@@ -82,7 +82,7 @@ def _mishaps(run: Run) -> Iterator[str]:
     """For each way in which a call gave nothing to measure: how often, and the first reason."""
     groups: dict[str, list[CaseResult]] = {}
     for case in run.cases:
-        if case.failed and not case.measured:
+        if case.gave_no_output:
             what = f"{words(run).actor} {mishap(case)}" if case.verdict else "the reference failed"
             groups.setdefault(what, []).append(case)
     for what, cases in groups.items():
@@ -95,7 +95,7 @@ def _example(case: CaseResult) -> str:
 
 
 def _verdicts(run: Run) -> Iterator[str]:
-    failed = [case for case in run.cases if case.failed and case.measured]
+    failed = [case for case in run.cases if case.failed and not case.gave_no_output]
     actor = words(run).actor
     faults = [case for case in failed if case.verdict == "fault"]
     of_reference = sum(case.blame == "reference" for case in faults)

@@ -31,10 +31,10 @@ def regressions(run: Run) -> dict[tuple[str, str], Change]:
 def rank(case: CaseResult, regressed: bool = False) -> int:
     """0 for the gravest kind of outcome."""
     kind: str = case.status
-    if case.failed:
-        kind = (
-            "rounding" if case.verdict == "rounding" else "fault" if case.measured else "no output"
-        )
+    if case.gave_no_output:
+        kind = "no output"
+    elif case.failed:
+        kind = "rounding" if case.verdict == "rounding" else "fault"
     elif case.passes_with_fault:
         kind = "passes with a fault"
     elif regressed:

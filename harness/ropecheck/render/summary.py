@@ -25,7 +25,7 @@ class Words(NamedTuple):
 _WORDS = {
     "run": Words("port", "the port", "case"),
     "sweep": Words("port", "the port", "segment"),
-    "audit": Words("engine", "the engine", "layer"),
+    "audit": Words("engine", "the engine", "check"),
     "judge": Words("outputs", "the code that made the outputs", "tensor"),
 }
 _STATUS_WORDS: dict[Status, str] = {
@@ -118,7 +118,7 @@ def result_line(run: Run) -> str:
         largest = (
             f"{figure(max(bounded))} {run.contract.unit}" if bounded == scores else "unbounded"
         )
-        some_gave_none = any(case.failed and not case.measured for case in run.cases)
+        some_gave_none = any(case.gave_no_output for case in run.cases)
         parts.append(f"max {largest}" + (" in those that gave an output" if some_gave_none else ""))
     else:
         parts.append("nothing was measured" if run.shortfall == "failed" else "nothing was checked")
@@ -150,7 +150,7 @@ def _mishaps(run: Run) -> str:
 
 def unchecked(run: Run) -> str:
     """Such as "2 cases and 96 elements": those elements are in other cases. Empty if none is."""
-    whole = sum(not case.measured and not case.failed for case in run.cases)
+    whole = sum(not case.measured and case.status in ("skip", "xfail") for case in run.cases)
     return amount_unchecked(whole, unchecked_elements(run), words(run).noun)
 
 

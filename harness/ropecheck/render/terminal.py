@@ -47,6 +47,10 @@ _LEGEND = (
     "The last two columns are how far the {label} and the reference are from the exact result, as "
     "shares of the error budget. Above 1 is more than rounding explains."
 )
+_LEGEND_WITHOUT_ULP = (
+    "The last column is how far the {label} is from the exact result, as a share of the error "
+    "budget. Above 1 is more than rounding explains."
+)
 
 
 def print_lines(console: Console, lines: Sequence[Text]) -> None:
@@ -70,13 +74,17 @@ def text_width(console: Console) -> int:
 def print_run(console: Console, run: Run, *, verbose: bool = False) -> None:
     """Everything but the verdict, which `print_verdict` adds after any comparison."""
     width = text_width(console)
-    lines = [*paragraph(title(run), width), Text(), *_table(run, width)]
+    # An audit knows its input only to a few ULP, so there a distance in ULP would mislead.
+    with_ulp = verbose or run.command != "audit" or run.contract.metric in ("ulp", "pair-ulp")
+    lines = [*paragraph(title(run), width), Text(), *_table(run, width, with_ulp)]
     if any(case.port_distance for case in run.cases):
-        legend = paragraph(_LEGEND.format(label=words(run).label), width)
+        text = _LEGEND if with_ulp else _LEGEND_WITHOUT_ULP
+        legend = paragraph(text.format(label=words(run).label), width)
         lines += [Text(), *(Text(line.plain, "dim") for line in legend)]
     lines += _failures(run, width, verbose)
     lines += _skips(run, width)
-    lines += _histogram(run.histogram, console.encoding.startswith("utf"))
+    if with_ulp:
+        lines += _histogram(run.histogram, console.encoding.startswith("utf"))
     print_lines(console, lines)
 
 
@@ -97,13 +105,16 @@ def print_verdict(console: Console, run: Run) -> None:
     print_lines(console, lines)
 
 
-def _table(run: Run, width: int) -> Iterator[Text]:
+def _table(run: Run, width: int, with_ulp: bool) -> Iterator[Text]:
     """Laid out by hand, as rich's table takes longer over a row than a case takes to check."""
     in_pair_ulp = run.contract.metric == "pair-ulp"
     heads = ["max ULP", "budget", "ref. budget"]
     if in_pair_ulp:
         heads = ["max ULP", "pair ULP", "budget", "ref."]
     rows = [_cells(case, in_pair_ulp) for case in run.cases]
+    if not with_ulp:
+        column = heads.index("budget")
+        heads, rows = [heads[column]], [[row[column]] for row in rows]
     sizes = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
     names = [printable(case.name) for case in run.cases]
     beside_name = _STATUS_WIDTH + sum(len(_GAP) + size for size in (_VERDICT_WIDTH, *sizes))
