@@ -23,11 +23,49 @@ SIZES = {
     "hidden_size_per_layer_input": 16,
     "num_kv_shared_layers": 0,
 }
-LAYERS = 4
+LAYERS = 6
 FEED_FORWARD = 64
-MAX_PARAMETERS = 30_000_000
+MAX_PARAMETERS = 120_000_000
 # What an architecture needs beyond that to run, or to have a layer of each kind.
-SPECIAL = {}
+_WHOLE_HEADS = {"hidden_size": 256}
+_STATED_HEADS = {"head_dim": 64}
+SPECIAL = {
+    **dict.fromkeys(("glm4v_moe_text", "helium"), _WHOLE_HEADS),
+    **dict.fromkeys(("qwen2_vl_text", "qwen2_5_vl_text", "qwen2_5_omni_text"), _WHOLE_HEADS),
+    **dict.fromkeys(("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral"), _STATED_HEADS),
+    "hunyuan_vl_text": _STATED_HEADS,
+    "bamba": {"attn_layer_indices": [1, 4]},
+    "chameleon": {"vocabulary_map": {"<image>": 1}, "vq_config": {"base_channels": 32}},
+    "cohere_compass_text": {
+        **_WHOLE_HEADS,
+        "rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 5e4}},
+    },
+    "dbrx": {
+        "attn_config": {"kv_n_heads": 2, "rope_theta": 5e5, "clip_qkv": 8.0},
+        "ffn_config": {"hidden_size": 128, "ffn_hidden_size": 128},
+    },
+    "deepseek_ocr2_text": {"mlp_layer_types": ["dense"] * LAYERS},
+    "dots1": {"n_shared_experts": 1},
+    "ernie4_5_vl_moe_text": {**_WHOLE_HEADS, "moe_intermediate_size": [64, 64]},
+    "evolla": {"resampler_depth": 1, "aligner_num_add_layers": 1},
+    "granitemoehybrid": {
+        "position_embedding_type": "rope",
+        "layer_types": ["mamba", "attention"] * (LAYERS // 2),
+    },
+    "kolibri1_1": {"index_num_heads": 1},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * (LAYERS // 2)},
+    "mimo_v2_flash": {"num_key_value_heads": 1},
+    "qwen4_exp_text": {
+        "indexer_n_heads": 2,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 128,
+        "indexer_budget": 16,
+        "indexer_compress_ratio": 4,
+    },
+    "step3p5": {"sliding_window": 512},
+    "zamba2": {"use_mem_rope": True, "layers_block_type": ["mamba", "hybrid"] * (LAYERS // 2)},
+    "zaya": {"num_experts_per_tok": 1},
+}
 
 
 def decoder_architectures() -> list[str]:
@@ -57,6 +95,10 @@ def tiny_config(model_type: str, **changes):
     import transformers
 
     config_class = transformers.CONFIG_MAPPING[model_type]
+    return config_class(**_small(config_class) | SPECIAL.get(model_type, {}) | changes)
+
+
+def _small(config_class):
     fields = _fields(config_class)
     small = {name: size for name, size in SIZES.items() if name in fields}
     for name, default in fields.items():
@@ -66,7 +108,10 @@ def tiny_config(model_type: str, **changes):
             small[name] = 0
         elif name in ("num_hidden_layers", "n_layer", "n_layers"):
             small[name] = LAYERS
-    return config_class(**small | SPECIAL.get(model_type, {}) | changes)
+    for name, part in config_class.sub_configs.items():
+        if dataclasses.is_dataclass(part):
+            small[name] = _small(part)
+    return small
 
 
 def _model_class(config):

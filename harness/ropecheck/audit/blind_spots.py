@@ -40,6 +40,8 @@ def _of_engine(subject: Subject, loaded: Loaded, lone: Reading, made: set[str]) 
         yield "q"
     if SOFTMAX_SCALE not in made:
         yield "the softmax scale"
+    if model.query_scale and model.query_scale_in == "unrotated":
+        yield "the factor on q in the layers that do not rotate"
     if loaded.reach is not None and loaded.reach < longest_context(model):
         yield f"positions from {loaded.reach:,} on (their past would not fit in memory)"
     if not loaded.takes_axes and any(spec.axes for spec in model.specs):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from ropecheck.audit.engine import Attended, Reading
 from ropecheck.errors import InputError
@@ -48,37 +49,48 @@ class Expectation(NamedTuple):
         The first already has the magnitude, and is already in the order of the outputs.
         """
         model, width = self.model, attended.k.shape[-1]
-        scales_queries = attended.q is not None and (
-            model.query_scale_in == ("unrotated" if spec is None else "rotating")
-        )
-        query_scale = model.query_scale if scales_queries else None
         if spec is None:
             return RopeSpec(
                 head_dim=width,
                 rotary_dim=width - width % 2,
                 scaling=Proportional(fraction=0),
                 max_position=model.specs[0].max_position,
-                query_scale=query_scale,
             )
+        scales_queries = attended.q is not None and model.query_scale_in == "rotating"
         pairing = self.pairing or spec.output_pairing
         return _at_width(layer, spec, width).replace(
             pairing=pairing,
             output_pairing=pairing,
             scaling=_without_magnitude(spec),
             seq_len=seq_len if seq_len and spec.depends_on_length else spec.seq_len,
-            query_scale=query_scale,
+            query_scale=model.query_scale if scales_queries else None,
             layer_index=None,
         )
 
 
-def with_rotated_keys(attended: Attended, spec: RopeSpec | None) -> Attended:
-    """An MLA cache may hold the latent as its keys, and the rotated block as its values."""
-    if spec is None or not spec.rotary_offset or attended.v is None or attended.q is not None:
+def as_rotated(attended: Attended, spec: RopeSpec | None) -> Attended:
+    """With the tensors that the rotation, or the lack of one, shows in.
+
+    An MLA cache may hold the latent as its keys, and the rotated block as its values.
+    """
+    if spec is None:
+        return _without_query_scale(attended)
+    if not spec.rotary_offset or attended.v is None or attended.q is not None:
         return attended
     widths = attended.k.shape[-1], attended.v.shape[-1]
     if widths[0] != spec.head_dim and widths[1] == spec.rotary_dim:
         return attended._replace(k=attended.v, v=attended.k)
     return attended
+
+
+def _without_query_scale(attended: Attended) -> Attended:
+    """A layer that does not rotate may scale q: by the position, or by the length of its cache."""
+    if attended.q is None:
+        return attended
+    q = attended.q.astype(np.float64)
+    lengths = np.sqrt(np.square(q).sum(axis=(1, 2), keepdims=True))
+    with np.errstate(all="ignore"):
+        return attended._replace(q=(q * (lengths[0] / lengths)).astype(attended.q.dtype))
 
 
 def _at_width(layer: int, spec: RopeSpec, width: int) -> RopeSpec:

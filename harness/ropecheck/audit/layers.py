@@ -8,7 +8,7 @@ import msgspec
 
 from ropecheck.arrays import Array
 from ropecheck.audit.engine import Attended, Reading
-from ropecheck.audit.expectation import Expectation, with_rotated_keys
+from ropecheck.audit.expectation import Expectation, as_rotated
 from ropecheck.audit.observing import NORM_AFTER_ROTATION, Sighting, observe
 from ropecheck.audit.plan import Call
 from ropecheck.audit.results import Place, unchecked
@@ -86,7 +86,7 @@ def measure(bench: Bench, place: Place, sighting: Sighting) -> Judged | None:
 def _observe(
     expectation: Expectation, layer: int, spec: RopeSpec | None, attended: Attended, call: Call
 ) -> Sighting | None:
-    attended = with_rotated_keys(attended, spec)
+    attended = as_rotated(attended, spec)
     cached = expectation.as_cached(layer, spec, attended, call.seq_len)
     keeps_lengths = not (expectation.model.model_type or "").startswith(NORM_AFTER_ROTATION)
     return observe(attended, cached, _as_taken(call.positions, cached), keeps_lengths=keeps_lengths)

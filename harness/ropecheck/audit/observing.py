@@ -95,7 +95,8 @@ def _narrowed(tensors: dict[str, Array]) -> dict[str, Array]:
 
 def _change_of_values(attended: Attended) -> float | None:
     """How far any token's values are from the first one's, as a share; None if they cannot tell."""
-    if attended.v is None or not attended.v[0].any():
+    # DeepSeek-V4's values are its keys.
+    if attended.v is None or not attended.v[0].any() or np.array_equal(attended.v, attended.k):
         return None
     values = attended.v.reshape(len(attended.v), -1).astype(np.float64)
     changes = np.linalg.norm(values - values[0], axis=1) / np.linalg.norm(values[0])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ropecheck.audit.checkpoint import Checkpoint, open_checkpoint
 from ropecheck.audit.engine import Reading
-from ropecheck.audit.expectation import with_rotated_keys
+from ropecheck.audit.expectation import as_rotated
 from ropecheck.audit.first_key import KeyCheck, check_first_key
 from ropecheck.audit.results import checked, unchecked
 from ropecheck.audit.subject import Subject
@@ -62,7 +62,7 @@ def _first_key(
     if 0 not in lone or len(specs) != 1 or specs[0] is None:
         return KeyCheck()
     spec = specs[0]
-    attended = with_rotated_keys(lone[0], spec)
+    attended = as_rotated(lone[0], spec)
     cached = subject.expectation.as_cached(0, spec, attended, seq_len)
     spec = spec.replace(seq_len=cached.seq_len)
     return check_first_key(checkpoint, subject.model, token, attended.k[0, 0], spec, cached)

@@ -1,6 +1,6 @@
 """transformers: what each layer hands to its attention function, or else what the cache holds."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -96,6 +96,7 @@ class _Watcher:
     def __init__(self, model: Any, pick: Callable[[Any], Any]) -> None:
         self._modules = set(model.modules())
         self._pick = pick
+        self._fed: Counter[Any] = Counter()
         self.calls: dict[Any, list[Attended]] = defaultdict(list)
 
     @contextmanager
@@ -110,13 +111,19 @@ class _Watcher:
     def _wrap(self, attend: Callable[..., Any]) -> Callable[..., Any]:
         def watched(module: Any, query: Any, key: Any, value: Any, *rest: Any, **named: Any) -> Any:
             if module in self._modules:
-                tokens = query.shape[-2]
-                q, k, v = (_to_numpy(self._pick(x[..., -tokens:, :])) for x in (query, key, value))
-                scale = named.get("scaling")
-                self.calls[module].append(Attended(k, v, q, scale and float(scale)))
+                self._note(module, query, key, value, named.get("scaling"))
             return attend(module, query, key, value, *rest, **named)
 
         return watched
+
+    def _note(self, module: Any, query: Any, key: Any, value: Any, scale: Any) -> None:
+        tokens = query.shape[-2]
+        self._fed[module] += tokens
+        # A layer that also attends to compressed keys has those after the tokens' own.
+        end = self._fed[module] if getattr(module, "compressor", None) else None
+        own = (query, *(x[..., :end, :][..., -tokens:, :] for x in (key, value)))
+        q, k, v = (_to_numpy(self._pick(x)) for x in own)
+        self.calls[module].append(Attended(k, v, q, scale and float(scale)))
 
 
 @contextmanager
@@ -186,25 +193,39 @@ class Transformers:
         return self._reading(watcher) if self._attention else _cached(outputs, _every_row)
 
     def sequence(self, schedule: Schedule, length: int | None) -> Reading:
-        if not self._model.can_generate():
-            raise Unsupported("this class of model cannot generate")
+        feed = self._generate if self._model.can_generate() else self._step
+        with self._watched(_last_row) as watcher:
+            outputs = feed(schedule)
+        reading = self._reading(watcher) if self._attention else _cached(outputs, _last_row)
+        return taken(reading, slice(schedule.padding, None))
+
+    def _generate(self, schedule: Schedule) -> Any:
         width = schedule.padding + schedule.prompt
         mask = torch.ones((2 if schedule.padding else 1, width), dtype=torch.long)
         mask[-1, : schedule.padding] = 0
         # The last token that is generated is never fed.
         steps = schedule.decoded + 1
-        with self._watched(_last_row) as watcher:
-            outputs = self._model.generate(
-                input_ids=torch.full_like(mask, self._token).to(self._device),
-                attention_mask=mask.to(self._device),
-                prefill_chunk_size=schedule.chunk if schedule.chunk < width else None,
-                prefix_allowed_tokens_fn=lambda *_: [self._token],
-                max_new_tokens=steps,
-                min_new_tokens=steps,
-                **_PLAIN_GENERATION,
-            )
-        reading = self._reading(watcher) if self._attention else _cached(outputs, _last_row)
-        return taken(reading, slice(schedule.padding, None))
+        return self._model.generate(
+            input_ids=torch.full_like(mask, self._token).to(self._device),
+            attention_mask=mask.to(self._device),
+            prefill_chunk_size=schedule.chunk if schedule.chunk < width else None,
+            prefix_allowed_tokens_fn=lambda *_: [self._token],
+            max_new_tokens=steps,
+            min_new_tokens=steps,
+            **_PLAIN_GENERATION,
+        )
+
+    def _step(self, schedule: Schedule) -> Any:
+        """For a model with no head, which takes its positions from the length of its cache."""
+        if schedule.padding:
+            raise Unsupported("this class of model leaves them to its caller")
+        past: dict[str, Any] = {}
+        for tokens in schedule.calls:
+            input_ids = torch.full((1, tokens), self._token, device=self._device)
+            outputs = self._model(input_ids=input_ids, use_cache=True, **past)
+            if not (past := _caches(outputs)):
+                raise Unsupported("this class of model returns no cache")
+        return outputs
 
     def _reading(self, watcher: _Watcher) -> Reading:
         indices = [getattr(module, "layer_idx", None) for module in self._attention]
@@ -232,9 +253,14 @@ _PLAIN_GENERATION = {
 }
 
 
+def _caches(outputs: Any) -> dict[str, Any]:
+    """By the name under which the model also takes it."""
+    return {name: part for name, part in outputs.items() if isinstance(part, transformers.Cache)}
+
+
 def _cached(outputs: Any, pick: Callable[[Any], Any]) -> Reading:
     """For a model with attention code of its own, which hands over no queries."""
-    cache = next((part for part in outputs.values() if isinstance(part, transformers.Cache)), None)
+    cache = next(iter(_caches(outputs).values()), None)
     return {
         index: Attended(_to_numpy(pick(layer.keys)), _to_numpy(pick(layer.values)))
         for index, layer in enumerate(getattr(cache, "layers", ()))
