@@ -54,11 +54,12 @@ SPECIAL = {
     },
     "kolibri1_1": {"index_num_heads": 1},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * (LAYERS // 2)},
+    "moshi": {"depth_decoder_config": None},
     "mimo_v2_flash": {"num_key_value_heads": 1},
     "qwen4_exp_text": {
         "indexer_n_heads": 2,
         "indexer_kv_heads": 1,
-        "indexer_head_dim": 128,
+        "indexer_head_dim": 256,
         "indexer_budget": 16,
         "indexer_compress_ratio": 4,
     },

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext
 from typing import Any
 
-from ropecheck.audit.blind_spots import notes_on
+from ropecheck.audit.blind_spots import notes_on, on_noise
 from ropecheck.audit.engine import Engine, Reading, Schedule
+from ropecheck.audit.explaining import explain_failure, with_causes
 from ropecheck.audit.feeding import judge_feeding
-from ropecheck.audit.layers import Judged, judge_layers
+from ropecheck.audit.layers import Judged, judge_layers, left_out
 from ropecheck.audit.opening import one_line, open_engine
-from ropecheck.audit.plan import FEEDINGS, Call, calls_for
+from ropecheck.audit.plan import FEEDINGS, Call, Feeding, calls_for
 from ropecheck.audit.results import Place, crashed, grouped, unchecked
 from ropecheck.audit.softmax import SOFTMAX_SCALE, check_scales
 from ropecheck.audit.source import check_source
@@ -17,11 +18,9 @@ from ropecheck.audit.subject import Subject, subject_of
 from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.files import naming
-from ropecheck.float_mode import standard_mode
 from ropecheck.models.sources import ModelSource
 from ropecheck.results import CaseResult, Run
-from ropecheck.run.bench import Bench, Record
-from ropecheck.run.judging import with_findings
+from ropecheck.run.bench import Bench
 from ropecheck.run.outcome import with_known_failures
 from ropecheck.settings import Settings
 
@@ -65,6 +64,7 @@ class _Audit:
     Attributes:
         lone: the first call's reading, whose first token is at position 0.
         declined: why each way of feeding was left out.
+        mishaps: the calls that gave nothing.
     """
 
     def __init__(self, subject: Subject, engine: Engine, bench: Bench) -> None:
@@ -72,27 +72,34 @@ class _Audit:
         self.expectation = subject.expectation
         self.lone: Reading = {}
         self.declined: dict[str, str] = {}
-        self.crashes: list[CaseResult] = []
+        self.mishaps: list[CaseResult] = []
+
+    @property
+    def has_failed(self) -> bool:
+        return any(case.failed for case in self.mishaps)
 
     def run(self) -> Run:
         subject, loaded, settings = self.subject, self.engine.loaded, self.bench.settings
         calls = calls_for(subject.model, loaded, probing=False)
         rotations = self._rotations(calls)
-        if settings.diagnose and any(each.has_fault for each in rotations):
-            if loaded.one_by_one and not self.crashes:
-                rotations = self._rotations(calls_for(subject.model, loaded, probing=True))
-            rotations = self._diagnosed(rotations)
+        has_fault = any(each.has_fault for each in rotations)
+        if has_fault and settings.diagnose and loaded.one_by_one and not self.has_failed:
+            rotations = self._rotations(calls_for(subject.model, loaded, probing=True))
+        rotations = with_causes(self.bench, rotations)
         judged = [*rotations, *self._feedings(calls[0], rotations)]
-        cases = grouped([(each.place, each.record.result) for each in judged])
+        cases = grouped([(each.place, each.record.result) for each in judged]) + self.mishaps
         notes = []
         if self.lone:
             scales = grouped(list(check_scales(self.expectation, self.lone)))
             of_source = list(check_source(subject, loaded.token, self.lone, calls[0].seq_len))
             made = {case.name for case in of_source} | ({SOFTMAX_SCALE} if scales else set())
-            notes = notes_on(subject, loaded, self.lone, made, self.declined)
+            notes = [
+                *notes_on(subject, loaded, self.lone, made, self.declined),
+                *on_noise(rotations),
+            ]
             cases += [*scales, *of_source]
         return self.bench.conclude(
-            [with_known_failures(case, settings.known_failures) for case in cases + self.crashes],
+            [with_known_failures(case, settings.known_failures) for case in cases],
             [each.record for each in rotations],
             notes=notes,
             command="audit",
@@ -107,18 +114,18 @@ class _Audit:
             try:
                 reading = self.engine.alone(call.positions, call.length)
             except PortFailure as failure:
-                self.crashes.append(crashed(call.label or "layers", failure))
+                self.mishaps.append(explain_failure(self.engine, call, failure))
                 break
             if not reading:
                 raise InputError("it has no key cache")
-            reading = self.expectation.renumbered(reading)
+            reading = self.expectation.chosen(reading)
             self.lone = self.lone or reading
             judged += judge_layers(self.bench, self.expectation, reading, call)
-            for layer in self.expectation.rotating_layers:
-                if layer not in reading:
-                    place = Place(layer, call.label)
-                    reason = "the engine showed no keys of its own for it"
-                    judged.append(Judged(place, Record(unchecked(place.name(), reason))))
+            judged += [
+                left_out(Place(layer, call.label), "the engine showed no keys of this layer's own")
+                for layer in self.expectation.rotating_layers
+                if layer not in reading and self.expectation.is_chosen(layer)
+            ]
         return judged
 
     def _feedings(self, call: Call, rotations: list[Judged]) -> list[Judged]:
@@ -132,28 +139,25 @@ class _Audit:
         readings: dict[Schedule, Reading] = {}
         judged: list[Judged] = []
         for feeding in FEEDINGS:
-            try:
-                if self.crashes or not lone:
-                    raise Unsupported("only a right rotation shows them")
-                if feeding.schedule not in readings:
-                    reading = self.engine.sequence(feeding.schedule, call.length)
-                    readings[feeding.schedule] = self.expectation.renumbered(reading)
-            except Unsupported as reason:
-                self.declined[feeding.phrase] = str(reason)
-            except PortFailure as failure:
-                # Many models refuse a way of feeding, and that says nothing of their rotation.
-                if failure.kind == "raised":
-                    self.declined[feeding.phrase] = one_line(failure)
-                else:
-                    self.crashes.append(crashed(feeding.name, failure))
-            else:
-                sequence = readings[feeding.schedule]
-                judged += judge_feeding(
-                    self.bench, self.expectation, feeding, sequence, lone, call.seq_len
-                )
+            if self.has_failed or not lone:
+                self.declined[feeding.phrase] = "only a right rotation shows them"
+                continue
+            sequence = readings.get(feeding.schedule) or self._feed(feeding, call)
+            if sequence is not None:
+                readings[feeding.schedule] = sequence
+                seen = judge_feeding(self.bench, self.expectation, feeding, sequence, lone, call)
+                judged += with_causes(self.bench, list(seen))
         return judged
 
-    @standard_mode()
-    def _diagnosed(self, judged: list[Judged]) -> list[Judged]:
-        results = with_findings([each.record for each in judged], self.bench.profile, None)
-        return [each.with_result(result) for each, result in zip(judged, results, strict=True)]
+    def _feed(self, feeding: Feeding, call: Call) -> Reading | None:
+        try:
+            return self.expectation.chosen(self.engine.sequence(feeding.schedule, call.length))
+        except Unsupported as reason:
+            self.declined[feeding.phrase] = str(reason)
+        except PortFailure as failure:
+            # Some models refuse a way of feeding, and that says nothing of their rotation.
+            if failure.kind == "raised":
+                self.mishaps.append(unchecked(feeding.name, one_line(failure)))
+            else:
+                self.mishaps.append(crashed(feeding.name, failure))
+        return None

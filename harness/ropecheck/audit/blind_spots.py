@@ -3,10 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ropecheck.audit.engine import Loaded, Reading
+from ropecheck.audit.layers import Judged
 from ropecheck.audit.plan import longest_context
+from ropecheck.audit.results import layers_text
 from ropecheck.audit.softmax import SOFTMAX_SCALE
 from ropecheck.audit.source import MAGNITUDE, ORDER
 from ropecheck.audit.subject import Subject
+
+# Less than this is what float32 sums in another order make.
+_NOTABLE_NOISE = 1e-4
 
 
 def notes_on(
@@ -34,6 +39,20 @@ def notes_on(
     return notes
 
 
+def on_noise(rotations: Sequence[Judged]) -> Iterator[str]:
+    """Of the layers that passed with an allowance which could hide a slight fault."""
+    noises = {
+        each.place.layer: each.sighting.noise
+        for each in rotations
+        if each.is_right and each.sighting and each.sighting.noise > _NOTABLE_NOISE
+    }
+    if noises:
+        yield (
+            f"In {layers_text(noises)} the input of the rotation is known only to within "
+            f"{max(noises.values()):.2%} of a typical pair's length. A smaller fault goes unseen."
+        )
+
+
 def _of_engine(subject: Subject, loaded: Loaded, lone: Reading, made: set[str]) -> Iterator[str]:
     model = subject.model
     if any(attended.q is None for attended in lone.values()):
@@ -46,6 +65,8 @@ def _of_engine(subject: Subject, loaded: Loaded, lone: Reading, made: set[str]) 
         yield f"positions from {loaded.reach:,} on (their past would not fit in memory)"
     if not loaded.takes_axes and any(spec.axes for spec in model.specs):
         yield "which axis each pair follows (the engine was given the positions of text)"
+    if subject.expectation.layer_type is not None:
+        yield f"the layers other than {subject.expectation.layer_type}"
     if model.other_parts:
         yield f"the model's {_listed(model.other_parts)} (`ropecheck run --part` checks a port)"
 

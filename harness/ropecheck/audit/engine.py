@@ -1,11 +1,12 @@
 """What every engine looks like to an audit. It only ever runs one token, over and over."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ropecheck.arrays import Array
+from ropecheck.runners.serving import tick
 
 # Past the special tokens that begin a vocabulary, some of which have an embedding of zeros.
 _ORDINARY_TOKEN = 1234
@@ -112,6 +113,15 @@ def joined(readings: Sequence[Reading]) -> Reading:
         for layer in readings[0]
         if all(layer in reading for reading in readings)
     }
+
+
+def one_by_one(run: Callable[[int], Reading], positions: Array) -> Reading:
+    """Each position in a call of its own, which has the whole timeout to itself."""
+    readings = []
+    for position in positions.tolist():
+        readings.append(run(position))
+        tick()
+    return joined(readings)
 
 
 def _joined(parts: list[Attended]) -> Attended:

@@ -17,21 +17,27 @@ class Expectation(NamedTuple):
     Attributes:
         pairing: the engine's, where it is meant to differ from the model's, as when
             llama.cpp's converter has reordered the weights.
+        layer_type: the only one to check, if one was asked for.
     """
 
     model: Model
     pairing: Pairing | None = None
+    layer_type: str | None = None
 
     @property
     def rotating_layers(self) -> list[int]:
         return [index for index, spec in enumerate(self.model.layers) if spec is not None]
 
-    def renumbered(self, reading: Reading) -> Reading:
-        """By the model's indices, if the engine counts only the layers that attend."""
+    def is_chosen(self, layer: int) -> bool:
+        specs = self.specs_of(layer)
+        return self.layer_type is None or any(spec in self.model.specs for spec in specs)
+
+    def chosen(self, reading: Reading) -> Reading:
+        """The layers to check, by the model's indices: an engine may count only those that attend."""
         rotating = self.rotating_layers
-        if sorted(reading) != list(range(len(rotating))):
-            return reading
-        return {rotating[index]: attended for index, attended in reading.items()}
+        if sorted(reading) == list(range(len(rotating))):
+            reading = {rotating[index]: attended for index, attended in reading.items()}
+        return {layer: attended for layer, attended in reading.items() if self.is_chosen(layer)}
 
     def specs_of(self, layer: int) -> list[RopeSpec | None]:
         """The layer's own. Where the order of the layers is not known, any that it might have."""

@@ -37,7 +37,7 @@ def judge_feeding(
     feeding: Feeding,
     sequence: Reading,
     lone: Reading,
-    seq_len: int | None,
+    lone_call: Call,
 ) -> Iterator[Judged]:
     """The layers of `lone`, whose first token is at position 0 and shows each layer's input.
 
@@ -45,7 +45,7 @@ def judge_feeding(
     """
     due = list(range(feeding.tokens.start, feeding.tokens.stop))
     reading = joined([taken(lone, slice(1)), taken(sequence, feeding.tokens)])
-    call = Call(np.array([0, *due], np.int64), seq_len, label=feeding.name)
+    call = Call(np.array([0, *due], np.int64), lone_call.seq_len, label=feeding.name)
     for judged in judge_layers(bench, expectation, reading, call):
         result = judged.record.result
         judged = judged._replace(place=judged.place._replace(layer_type=None))

@@ -6,6 +6,7 @@ rotation keeps the length of each pair, so any change in those lengths is the no
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,10 @@ class Sighting(NamedTuple):
     @property
     def is_exact(self) -> bool:
         return self.noise <= _SUMMATION_NOISE
+
+    def taken_as_exact(self) -> "Sighting":
+        floor = self.observation.input_noise * _SUMMATION_NOISE / self.noise
+        return Sighting(replace(self.observation, input_noise=floor), _SUMMATION_NOISE)
 
 
 def observe(

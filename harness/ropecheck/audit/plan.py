@@ -113,9 +113,12 @@ def calls_for(model: Model, loaded: Loaded, *, probing: bool) -> list[Call]:
 
 def _ladder(end: int, ratio: float) -> Array:
     """0 to 3, then rungs up to `end` − 1. They are odd, so a 16-bit type rounds the high ones."""
-    rungs, rung = {*range(_FIRST_POSITIONS), end - 1}, float(_FIRST_POSITIONS)
-    while (rung := rung * ratio) < end:
-        rungs.add(int(rung) | 1)
+    rungs = {*range(_FIRST_POSITIONS), end - 1}
+    # A probe repeats the few rungs, so that it shows whatever fault they showed.
+    for step in {ratio, _FEW_RUNGS}:
+        rung = float(_FIRST_POSITIONS)
+        while (rung := rung * step) < end:
+            rungs.add(int(rung) | 1)
     return np.array(sorted(position for position in rungs if position < end), np.int64)
 
 

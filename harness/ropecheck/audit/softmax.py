@@ -23,6 +23,9 @@ _TOLERANCE = 1e-4
 
 def check_scales(expectation: Expectation, reading: Reading) -> Iterator[tuple[Place, CaseResult]]:
     """Of the layers that rotate, where the engine hands it over and the right one is known."""
+    sources = (source for layer in expectation.model.layer_types for source in layer.sources)
+    if any(source.field == "mscale_in" for source in sources):
+        return  # the specs no longer hold the magnitude that the scale should have
     for layer, attended in sorted(reading.items()):
         specs, got = expectation.specs_of(layer), attended.softmax_scale
         if got is None or len(specs) != 1 or specs[0] is None:

@@ -1,6 +1,7 @@
 """`Subject`: which engine runs which target, and the model that it is held to."""
 
 import dataclasses
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from ropecheck.audit.engine import Request
 from ropecheck.audit.expectation import Expectation
 from ropecheck.audit.opening import is_function
-from ropecheck.audit.targets import is_named, usual_engine
+from ropecheck.audit.targets import as_engine_takes_it, is_named, usual_engine
 from ropecheck.cases.for_model import rotating_specs
 from ropecheck.errors import InputError
 from ropecheck.files import naming
@@ -50,11 +51,11 @@ def subject_of(target: Any, engine: Any, source: ModelSource | None, settings: S
     if target is None and (engine is None or not is_function(engine)):
         raise InputError("audit needs a TARGET, unless --engine is a function")
     name = "" if target is None else str(target) if is_named(target) else type(target).__name__
-    if engine is None:
-        with naming(name):
-            engine = usual_engine(target)
-    is_function(engine)
-    own_config = _own_config(target)
+    with naming(name) if name else nullcontext():
+        engine = usual_engine(target) if engine is None else engine
+        if not is_function(engine) and is_named(target):
+            target = as_engine_takes_it(target, engine)
+        own_config = _own_config(target)
     stated = own_config if source is None else source
     if stated is None:
         raise InputError(f"{name or 'a function'} has no config of its own: give --model")
@@ -66,7 +67,7 @@ def subject_of(target: Any, engine: Any, source: ModelSource | None, settings: S
         raise InputError(f"{model.name}: only a text model has a key cache to audit")
     head_dim = rotating_specs(model)[0].head_dim
     own = None if source is None else _if_readable(own_config)
-    expectation = Expectation(model, _engine_pairing(engine, model, own))
+    expectation = Expectation(model, _engine_pairing(engine, model, own), settings.layer_type)
     request = Request(engine, target, head_dim, settings.device, settings.dtype)
     return Subject(request, name, expectation, stated, source is None, own)
 
@@ -86,14 +87,10 @@ def _own_config(target: Any) -> ModelSource | None:
 def _config_beside(target: str | Path) -> str | Path | None:
     """A file of weights has its config beside it, and an ONNX graph may lie a folder deeper."""
     path = Path(target).expanduser()
-    with naming(target):
-        if path.is_file() and path.suffix.lower() in (".onnx", ".safetensors"):
-            folders = [path.parent, *([path.parent.parent] if path.parent.name == "onnx" else [])]
-        elif path.is_dir() and any(path.glob("*.onnx")):
-            folders = [path]
-        else:
-            return target
+    if path.is_file() and path.suffix.lower() in (".onnx", ".safetensors"):
+        folders = [path.parent, *([path.parent.parent] if path.parent.name == "onnx" else [])]
         return next((folder for folder in folders if (folder / "config.json").exists()), None)
+    return target
 
 
 def _if_readable(config: ModelSource | None) -> Model | None:

@@ -33,6 +33,17 @@ def usual_engine(target: object) -> str:
     return "transformers"
 
 
+def as_engine_takes_it(target: str | Path, engine: str) -> str | Path:
+    """The one file that the engine will load, if it loads a file. A folder may hold several kinds."""
+    if engine == "llama.cpp":
+        return gguf_file(target)
+    if engine == "onnxruntime":
+        return onnx_file(target)
+    if Path(target).expanduser().is_file() and (usual := usual_engine(target)) != "transformers":
+        raise InputError(f"{engine} does not run this kind of file; give --engine {usual}")
+    return target
+
+
 def gguf_file(target: str | Path) -> Path:
     path = Path(target).expanduser()
     if not path.is_dir():

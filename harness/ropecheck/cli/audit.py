@@ -18,6 +18,7 @@ from ropecheck.cli.check_options import (
 )
 from ropecheck.cli.model_options import model_options
 from ropecheck.cli.reporting import publish, report_options, take_report_options
+from ropecheck.settings import Settings
 
 
 @click.command()
@@ -59,7 +60,9 @@ def audit(target: str | None, engine: str | None, **options: Any) -> None:
     against --model: give the original that it was converted from. The default is its own config.
     """
     reports = take_report_options(options)
-    # A settings file's type is that of its port's cases, and not one to load a model in.
-    settings = settings_from(default_contract="rounding", **options).replace(dtype=options["dtype"])
+    settings = settings_from(default_contract="rounding", **options)
+    # A settings file's type is that of its cases, and where it names a port, the rest is the port's.
+    names = ("dtype",) if settings.port == Settings().port else ("dtype", "device", "python")
+    settings = settings.replace(**{name: options[name] for name in names})
     inputs = {Path(target).expanduser(): "the target"} if target else {}
     publish(lambda: run_audit(target, engine, settings.model, settings), reports, settings, inputs)

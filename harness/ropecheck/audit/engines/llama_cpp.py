@@ -5,7 +5,16 @@ from pathlib import Path
 
 from ropecheck.arrays import Array
 from ropecheck.audit import libllama
-from ropecheck.audit.engine import Attended, Loaded, Reading, Request, Schedule, joined, token_for
+from ropecheck.audit.engine import (
+    Attended,
+    Loaded,
+    Reading,
+    Request,
+    Schedule,
+    joined,
+    one_by_one,
+    token_for,
+)
 from ropecheck.audit.libllama import Node
 from ropecheck.audit.targets import gguf_file
 from ropecheck.errors import InputError, Unsupported
@@ -36,11 +45,11 @@ class LlamaCpp:
 
     def alone(self, positions: Array, length: int | None) -> Reading:
         self._configure(length)
-        readings = []
-        for position in positions.tolist():
-            self._context.clear()
-            readings.append(self._decode(1, [position]))
-        return joined(readings)
+        return one_by_one(self._at, positions)
+
+    def _at(self, position: int) -> Reading:
+        self._context.clear()
+        return self._decode(1, [position])
 
     def sequence(self, schedule: Schedule, length: int | None) -> Reading:
         if schedule.padding:

@@ -17,6 +17,7 @@ from ropecheck.audit.engine import (
     Request,
     Schedule,
     joined,
+    one_by_one,
     taken,
     token_for,
 )
@@ -33,6 +34,8 @@ def open_engine(request: Request) -> "Mlx":
             raise InputError(f"MLX's devices are cpu and gpu, got {request.device!r}")
         mx.set_default_device(mx.Device(getattr(mx, request.device)))
     if not is_named(request.target):
+        if request.dtype:
+            raise InputError("a loaded model is audited as it is, so it takes no dtype")
         return Mlx(request.target)
     model, _ = load_model(_directory(request.target))
     if request.dtype:
@@ -60,7 +63,7 @@ class Mlx:
         self.loaded = Loaded(f"MLX {version('mlx')}", self._token, one_by_one=True)
 
     def alone(self, positions: Array, length: int | None) -> Reading:
-        return joined([self._at(position) for position in positions.tolist()])
+        return one_by_one(self._at, positions)
 
     def _at(self, position: int) -> Reading:
         cache, writes = caches.make_prompt_cache(self._model), Writes()

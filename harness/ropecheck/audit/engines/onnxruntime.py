@@ -14,7 +14,16 @@ import numpy as np
 import onnxruntime
 
 from ropecheck.arrays import Array
-from ropecheck.audit.engine import Attended, Loaded, Reading, Request, Schedule, joined, token_for
+from ropecheck.audit.engine import (
+    Attended,
+    Loaded,
+    Reading,
+    Request,
+    Schedule,
+    joined,
+    one_by_one,
+    token_for,
+)
 from ropecheck.audit.targets import genai_config, is_named, onnx_file
 from ropecheck.errors import InputError, Unsupported
 
@@ -131,9 +140,9 @@ class OnnxRuntime:
         # A graph that switches tables does so by the length of its mask, whatever the positions.
         needs_past = bool(self._past) and (length is not None or not self._takes_positions)
         if not needs_past:
-            return joined([self._run(self._empty_past(0), 0, [at]) for at in positions.tolist()])
+            return one_by_one(lambda at: self._run(self._empty_past(0), 0, [at]), positions)
         first = self._run(self._empty_past(0), 0, [0])
-        return joined([self._after_past(first, at) if at else first for at in positions.tolist()])
+        return one_by_one(lambda at: self._after_past(first, at) if at else first, positions)
 
     def _after_past(self, first: Reading, position: int) -> Reading:
         """The token after `position` others, of which it attends only to copies of its own value.
