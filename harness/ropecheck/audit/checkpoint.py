@@ -190,9 +190,14 @@ def _gguf_matrices(path: Path) -> Iterator[tuple[str, Matrix]]:
         parts = [part for part in siblings if part.name.startswith(path.name[: split.start()])]
     for part in parts:
         size, opener = part.stat().st_size, _opener(part)
-        for name, place in read_header(part).places.items():
-            # A file may be a header alone.
-            if place.offset < size and _key(name):
+        places = read_header(part).places
+        within = [place.offset < size for place in places.values()]
+        if not any(within):
+            continue  # a header alone
+        if not all(within):
+            raise InputError(f"{part.name} ends before its weights do")
+        for name, place in places.items():
+            if _key(name):
                 yield name, _gguf_matrix(opener, place)
 
 

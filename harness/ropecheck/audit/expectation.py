@@ -33,7 +33,7 @@ class Expectation(NamedTuple):
         return self.layer_type is None or any(spec in self.model.specs for spec in specs)
 
     def chosen(self, reading: Reading) -> Reading:
-        """The layers to check, by the model's indices: an engine may count only those that attend."""
+        """The layers to check, by the model's indices. An engine may count only attention."""
         rotating = self.rotating_layers
         if sorted(reading) == list(range(len(rotating))):
             reading = {rotating[index]: attended for index, attended in reading.items()}

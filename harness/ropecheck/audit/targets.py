@@ -34,7 +34,7 @@ def usual_engine(target: object) -> str:
 
 
 def as_engine_takes_it(target: str | Path, engine: str) -> str | Path:
-    """The one file that the engine will load, if it loads a file. A folder may hold several kinds."""
+    """The file that the engine will load, if it loads one. A folder may hold several kinds."""
     if engine == "llama.cpp":
         return gguf_file(target)
     if engine == "onnxruntime":

@@ -61,7 +61,7 @@ def audit(target: str | None, engine: str | None, **options: Any) -> None:
     """
     reports = take_report_options(options)
     settings = settings_from(default_contract="rounding", **options)
-    # A settings file's type is that of its cases, and where it names a port, the rest is the port's.
+    # A settings file's type is that of its cases, and if it names a port, the rest is the port's.
     names = ("dtype",) if settings.port == Settings().port else ("dtype", "device", "python")
     settings = settings.replace(**{name: options[name] for name in names})
     inputs = {Path(target).expanduser(): "the target"} if target else {}

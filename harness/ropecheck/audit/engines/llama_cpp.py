@@ -42,6 +42,7 @@ class LlamaCpp:
         self._context = libllama.Context(self._model, self._length, _is_wanted, self._watch)
         name = f"llama.cpp (ggml {libllama.version()})"
         self.loaded = Loaded(name, self._token, one_by_one=True)
+        self._at(0)  # a model that does not run at all has no fault in its rotation
 
     def alone(self, positions: Array, length: int | None) -> Reading:
         self._configure(length)

@@ -61,6 +61,7 @@ class Mlx:
         sizes = [module.weight.shape[0] for module in embeddings if "weight" in module]
         self._token = token_for(max(sizes))
         self.loaded = Loaded(f"MLX {version('mlx')}", self._token, one_by_one=True)
+        self._at(0)  # a model that does not run at all has no fault in its rotation
 
     def alone(self, positions: Array, length: int | None) -> Reading:
         return one_by_one(self._at, positions)
@@ -107,7 +108,10 @@ def _note_writes(cache: Any, layer: int, writes: Writes, *, keep: bool) -> None:
 
     def noting(keys: Any, values: Any) -> Any:
         writes[layer] = keys, values
-        return update(keys, values) if keep else (keys, values)
+        if keep:
+            return update(keys, values)
+        cache.keys, cache.values = keys, values
+        return keys, values
 
     cache.update_and_fetch = noting
     if not keep:

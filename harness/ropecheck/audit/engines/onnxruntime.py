@@ -110,6 +110,7 @@ class OnnxRuntime:
         self._token = token_for(self._vocabulary_size())
         name = f"onnxruntime {onnxruntime.__version__}"
         self.loaded = Loaded(name, self._token, one_by_one=True, reach=self._reach())
+        self._run(self._empty_past(0), 0, [0])  # a graph that does not run at all is bad input
 
     def _vocabulary_size(self) -> int:
         sizes = (out.shape[-1] for out in self._session.get_outputs() if out.name == "logits")
