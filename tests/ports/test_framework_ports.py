@@ -1,4 +1,4 @@
-"""Python ports that take or return torch and jax arrays."""
+"""Python ports that take or return torch, jax and MLX arrays, and their gradients."""
 
 import numpy as np
 import pytest
@@ -78,3 +78,158 @@ def test_a_torch_result_is_never_cast(check):
         return [x.double() for x in in_torch(*arguments)]
 
     assert all("float64" in text for text in reasons(check(port, framework="torch")))
+
+
+def test_a_bfloat16_result_is_read_through_dlpack(check):
+    import torch
+
+    class OfAnotherLibrary:
+        def __init__(self, x):
+            self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+    def port(*arguments):
+        tensors = (torch.from_numpy(x.view(np.int16)) for x in right(*arguments))
+        return [OfAnotherLibrary(x.view(torch.bfloat16)) for x in tensors]
+
+    cases = "[[case]]\nname = 'a'\nhead_dim = 16\npositions = [0, 9]\ndtype = 'bfloat16'"
+    assert check(port, cases, contract="ulp:0").passed
+
+
+# Engines' own functions, with no wrapper
+
+TRANSFORMERS = {"framework": "torch", "layout": "bhtd", "args": "q,k,cos_full,sin_full"}
+
+
+@pytest.mark.parametrize("op", ["forward", "backward", "shift"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_transformers_own_function_holds_rounding(check_model, dtype, op):
+    from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+
+    settings = TRANSFORMERS | {"contract": "rounding", "dtype": dtype, "op": op}
+    assert set(check_model(apply_rotary_pos_emb, "qwen3-8b", **settings).counts) == {"pass"}
+
+
+def test_its_twin_for_the_other_pairing_is_named(check_model):
+    from transformers.models.cohere.modeling_cohere import apply_rotary_pos_emb
+
+    settings = TRANSFORMERS | {"select": "first-257", "diagnose": True}
+    (case,) = check_model(apply_rotary_pos_emb, "qwen3-8b", **settings).cases
+    assert case.verdict == "fault"
+    assert {finding.id for finding in case.findings} <= {"pairing", "table-layout"}
+    assert case.findings
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [("offset", "float32"), ("offsets", "bfloat16")])
+def test_mlxs_own_function_holds_rounding(check_model, offset, dtype):
+    def run(traditional):
+        args = f"x,rotary_dim,traditional={traditional},base=theta,scale=1.0,offset={offset}"
+        settings = {"framework": "mlx", "layout": "bhtd", "args": args, "in_process": True}
+        return check_model(
+            "mlx.core:fast.rope", "phi-2", contract="rounding", dtype=dtype, **settings
+        )
+
+    assert set(run("interleaved").counts) == {"pass"}
+    assert {case.verdict for case in run("True").cases} == {"fault"}
+
+
+# Autograd
+
+
+def torch_forward(x, cos, sin, spec):
+    first, second = spec.channels()
+    x0, x1, y = x[..., first].float(), x[..., second].float(), x.clone()
+    y[..., first] = (x0 * cos[:, None] - x1 * sin[:, None]).to(x.dtype)
+    y[..., second] = (x0 * sin[:, None] + x1 * cos[:, None]).to(x.dtype)
+    return y
+
+
+def torch_in_place(x, cos, sin, spec):
+    x.copy_(torch_forward(x.clone(), cos, sin, spec))
+
+
+def jax_forward(x, cos, sin, spec):
+    first, second = spec.channels()
+    x0, x1 = x[..., first].astype("float32"), x[..., second].astype("float32")
+    y = x.at[..., first].set((x0 * cos[:, None] - x1 * sin[:, None]).astype(x.dtype))
+    return y.at[..., second].set((x0 * sin[:, None] + x1 * cos[:, None]).astype(x.dtype))
+
+
+@pytest.fixture
+def check_gradient(check):
+    def check_gradient(port, framework, inputs="'normal'", **settings):
+        cases = f"""
+            [[case]]
+            name = "gradient"
+            op = "backward"
+            head_dim = 24
+            rotary_dim = 16
+            positions = [{{ stop = 24 }}, 4000]
+            inputs = {inputs}
+        """
+        settings = {"args": "x,cos,sin,spec", "contract": "rounding", "tables": True} | settings
+        return check(port, cases, framework=framework, **settings)
+
+    return check_gradient
+
+
+@pytest.mark.parametrize(
+    ("framework", "port"),
+    [("torch", torch_forward), ("torch", torch_in_place), ("jax", jax_forward)],
+)
+def test_the_gradient_of_a_forward_function_is_found_by_autograd(check_gradient, framework, port):
+    run = check_gradient(port, framework, "['normal', 'subnormal', 'nonfinite']", op="backward")
+    assert run.counts == {"pass": 3}
+    assert any("autograd" in note for note in run.notes)
+
+
+def test_a_custom_backward_that_turns_forward_is_named(check_gradient):
+    import torch
+
+    class Rope(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, *rest):
+            context.rest = rest
+            return torch_forward(x, *rest)
+
+        @staticmethod
+        def backward(context, gradient):
+            return torch_forward(gradient, *context.rest), None, None, None
+
+    (case,) = check_gradient(Rope.apply, "torch", diagnose=True).cases
+    assert [finding.id for finding in case.findings] == ["direction"]
+
+
+def stopped(x, *rest):
+    import jax
+
+    return jax_forward(jax.lax.stop_gradient(x), *rest)
+
+
+def called_back(x, *rest):
+    import jax
+
+    return jax.pure_callback(np.asarray, x, jax_forward(x, *rest))
+
+
+@pytest.mark.parametrize(
+    ("framework", "port"),
+    [
+        ("torch", lambda x, *rest: torch_forward(x.detach(), *rest)),
+        ("torch", lambda x, *rest: torch_forward(x.detach(), *rest).requires_grad_()),
+        ("jax", stopped),
+        ("jax", called_back),
+    ],
+)
+def test_no_gradient_at_all_is_a_finding(check_gradient, framework, port):
+    (case,) = check_gradient(port, framework, diagnose=True).cases
+    assert (case.failure, case.verdict) == ("no-gradient", "fault")
+    assert [finding.id for finding in case.findings] == ["no-gradient"]
+
+
+def test_a_backward_kernel_in_torch_says_so_and_is_called_as_it_is(check_gradient):
+    def kernel(gradient, cos, sin, spec):
+        return torch_forward(gradient.detach(), cos, -sin, spec)
+
+    assert check_gradient(kernel, "torch", args="grad,cos,sin,spec").passed
+    assert not check_gradient(torch_forward, "torch", args="grad,cos,sin,spec").passed
+    assert check_gradient(ropecheck.port(op="backward")(kernel), "torch").passed
