@@ -56,6 +56,12 @@ def from_full_tables(x, cos, sin, is_neox):
     return by_tables(x, cos[..., pairs], sin[..., pairs], is_neox)
 
 
+def from_shared_tables(x, tables, is_neox):
+    cos, sin = tables
+    assert cos.shape[:-1] == sin.shape[:-1] == (x.shape[1],)
+    return by_tables(x, cos, sin, is_neox)
+
+
 def restarting(x, cu_seqlens, spec):
     parts = (x[start:stop] for start, stop in pairwise(cu_seqlens))
     return np.concatenate([turn(part, run_from(0, part), spec) for part in parts])
@@ -139,6 +145,20 @@ TWINS = {
         from_full_tables,
         lambda x, cos, sin, is_neox: from_full_tables(x, cos[:1], sin[:1], is_neox),
         "batch-positions",
+        "bthd",
+    ),
+    "one pair of tables for all rows": Twins(
+        "x,shared_cos+shared_sin,is_neox",
+        from_shared_tables,
+        lambda x, tables, is_neox: from_shared_tables(x[[0] * len(x)], tables, is_neox),
+        "batch-dependent",
+        "bthd",
+    ),
+    "one row of positions for all rows": Twins(
+        "x,shared_positions,spec",
+        lambda x, positions, spec: np.stack([turn(row, positions, spec) for row in x]),
+        lambda x, positions, spec: np.stack([turn(row, positions + 1, spec) for row in x]),
+        "position-offset",
         "bthd",
     ),
     "complex table": Twins(

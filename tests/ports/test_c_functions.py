@@ -27,6 +27,8 @@ API int rope_stream(FILE *file, void (*done)(int));
 API status rope(const real *restrict x,  // the input
                 real y[], const int32_t *position_ids, const real *cache, size_t tokens,
                 unsigned heads, int head_dim, int rotary_dim, bool is_neox, void *stream);
+void one_head(float *x, const float *cos, const float *sin, int pairs);
+void qwen3(float *q, float *k, const float *cos, const float *sin);
 API int dynamic(float *x, int16_t offset, const ropecheck_spec *spec, const char *config);
 
 #ifdef __cplusplus
@@ -55,6 +57,19 @@ status rope(const real *x, real *y, const int32_t *position_ids, const real *cac
             y[b] = x[a] * row[pairs + i] + x[b] * row[i];
         }
     return FINE;
+}
+
+void one_head(float *x, const float *cos, const float *sin, int pairs) {
+    for (int i = 0; i < pairs; i++) {
+        float a = x[i], b = x[pairs + i];
+        x[i] = a * cos[i] - b * sin[i];
+        x[pairs + i] = a * sin[i] + b * cos[i];
+    }
+}
+
+void qwen3(float *q, float *k, const float *cos, const float *sin) {
+    for (int head = 0; head < 32; head++) one_head(q + 128 * head, cos, sin, 64);
+    for (int head = 0; head < 8; head++) one_head(k + 128 * head, cos, sin, 64);
 }
 
 int dynamic(float *x, int16_t offset, const ropecheck_spec *spec, const char *config) {
@@ -103,6 +118,21 @@ def test_a_header_as_windows_saves_it_is_read(check_c, encoding):
     assert check_c(header="rope.h").passed
 
 
+def test_a_function_that_takes_no_counts_gets_one_token_and_one_head_a_call(check_c):
+    cases = ONE_CASE + "q_heads = 5\nkv_heads = 3"
+    run = check_c(cases, "one_head", args="x,cos,sin,pairs", contract="ulp:0")
+    assert run.counts == {"pass": 1}
+    assert any("one head a call" in note for note in run.notes)
+    assert check_c(cases, "one_head", args="x,cos,sin,3").cases[0].verdict == "fault"
+
+
+def test_a_function_may_have_a_models_head_counts_built_in(built, check_model):
+    library, header = built
+    settings = {"header": header, "args": "q,k,cos,sin", "heads": "model", "max_tokens": 64}
+    run = check_model(f"{library}:qwen3", "qwen3-8b", contract="ulp:0", **settings)
+    assert (run.passed, run.counts["pass"]) == (True, 6)
+
+
 def test_a_status_other_than_zero_fails_the_case(check_c):
     assert check_c(ONE_CASE + "q_heads = 5").cases[0].reason == "the port returned 7"
 
@@ -131,6 +161,7 @@ def test_the_spec_and_the_config_are_passed_and_no_integer_is_cut(check_c, posit
         ("void f(float *x, short *at)", "x,positions", "positions needs a pointer"),
         ("void f(double *x)", "x", "x needs a pointer to float"),
         ("void f(float **x)", "x", "x needs a pointer to float"),
+        ("void f(float *x, float *t)", "x,cos+sin", "C has no tuple"),
         ("void f(const float *x)", "x", "x must be writable"),
         ("void f(float *x, int n)", "x,1.5", "--args gives it 1.5"),
         ("void f(float *x, void *p)", "x,0", "--args gives it 0"),

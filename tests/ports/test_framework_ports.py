@@ -119,6 +119,25 @@ def test_its_twin_for_the_other_pairing_is_named(check_model):
     assert case.findings
 
 
+def test_an_error_is_placed_in_the_engines_own_file_and_not_in_a_wrapper(check_model):
+    from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+
+    settings = TRANSFORMERS | {"args": "q,k,cos,sin", "select": "first-8"}
+    (case,) = check_model(apply_rotary_pos_emb, "qwen3-8b", **settings).cases
+    assert "(at modeling_llama.py:" in case.reason
+
+
+def test_diffusers_own_function_holds_rounding(check_model):
+    from diffusers.models.embeddings import apply_rotary_emb
+
+    settings = TRANSFORMERS | {"args": "x,shared_cos_full+shared_sin_full", "contract": "rounding"}
+    run = check_model(apply_rotary_emb, "qwen3-8b", pairing="interleaved", **settings)
+    assert set(run.counts) == {"pass"}
+    assert {
+        case.verdict for case in check_model(apply_rotary_emb, "qwen3-8b", **settings).cases
+    } == {"fault"}
+
+
 @pytest.mark.parametrize(("offset", "dtype"), [("offset", "float32"), ("offsets", "bfloat16")])
 def test_mlxs_own_function_holds_rounding(check_model, offset, dtype):
     def run(traditional):

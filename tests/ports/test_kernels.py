@@ -111,6 +111,13 @@ def test_one_flat_token_is_one_dimensional_and_its_numbers_are_pythons(check):
     assert seen == {((32,), (16,), 2, 1, 16, 12, 10000.0, 1.5, True)}
 
 
+def test_widths_and_the_rotated_block_are_given_as_numbers(check):
+    seen = set()
+    args = "x,positions,dim,q_dim,kv_dim,rotary_offset,pairs"
+    check(lambda x, positions, *numbers: seen.add(numbers), args=args, select="third")
+    assert seen == {(32, 32, 16, 4, 6), (16, 32, 16, 4, 6)}
+
+
 def test_a_result_in_another_layout_is_not_reshaped(check):
     def port(x, positions, spec):
         return turn(x.reshape(5, -1, 16), positions, spec)
@@ -170,12 +177,13 @@ def test_a_fault_at_one_length_only_is_caught(check):
 def test_packed_sequences_have_uneven_lengths(check):
     lengths = set()
 
-    def port(x, cu_seqlens, offsets, longest, spec):
+    def port(x, cu_seqlens, offsets, batch, longest, spec):
+        assert batch == len(offsets)
         lengths.add(tuple(np.diff(cu_seqlens).tolist()))
         assert (cu_seqlens.dtype, longest) == (np.int32, np.diff(cu_seqlens).max())
         return turn(x, packed_positions(cu_seqlens, offsets), spec)
 
-    args = "x,cu_seqlens,offsets,max_seqlen,spec"
+    args = "x,cu_seqlens,offsets,batch,max_seqlen,spec"
     assert check(port, case_with("[{ stop = 20 }, 90]"), args=args).passed
     assert lengths == {(20, 1), (1, 2, 3, 3, 4, 5, 2, 1)}
 

@@ -23,6 +23,8 @@ from ropecheck.runners.signature import WORDS, parse_signature
         ("q,k,x", "both q and k, or else x"),
         ("q,k,out", "out_q and out_k"),
         ("q,k,heads", "q_heads or kv_heads"),
+        ("q,k,dim", "q_dim or kv_dim"),
+        ("x,cos+sine", "did you mean sin"),
         ("x,pos,offset", "cannot go together"),
         ("x,offset,cu_seqlens", "cannot go together"),
         ("x,offsets", "needs cu_seqlens, or a layout with a batch axis"),
@@ -77,7 +79,7 @@ def decorated(*given):
     [
         (apply_rotary_emb, "pos,q,k,q_heads,kv_heads,head_dim,rotary_dim,theta;"),
         (apply_rotary_emb_yarn, "pos,x,rotary_dim,inv_freq,mscale;"),
-        (like_transformers, "q,k,cos,sin;"),
+        (like_transformers, "q,k,cos,sin, or cos_full,sin_full if"),
         (like_vllm, "positions,q,k,head_dim,cos_sin_cache,is_neox;"),
         (decorated, "positions,q,k,head_dim,cos_sin_cache,is_neox;"),
         (like_mlx, "x,rotary_dim,traditional=interleaved,base=theta,scale=?,offset=offset,"),
@@ -109,6 +111,11 @@ def test_a_type_error_inside_a_port_that_fits_is_its_own_failure(check):
     assert {case.failure for case in check(port).cases} == {"raised"}
 
 
+def test_a_port_that_raises_is_told_the_shapes_that_its_words_gave_it(check):
+    (case,) = check(lambda x, cos: x * cos, args="x,cos", layout="bhtd", select="first").cases
+    assert case.reason.endswith("given x [1, 2, 5, 16], cos [1, 5, 6]")
+
+
 def test_a_decorator_may_supply_arguments(check):
     def inner(q, k, positions, spec, stream):
         return right(q, k, positions, spec)
@@ -121,6 +128,6 @@ def test_the_docs_have_every_word_and_only_words(root):
     table = page.partition("| Word |")[2].partition("\n\n")[0]
     listed = (re.findall(r"`(\w+)`", line.split("|")[1]) for line in table.splitlines())
     assert {word for words in listed for word in words} == set(WORDS)
-    examples = re.findall(r"--args ([\w,=.]+)", page)
+    examples = re.findall(r"--args ([\w,=.+]+)", page)
     assert len(examples) > 8
     assert all(parse_signature(args).inputs for args in examples)

@@ -18,6 +18,7 @@ from ropecheck.runners.library import open_library
 from ropecheck.runners.signature import (
     ARRAYS,
     CACHES,
+    HEAD_COUNTS,
     INDICES,
     INPUTS,
     INTEGERS,
@@ -80,7 +81,8 @@ def c_kernel(path: Path, name: str, header: Path, overrides: dict[str, Any]) -> 
     if signature.has("x"):
         types |= {weight: "float32" for weight in WEIGHTS if types.keys() & WEIGHTS}
     tables = {each.type for argument, each in pairs if argument.word in (*TOKEN_TABLES, *CACHES)}
-    traits = Traits().loaded(overrides | ({"tables": True} if "float32" in tables else {}))
+    implied = {"tables": True} if "float32" in tables else {}
+    traits = Traits().loaded(overrides | implied | _unknown_counts(signature, overrides))
     library = open_library(prototype.ffi, path)
     try:
         function = getattr(library, name)
@@ -100,6 +102,15 @@ def c_kernel(path: Path, name: str, header: Path, overrides: dict[str, Any]) -> 
         return [Result(values[word], in_place=not signature.outputs) for word in words]
 
     return Kernel(traits, invoke, types, takes_rows=signature.has("batch"))
+
+
+def _unknown_counts(signature: Signature, overrides: dict[str, Any]) -> dict[str, bool]:
+    """A pointer has no length, so a function that is given no count gets one token or one head."""
+    is_told_position = signature.has("positions", "offset", "offsets", *TOKEN_TABLES)
+    return {
+        "one_token": is_told_position and not signature.has("tokens", "max_seqlen", "cu_seqlens"),
+        "one_head": not signature.has(*HEAD_COUNTS) and overrides.get("heads") != "model",
+    }
 
 
 def _passed(
@@ -147,7 +158,7 @@ def _require_match(prototype: Prototype, signature: Signature) -> None:
 
 
 def _problem(argument: Argument, parameter: CParameter, words: frozenset[str]) -> str | None:
-    keyword, word, constant = argument
+    keyword, word, constant = argument.keyword, argument.word, argument.constant
     if keyword not in (None, parameter.name):
         return f"--args calls it {keyword}"
     if word is None:
@@ -157,6 +168,8 @@ def _problem(argument: Argument, parameter: CParameter, words: frozenset[str]) -
             whole = () if isinstance(constant, float) else ("bool", *_INTEGER_TYPES)
             fits = parameter.type in (*whole, *_REAL_TYPES)
         return None if fits else f"--args gives it {constant!r}"
+    if len(argument.words) > 1:
+        return f"C has no tuple such as {word}"
     is_pointer, types, needs = _FIT_OF[word]
     if parameter.is_pointer != is_pointer or parameter.type not in types:
         return f"{word} needs {needs}"

@@ -64,18 +64,28 @@ def cut(call: Call, traits: Traits, way: Way) -> list[Piece]:
 
     The way `batch row 0` stands for both rows.
     """
-    if traits.signature.grouping == "any":
+    pieces = _by_tokens(call, traits, way)
+    if traits.one_head:
+        return [part for piece in pieces for part in _few_heads_each(piece, call, 1)]
+    if traits.grouping == "any":
+        return pieces
+    return [part for piece in pieces for part in _by_heads(piece, call, traits)]
+
+
+def _by_tokens(call: Call, traits: Traits, way: Way) -> list[Piece]:
+    if traits.grouping != "any":
+        rows = _sequences(call, traits, way)
+    elif traits.signature.shared:
+        rows = [_run(call, 0, len(call.q))]
+    else:
         return [_whole(call, way)]
-    rows = _sequences(call, traits, way)
-    if traits.signature.grouping == "packed":
+    if traits.grouping == "packed":
         pieces = [_packed(group) for group in _groups(rows, _most_tokens(call, traits))]
     else:
         pieces = [Piece((row,), (row.length,)) for row in rows]
     if way == "batch row 0":
-        pieces = [each for piece in pieces for each in _in_each_row(piece, traits)]
-    else:
-        pieces = [piece._replace(rows=(piece.rows[0]._replace(way=way),)) for piece in pieces]
-    return [part for piece in pieces for part in _by_heads(piece, call, traits)]
+        return [each for piece in pieces for each in _in_each_row(piece, traits)]
+    return [piece._replace(rows=(piece.rows[0]._replace(way=way),)) for piece in pieces]
 
 
 def _whole(call: Call, way: Way) -> Piece:
@@ -89,7 +99,7 @@ def _whole(call: Call, way: Way) -> Piece:
 def _sequences(call: Call, traits: Traits, way: Way) -> list[Row]:
     """Rows of consecutive positions that hold every token."""
     signature, positions = traits.signature, _counted_positions(call, traits)
-    if signature.grouping == "token":
+    if traits.grouping == "token":
         return [_run(call, start, start + 1) for start in range(len(positions))]
     breaks = (np.flatnonzero(np.diff(positions) != 1) + 1).tolist()
     if way == "split":
@@ -217,7 +227,7 @@ def _in_each_row(piece: Piece, traits: Traits) -> list[Piece]:
     """The piece as row 0 and as row 1, beside a row of other values whose results are dropped."""
     (row,) = piece.rows
     other = row._replace(kept=NONE, negated=True)
-    if traits.signature.grouping == "rows":
+    if traits.grouping == "rows" and not traits.signature.shared:
         other = other._replace(positions=row.positions - row.positions[..., :1])
     return [
         piece._replace(rows=(row._replace(way="batch row 0"), other._replace(way="batch row 1"))),
@@ -240,6 +250,12 @@ def _by_heads(piece: Piece, call: Call, traits: Traits) -> list[Piece]:
     if not may_split:
         return [piece]
     size = max(min(_COMFORTABLE_ELEMENTS // per_head - 1, math.ceil(q_heads / kv_heads)), 1)
+    return _few_heads_each(piece, call, size)
+
+
+def _few_heads_each(piece: Piece, call: Call, size: int) -> list[Piece]:
+    """Calls with `size` q heads and one k head."""
+    q_heads, kv_heads = call.q.shape[1], call.k.shape[1]
     q_parts = [slice(start, start + size) for start in range(0, q_heads, size)]
     kv_parts = [slice(head, head + 1) for head in range(kv_heads)]
     return [

@@ -6,7 +6,8 @@ from inspect import Parameter
 from typing import Any
 
 from ropecheck.errors import InputError
-from ropecheck.runners.signature import INPUTS, WORDS, Signature
+from ropecheck.runners.kernel import Frame
+from ropecheck.runners.signature import ARRAYS, INPUTS, WORDS, Signature
 from ropecheck.runners.traits import Traits
 
 # What engines call the things that the words name.
@@ -30,17 +31,19 @@ _OTHER_NAMES = {
     "k_weight": ("k_norm_weight",),
     "eps": ("epsilon",),
     "tokens": ("n_tokens", "num_tokens", "seq_len", "seqlen"),
-    "batch": ("batch_size",),
+    "batch": ("batch_size", "num_seqs", "n_seqs"),
     "q_heads": ("num_heads", "n_heads", "n_head", "num_q_heads", "n_q_heads"),
     "kv_heads": ("num_kv_heads", "n_kv_heads", "n_head_kv", "num_key_value_heads"),
     "head_dim": ("head_size", "d_head"),
     "rotary_dim": ("dims", "n_dims", "n_rot", "rot_dim", "rope_dim"),
+    "pairs": ("half_dim", "n_pairs"),
     "theta": ("base", "rope_theta", "freq_base"),
     "is_neox": ("is_neox_style", "neox"),
     "interleaved": ("traditional", "interleave"),
 }
 _WORD_OF = {name: word for word, names in _OTHER_NAMES.items() for name in names}
-_WORD_OF |= {word: word for word in WORDS}
+# A parameter that is called dim may be any width.
+_WORD_OF |= {word: word for word in WORDS if word != "dim"}
 # Names that a port with the default signature may well give its parameters.
 _ALIKE = (
     {*INPUTS},
@@ -90,6 +93,12 @@ def _call_text(signature: Signature) -> str:
     )
 
 
+def shapes_given(signature: Signature, frame: Frame) -> str:
+    """For the message of a port that raised, since a wrong word or layout shows in the shapes."""
+    words = (word for each in signature.arguments for word in each.words if word in ARRAYS)
+    return ", ".join(f"{word} {list(frame.values[word].shape)}" for word in words)
+
+
 def suggestion(parameters: Sequence[Parameter]) -> str:
     """A sentence with `--args` for these parameters. Optional ones of unknown name are left out."""
     words = [_WORD_OF.get(parameter.name.lower()) for parameter in parameters]
@@ -111,7 +120,8 @@ def suggestion(parameters: Sequence[Parameter]) -> str:
     unknown = (
         f", with a word or a constant for each {_UNKNOWN}" if _UNKNOWN in "".join(items) else ""
     )
+    tables = ", or cos_full,sin_full if they are rotary_dim wide" if "cos" in words else ""
     return (
-        f"Try --args {','.join(items)}{unknown}; add --layout if its tensors are not "
+        f"Try --args {','.join(items)}{unknown}{tables}; add --layout if its tensors are not "
         "[tokens, heads, head_dim] (docs/kernels.md)"
     )

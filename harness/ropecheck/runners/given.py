@@ -73,6 +73,11 @@ def notes_on(traits: Traits, op: Operation | None) -> list[str]:
             "The port was taken for a forward function, and its gradient found by autograd. For a "
             "backward kernel, write grad_q,grad_k (or grad) in --args, in place of q,k (or x)."
         )
+    if traits.one_head:
+        notes.append(
+            "The function takes no head count, so it was given one head a call. If it has the "
+            "model's counts built in, add --heads model."
+        )
     if traits.unreadable:
         notes.append(f"These files cannot be read as outputs: {', '.join(traits.unreadable)}")
     return notes

@@ -68,7 +68,7 @@ class LocalRunner:
                     raise PortFailure("raised", deed) from declined
 
     def _further_ways(self, call: Call) -> Iterator[Way]:
-        traits, grouping = self.traits, self.traits.signature.grouping
+        traits, grouping = self.traits, self.traits.grouping
         if not call.thorough or (grouping == "token" and len(call.q) > MAX_REPEATED_TOKENS):
             return
         if call.repeats:
@@ -124,7 +124,7 @@ class _Gathering:
         )
         for row, values in zip(piece.rows, result, strict=True):
             tensors = self._tensors.setdefault(row.way, {})
-            if row.tokens is ALL:
+            if row.tokens is ALL and heads is ALL:
                 tensors[name] = np.array(values, order="C", copy=self._copy)
                 continue
             if name not in tensors:

@@ -9,11 +9,11 @@ from ropecheck.arrays import Array
 from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.runners.autograd import gradients, require_gradient, without_added_zeros
-from ropecheck.runners.fitting import misfit, require_fit
+from ropecheck.runners.fitting import misfit, require_fit, shapes_given
 from ropecheck.runners.frameworks import Transfer, shares_memory, to_numpy
 from ropecheck.runners.importing import load_function as load_function
 from ropecheck.runners.kernel import Frame, Kernel, Result
-from ropecheck.runners.signature import OUTPUTS
+from ropecheck.runners.signature import OUTPUTS, Argument
 from ropecheck.runners.tracebacks import describe, passed_through_users_code
 from ropecheck.runners.traits import Traits, declared_traits
 
@@ -57,7 +57,10 @@ class _Caller:
             raise PortFailure("exited", f"called exit({error.code!r})") from error
         except Exception as error:
             self._rule_out_other_causes(error, frame)
-            raise PortFailure("raised", f"raised {describe(error)}") from error
+            deed = f"raised {describe(error)}"
+            if self._traits.args is not None:
+                deed += f", given {shapes_given(self._signature, frame)}"
+            raise PortFailure("raised", deed) from error
 
     def _rule_out_other_causes(self, error: Exception, frame: Frame) -> None:
         """Raise if it is the machine or the user's flags that are at fault, not the port."""
@@ -72,12 +75,11 @@ class _Caller:
     def _call(self, values: Mapping[str, Any]) -> Sequence[Any]:
         """The function's result for each input, wherever it left them."""
         in_order, by_keyword = [], {}
-        for keyword, word, constant in self._signature.arguments:
-            value = constant if word is None else values[word]
-            if keyword is None:
-                in_order.append(value)
+        for argument in self._signature.arguments:
+            if argument.keyword is None:
+                in_order.append(_value(argument, values))
             else:
-                by_keyword[keyword] = value
+                by_keyword[argument.keyword] = _value(argument, values)
         outputs = tuple(values[word] for word in OUTPUTS if word in values)
         if outputs and not self._signature.outputs:
             by_keyword["out"] = values.get("out", outputs)
@@ -113,6 +115,12 @@ class _Caller:
             results.append(Result(gradient, in_place=True))
         self._transfer.fetch()
         return results
+
+
+def _value(argument: Argument, values: Mapping[str, Any]) -> Any:
+    if len(argument.words) == 1:
+        return values[argument.words[0]]
+    return tuple(values[word] for word in argument.words) if argument.words else argument.constant
 
 
 def _array(word: str, result: Any) -> Array:

@@ -19,14 +19,18 @@ TOKEN_TABLES = ("cos", "sin", "cos_full", "sin_full", "freqs_cis")
 # A row for each position of the context.
 CACHES = ("cos_sin_cache", "cos_cache", "sin_cache")
 WEIGHTS = ("q_weight", "k_weight")
+# Other names of the arrays that follow the tokens, which say that all batch rows share one.
+SHARED = {f"shared_{word}": word for word in ("positions", *TOKEN_TABLES)}
+HEAD_COUNTS = ("q_heads", "kv_heads", "heads", "q_dim", "kv_dim", "dim")
 INTEGERS = (
     *("pos", "offset", "tokens", "batch", "max_seqlen"),
-    *("q_heads", "kv_heads", "heads", "head_dim", "rotary_dim"),
+    *(*HEAD_COUNTS, "head_dim", "rotary_dim", "rotary_offset", "pairs"),
 )
 REALS = ("theta", "mscale", "eps")
 SWITCHES = ("is_neox", "interleaved")
 ARRAYS = (*INPUTS, *OUTPUTS, *INDICES, *TOKEN_TABLES, *CACHES, *WEIGHTS, "inv_freq")
-WORDS = (*ARRAYS, *GRADIENTS, *INTEGERS, *REALS, *SWITCHES, "spec", "config")
+WORDS = (*ARRAYS, *GRADIENTS, *SHARED, *INTEGERS, *REALS, *SWITCHES, "spec", "config")
+_MEANINGS = GRADIENTS | SHARED
 
 # Which tokens can share a call: any; one alone; a consecutive run; several runs end to end; a run
 # in each batch row; or a run from position 0.
@@ -35,19 +39,33 @@ Constant = bool | int | float | None
 
 
 class Argument(NamedTuple):
-    """`word` is None where a constant is passed, and `keyword` where it is passed in order."""
+    """`keyword` is None where it is passed in order.
+
+    With no `words` it is the constant, and with several it is a tuple.
+    """
 
     keyword: str | None
-    word: str | None
+    words: tuple[str, ...]
     constant: Constant = None
+
+    @property
+    def word(self) -> str | None:
+        """As `--args` spells it, or None for a constant."""
+        return "+".join(self.words) or None
 
 
 class Signature(NamedTuple):
-    """`takes_gradients` is set if the inputs were named `grad_q` and `grad_k`, or `grad`."""
+    """The arguments, with each word under its plain name.
+
+    Attributes:
+        takes_gradients: the inputs were named `grad_q` and `grad_k`, or `grad`.
+        shared: the words that were written with `shared_` before them.
+    """
 
     arguments: tuple[Argument, ...]
     words: frozenset[str]
     takes_gradients: bool
+    shared: frozenset[str]
 
     def has(self, *words: str) -> bool:
         """Whether it has any of them."""
@@ -80,11 +98,16 @@ def parse_signature(text: str) -> Signature:
     """Read `word,word,name=word,name=1.0`, and refuse words that cannot go together."""
     written = [_argument(item.strip()) for item in text.strip().removesuffix(",").split(",")]
     arguments = tuple(
-        each._replace(word=GRADIENTS[each.word]) if each.word in GRADIENTS else each
+        each._replace(words=tuple(_MEANINGS.get(word, word) for word in each.words))
         for each in written
     )
-    words = frozenset(each.word for each in arguments if each.word)
-    signature = Signature(arguments, words, any(each.word in GRADIENTS for each in written))
+    as_written = {word for each in written for word in each.words}
+    signature = Signature(
+        arguments,
+        words=frozenset(word for each in arguments for word in each.words),
+        takes_gradients=not as_written.isdisjoint(GRADIENTS),
+        shared=frozenset(SHARED[word] for word in as_written.intersection(SHARED)),
+    )
     _check_order(arguments)
     _check_tensors(signature)
     _check_positions(signature)
@@ -95,14 +118,18 @@ def _argument(item: str) -> Argument:
     name, equals, value = (part.strip() for part in item.rpartition("="))
     if equals and not name.isidentifier():
         raise InputError(f"--args: {name!r} is not the name of a parameter")
-    if value in WORDS:
-        return Argument(name or None, value)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         if isinstance(constant := ast.literal_eval(value), Constant):
-            return Argument(name or None, None, constant)
-    close = difflib.get_close_matches(value, WORDS, n=1)
+            return Argument(name or None, (), constant)
+    return Argument(name or None, tuple(_word(part.strip()) for part in value.split("+")))
+
+
+def _word(text: str) -> str:
+    if text in WORDS:
+        return text
+    close = difflib.get_close_matches(text, WORDS, n=1)
     advice = f"did you mean {close[0]}?" if close else f"the words are {', '.join(WORDS)}"
-    raise InputError(f"--args: {value!r} is not a word or a constant; {advice}")
+    raise InputError(f"--args: {text!r} is not a word or a constant; {advice}")
 
 
 def _check_order(arguments: Iterable[Argument]) -> None:
@@ -121,8 +148,9 @@ def _check_tensors(signature: Signature) -> None:
         raise InputError("--args needs both q and k, or else x for one tensor a call")
     if signature.outputs and tuple(map(OUTPUTS.get, signature.outputs)) != signature.inputs:
         raise InputError("--args: q and k go with both out_q and out_k, and x goes with out")
-    if signature.has("heads") and not signature.has("x"):
-        raise InputError("--args: heads counts those of x; for q and k say q_heads or kv_heads")
+    for word in ("heads", "dim"):
+        if signature.has(word) and not signature.has("x"):
+            raise InputError(f"--args: {word} is of x; for q and k say q_{word} or kv_{word}")
 
 
 def _check_positions(signature: Signature) -> None:

@@ -58,15 +58,22 @@ class Stage:
         if len(names) == 1 and self._signature.has(*WEIGHTS):
             values.update(dict.fromkeys(WEIGHTS, values[f"{names[0]}_weight"]))
         start = int(first.positions.flat[0])
+        heads = tensors[0].shape[-2]
+        q_heads = len(range(self._call.q.shape[1])[piece.q_heads])
+        kv_heads = len(range(self._call.k.shape[1])[piece.kv_heads])
+        head_dim = values["head_dim"]
         values.update(
             pos=start,
             offset=start,
             tokens=first.length,
-            batch=len(piece.rows),
+            batch=len(piece.rows) * len(piece.lengths),
             max_seqlen=max(piece.lengths),
-            heads=tensors[0].shape[-2],
-            q_heads=len(range(self._call.q.shape[1])[piece.q_heads]),
-            kv_heads=len(range(self._call.k.shape[1])[piece.kv_heads]),
+            heads=heads,
+            q_heads=q_heads,
+            kv_heads=kv_heads,
+            dim=heads * head_dim,
+            q_dim=q_heads * head_dim,
+            kv_dim=kv_heads * head_dim,
         )
         return Frame(values, self._blocks + self._constant_blocks), given
 
@@ -140,13 +147,14 @@ class Stage:
             starts = np.cumsum((0, *piece.lengths[:-1]))
             firsts = [first_axis(row.positions)[starts] for row in piece.rows]
             return np.concatenate(firsts).astype(np.int64)
+        has_batch_axis = self._is_batched and word not in self._signature.shared
         if word == "positions":
             rows = [row.positions for row in piece.rows]
-            return np.stack(rows, axis=-2) if self._is_batched else rows[0]
+            return np.stack(rows, axis=-2) if has_batch_axis else rows[0]
         assert self._call.tables is not None
         cos, sin = (_stacked([t[row.tokens] for row in piece.rows]) for t in self._call.tables)
         table = self._table(word, cos, sin)
-        return table if self._is_batched else table[0]
+        return table if has_batch_axis else table[0]
 
     def _table(self, word: str, cos: Array, sin: Array) -> Array:
         if word == "freqs_cis":
@@ -167,6 +175,8 @@ class Stage:
             "spec": spec,
             "head_dim": spec.head_dim,
             "rotary_dim": spec.rotary_dim,
+            "rotary_offset": spec.rotary_offset,
+            "pairs": spec.pairs,
             "theta": float(spec.theta),
             "mscale": call.mscale,
             "is_neox": is_half,

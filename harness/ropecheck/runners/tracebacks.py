@@ -10,6 +10,7 @@ _ROPECHECK = str(Path(__file__).parents[1]) + "/"
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
 # A worker under another interpreter sees ropecheck through a link, under another path.
 _RUNNERS = "/ropecheck/runners/"
+_ARRAY_LIBRARIES = ("numpy", "torch", "jax", "mlx", "triton", "einops")
 _DUMPED_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in ', re.MULTILINE)
 
 
@@ -48,12 +49,13 @@ def dumped_place(dump: str) -> str | None:
 
 
 def _own_place(innermost_first: Sequence[Place]) -> str | None:
-    """Outside any installed package, or else inside the one that ropecheck called."""
+    """Outside any installed package, or else in one that is not an array library."""
     places = [place for place in innermost_first if not _is_plumbing(place.file)]
     if not places:
         return None
     packages = [_package(place.file) for place in places]
-    own = places[packages.index(None if None in packages else packages[-1])]
+    engines = [package for package in packages if package not in _ARRAY_LIBRARIES] or packages
+    own = places[packages.index(None if None in packages else engines[0])]
     return f"{Path(own.file).name}:{own.line}"
 
 

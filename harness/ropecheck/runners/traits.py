@@ -7,7 +7,7 @@ import msgspec
 
 from ropecheck.errors import InputError
 from ropecheck.layouts import BATCHED_LAYOUTS, Layout, require_layout
-from ropecheck.runners.signature import CACHES, TOKEN_TABLES, Signature, parse_signature
+from ropecheck.runners.signature import CACHES, TOKEN_TABLES, Grouping, Signature, parse_signature
 from ropecheck.spec import NormOrder, Operation
 
 Framework = Literal["numpy", "torch", "jax", "mlx"]
@@ -24,6 +24,7 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
         tables: it gets cos and sin in some form, so none of its frequencies is tested.
         narrow_tables: it gets them in the case's type, not in float32.
         autograd: it is a forward function, whose gradient ropecheck takes for a backward case.
+        one_token, one_head: it is a C function that is not told how many there are.
         max_tokens: no call may have more, however it is filled.
         recorded: it is a directory of outputs, which takes no new call.
         unreadable: the files there that are cut short or have no id.
@@ -46,6 +47,8 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
     reads_config: bool = False
     narrow_tables: bool = False
     autograd: bool = False
+    one_token: bool = False
+    one_head: bool = False
     max_tokens: int | None = None
     recorded: bool = False
     unreadable: tuple[str, ...] = ()
@@ -74,6 +77,10 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
         if self.args is not None:
             return parse_signature(self.args)
         return parse_signature("q,k,cos,sin,spec" if self.tables else "q,k,positions,spec")
+
+    @property
+    def grouping(self) -> Grouping:
+        return "token" if self.one_token else self.signature.grouping
 
     @property
     def has_batch_axis(self) -> bool:
