@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ropecheck import oracle
+from ropecheck.oracle.budget import narrowing
 from ropecheck.profile import ROUNDED, Profile
 from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
 from ropecheck.spec import RopeSpec
@@ -73,6 +74,10 @@ def test_the_floor_in_float32():
     assert rounding(PLAIN.replace(scaling=LONGROPE, seq_len=1))[2] == 2 * 2.0**-149
     assert rounding(DOUBLED)[2] == 4 * 2.0**-149
     assert rounding(DOUBLED, words="ftz")[2] == 6 * 2.0**-126
+
+
+def test_storing_float32_loses_only_among_the_subnormals():
+    assert narrowing("float32", Profile(store="truncate")) == (0, 2.0**-150)
 
 
 @pytest.mark.parametrize("words", ["narrow-mscale,truncate", "libm,fma,f64-mscale,exp-log"])
@@ -222,9 +227,10 @@ def test_a_ramp_with_whole_ends_has_exact_weights(factor):
     assert drift(yarn_between(1.5, 2.5, factor)) == close(blends(factor, weights))
 
 
-def test_an_end_within_rounding_of_a_whole_pair_can_fall_on_either_side():
+@pytest.mark.parametrize("factor", [3, 0.3])
+def test_an_end_within_rounding_of_a_whole_pair_can_fall_on_either_side(factor):
     weights = [[0], [0, 1 / 3], [1 / 2, 2 / 3], [1]]
-    assert drift(yarn_between(1, 2.5)) == close(blends(3, weights))
+    assert drift(yarn_between(1, 2.5, factor)) == close(blends(factor, weights))
 
 
 def test_a_ramp_is_clamped_to_the_width():
@@ -265,6 +271,7 @@ def test_llama3_moves_its_weights_with_the_turns():
     assert drift(spec) == close(blends(3, [[0], [0], moved, [1]]))
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_pair_on_the_step_of_llama3_can_fall_on_either_side():
     turns = 4096 * G[2] / math.tau
     spec = PLAIN.replace(scaling=Llama3(3, 4096, turns, turns))

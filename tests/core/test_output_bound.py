@@ -187,6 +187,8 @@ def test_channels_that_nothing_touches_must_not_move():
         (TURNING, HEAD, {"position": 2**23 - 2**10}, [1, 1, 1, 1]),
         (TURNING, HEAD, {"position": 2**23}, [1, 0, 0, 1]),
         (SPEC, [1, 0, 0, 2], {}, [1, 1, 1, 1]),
+        (with_norm("before"), -HEAD, {}, [1, 1, 1, 1]),
+        (SPEC, [1, 32704, 800, 2], {"dtype": "float16"}, [1, 1, 1, 1]),
         (SPEC, [np.inf, np.nan, 1, 2], {}, [0, 0, 0, 1]),
         (SPEC, [1, 32720, 0, 2], {"dtype": "float16"}, [1, 0, 1, 1]),
         (SPEC, [1, 32704, 0, 2], {"dtype": "float16"}, [1, 1, 1, 1]),

@@ -6,9 +6,10 @@ import numpy as np
 
 from rope_ports.frequencies import inv_freq
 from rope_ports.production import Kernel
-from ropecheck import RopeSpec, oracle
+from ropecheck import RopeSpec, oracle, reference
 from ropecheck.arrays import numpy_dtype
 from ropecheck.observation import Observation
+from ropecheck.profile import Profile
 from ropecheck.scaling import Yarn
 
 PLAIN = RopeSpec(head_dim=64, rotary_dim=64, theta=1e6, max_position=32768)
@@ -35,6 +36,10 @@ def exact(q, k, positions, spec):
     return [
         oracle.exact_rotation(spec, x, positions).astype(np.float32).astype(x.dtype) for x in (q, k)
     ]
+
+
+def emulating(**choices):
+    return lambda *arguments: reference.rotate(*arguments, Profile(**choices))
 
 
 def changed(observation, index, change):

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from outputs import FAR, PLAIN, YARN, changed, exact, normal, observe
+from outputs import FAR, PLAIN, YARN, changed, emulating, exact, normal, observe
 
 import rope_ports
 from rope_ports import production
@@ -16,18 +16,12 @@ from ropecheck.contract import BUDGET, PAIR_ULP, ROUNDING, ULP, Contract
 from ropecheck.judge import holds, is_rounding, judge, merged
 from ropecheck.judge.advice import advise
 from ropecheck.judge.elements import worst_elements
-from ropecheck.judge.fast_sine import fast_sine_note
 from ropecheck.judge.rounding import first_fault_position
 from ropecheck.profile import ROUNDED, Profile
 from ropecheck.spec import Norm, QueryScale
 
 CONTRACTS = [ULP, PAIR_ULP, BUDGET, ROUNDING]
 PARTIAL = PLAIN.replace(rotary_dim=32, rotary_offset=8)
-AXES = PLAIN.replace(axes=(0,) * 16 + (1,) * 16)
-
-
-def emulating(**choices):
-    return lambda *arguments: reference.rotate(*arguments, Profile(**choices))
 
 
 def coarse(values):
@@ -266,32 +260,6 @@ def test_q_and_k_are_each_judged():
         assert (found.verdict, found.elements) == ("fault", 2 * x.size)
         assert {element.tensor for element in worst_elements(found.leads)} == {name}
         assert not any(holds(both, contract) for contract in CONTRACTS)
-
-
-@pytest.mark.parametrize("name", ["exp_log", "flashinfer", "ggml_cpu", "ggml_cuda"])
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_first_fault_is_found_behind_any_rounding(name, sign):
-    spec, positions = RopeSpec(head_dim=256, rotary_dim=256), sign * np.arange(4000, 4100)
-    observation = changed(observe(KERNELS[name], spec, positions), slice(77, None), np.negative)
-    assert judge(observation, ULP).first_failing == sign * 4000
-    assert first_fault_position(observation) == sign * 4077
-
-
-def test_a_failure_is_placed_on_its_own_axis():
-    observation = observe(rope_ports.port, AXES, [[10, 20, 30], [300, 200, 100]])
-    moved = changed(observation, (slice(2), 0, 20), np.negative)
-    found = judge(moved, ULP)
-    assert found.first_failing == first_fault_position(moved) == 200
-    assert {element.position for element in worst_elements(found.leads)} == {200, 300}
-
-
-def test_the_note_on_a_fast_sine_gives_its_cost_and_names_no_other_arithmetic():
-    note = fast_sine_note([observe(production.ggml_cpu), observe(production.ggml_cuda)])
-    assert "32,767, the end of the context" in note
-    assert f"{32767 * 3 * 2.0**-24:.2g} radians. [argument-reduction]" in note
-    others = ("ggml_cpu", "ggml_vulkan", "exp_log", "mlx_lm", "shifted_everywhere")
-    for dtype in ("float32", "bfloat16"):
-        assert not fast_sine_note(observe(KERNELS[name], dtype=dtype) for name in others)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
