@@ -4,7 +4,7 @@ Errors are counted in ε = 2⁻²⁴, the most that one float32 rounding loses, 
 """
 
 import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ropecheck.arrays import FORMATS
 from ropecheck.oracle.drift import EPS
@@ -13,7 +13,6 @@ from ropecheck.profile import Profile
 from ropecheck.scaling import LongRope, Yarn
 from ropecheck.spec import RopeSpec
 
-Method = Literal["direct", "iterated", "shared"]
 # cos and sin to 4 ULP, a product and a sum. They act on |x0·c| + |x1·s| <= m·|pair|.
 _OF_ROTATION = 8 + 1 + 1
 # A fast cos and sin are each off by up to 2⁻²¹, which acts on |x0| + |x1| <= √2·|pair|. Taking

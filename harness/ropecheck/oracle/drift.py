@@ -29,12 +29,9 @@ _OF_SCALED_BASE = 3
 
 
 def angle_budget(
-    spec: RopeSpec, positions: Positions, profile: Profile | str = ROUNDED, shared: bool = False
+    spec: RopeSpec, positions: Positions, profile: Profile = ROUNDED, shared: bool = False
 ) -> Floats:
     """The most that each angle can be off, in radians; `[tokens, pairs]`."""
-    if isinstance(profile, str):
-        shared = profile == "shared"
-        profile = Profile(frequency="iterated") if profile == "iterated" else ROUNDED
     exact = pair_positions(spec, positions).astype(np.float64)
     frequency, drift = angle_drift(spec, profile, shared)
     return np.abs(exact) * drift + np.abs(exact.astype(np.float32) - exact) * frequency
