@@ -1,0 +1,1 @@
+"""Mutants of the oracle, the budget and the verdict. See __main__.py."""

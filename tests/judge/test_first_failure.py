@@ -63,3 +63,8 @@ def test_the_nearer_of_qs_and_ks_faults_comes_first():
     x = right.before["k"]
     both = replace(right, before={"q": x, "k": x}, after={"q": q, "k": k})
     assert first_fault_position(both) == judge(both, ULP).first_failing == 4
+
+
+def test_a_damaged_channel_further_out_does_not_move_the_first_failure():
+    right = observe(rope_ports.port, PLAIN.replace(rotary_dim=32), [-9, 4])
+    assert judge(changed(right, ([0, 1], 0, [40, 3]), np.negative), ULP).first_failing == 4

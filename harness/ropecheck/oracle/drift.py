@@ -103,7 +103,7 @@ def _ratio_error(spec: RopeSpec, exponent: Floats, theta: float, profile: Profil
     for ladder in np.unique(ladders):
         on_it = ladders == ladder
         first, last = exponent[on_it][[0, -1]]
-        rung = np.arange(np.count_nonzero(on_it))
+        rung = np.arange(np.count_nonzero(on_it), dtype=np.float64)
         # Each rung takes on the rounding of the ratio's exponent once more.
         of_exponent = np.linspace(0, abs(last - first), len(rung)) * math.log(theta)
         # Each also takes on the ratio's error (2). Iterating adds a product (1) for each rung;
