@@ -3,6 +3,7 @@
 import ast
 import copy
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,9 +48,14 @@ _OTHER_NAME = dict(_ALIKE) | {second: first for first, second in _ALIKE}
 _NUDGES = (1.01, 1.0001)
 
 
+Rotate = Callable[..., Any]
+
+
 class Mutant(NamedTuple):
+    """`load` compiles it."""
+
     name: str
-    rotate: Callable[..., Any]
+    load: Callable[[], Rotate]
 
 
 def _changed(node: ast.expr, **fields: object) -> ast.expr:
@@ -91,22 +97,24 @@ class _Replace(ast.NodeTransformer):
 def mutants() -> Iterator[Mutant]:
     """Each is named by its function, its line and column, and the change."""
     module = ast.parse(Path(port.__file__).read_text(encoding="utf-8"))
-    for place, function in enumerate(module.body):
+    for function in module.body:
         if not isinstance(function, ast.FunctionDef):
             continue
         for index, node in enumerate(ast.walk(function)):
             for new in _replacements(node):
                 assert isinstance(node, ast.expr)
-                mutated = copy.deepcopy(function)
-                _Replace(list(ast.walk(mutated))[index], new).visit(mutated)
-                body = [*module.body[:place], mutated, *module.body[place + 1 :]]
                 site = f"{function.name} {node.lineno}:{node.col_offset}"
                 name = f"{site} {ast.unparse(node)} → {ast.unparse(new)}"
-                yield Mutant(name, _loaded(ast.Module(body, [])))
+                yield Mutant(name, partial(_load, module, function, index, new))
 
 
-def _loaded(module: ast.Module) -> Callable[..., Any]:
+def _load(module: ast.Module, function: ast.FunctionDef, index: int, new: ast.expr) -> Rotate:
+    """The port with `new` in place of the node that a walk of `function` meets at `index`."""
+    mutated = copy.deepcopy(function)
+    _Replace(list(ast.walk(mutated))[index], new).visit(mutated)
+    ast.fix_missing_locations(mutated)
+    body = [mutated if statement is function else statement for statement in module.body]
     names: dict[str, Any] = {}
-    exec(compile(ast.fix_missing_locations(module), "<mutant>", "exec"), names)
-    rotate: Callable[..., Any] = names["rotate"]
+    exec(compile(ast.Module(body, []), "<mutant>", "exec"), names)
+    rotate: Rotate = names["rotate"]
     return rotate

@@ -4,6 +4,7 @@ A prediction comes with the error budget of the spec that it supposes. A hypothe
 the port's outputs lie within that, so no cause is named because it is merely the closest.
 """
 
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -12,6 +13,7 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.arrays import FORMATS, Array, FloatFormat, Floats, Positions
 from ropecheck.diagnose.readings import HeadReading, Reading
+from ropecheck.oracle.budget import Rounding
 from ropecheck.oracle.drift import EPS
 from ropecheck.profile import Profile
 from ropecheck.spec import Norm, QueryScale, RopeSpec
@@ -119,7 +121,7 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
 
     def steady_error(self, dtype: str) -> float:
         """The share of a pair's length that rounding can cost, angles aside."""
-        rounding = oracle.rounding_budget(self.model, dtype, HONEST)
+        rounding = honest_budget(self.model, dtype)
         narrow = 0.0 if self.table_type is None else NARROW[self.table_type].roundoff
         own = rounding.length + rounding.value + narrow
         return own * self.times + fusion_error(self.model, dtype)
@@ -150,6 +152,11 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
         if self.turning is not None:
             table[:, self.turning :] = 1
         return table, max(abs(self.m), _LEAST_MAGNITUDE) * (lost + self.steady_error(dtype))
+
+
+@lru_cache(maxsize=64)
+def honest_budget(spec: RopeSpec, dtype: str) -> Rounding:
+    return oracle.rounding_budget(spec, dtype, HONEST)
 
 
 def fusion_error(spec: RopeSpec, dtype: str) -> float:

@@ -21,14 +21,24 @@ _TIMES, _MANY_TIMES = 1.95, 10
 
 def describe_table(behaviour: Behaviour, table: Table) -> str:
     """How the table differs from a behaviour that does not reproduce it."""
+    # What is right near position 0, and is the right turn for another position farther out,
+    # would also bend the rates that are read from it.
+    is_right_near = table.near.fits(behaviour) and table.has_length(behaviour.m)
+    if is_right_near and (moved := _describe_moved(behaviour, table)):
+        return moved
     parts = []
     if lost := _pairs_in(table.near.known & ~np.isfinite(table.near.values)):
         parts.append(f"the results of {lost} are not finite")
     if rates := list(describe_rates(behaviour.replace(iterated=True), table)):
+        wrong = table.near.misfits(behaviour.replace(magnitude=table.magnitude)).any(axis=0)
+        if (unsteady := wrong & ~table.is_steady).any():
+            rates.append(_say_of_pairs(unsteady, "has no steady rate", "have no steady rate"))
         parts.append(f"the frequencies are wrong: {'; '.join(rates)}")
     if lengths := _describe_lengths(behaviour, table):
         parts.append(f"the magnitude is wrong: {lengths}")
-    return "; and ".join(parts) or _describe_positions(behaviour, table)
+    if parts:
+        return "; and ".join(parts)
+    return _describe_moved(behaviour, table) or _describe_angles(behaviour, table)
 
 
 def _pairs_in(entries: Array) -> str | None:
@@ -96,9 +106,11 @@ def describe_rates(due: Behaviour, table: Table) -> Iterator[str]:
     if (aliased := off & ~still & unsure).any():
         pair = int(aliased.argmax())
         how = (
-            f"by other angles: pair {pair} by {wrapped(rates[pair]):.4g} radians a position, give "
-            f"or take whole turns, where {expected[pair]:.4g} is due"
+            f"by {wrapped(rates[pair]):.4g} radians a position, give or take whole turns, where "
+            f"{expected[pair]:.4g} is due"
         )
+        if np.count_nonzero(aliased) > 1:
+            how = f"by other angles, pair {pair} {how}"
         groups[how] = aliased
     for how, mask in groups.items():
         if mask.any():
@@ -147,15 +159,33 @@ def position_used(behaviour: Behaviour, table: Table, row: int) -> int | None:
     return None
 
 
-def _describe_positions(behaviour: Behaviour, table: Table) -> str:
+def _wrong_rows(table: Table, wrong: Array) -> list[int]:
+    """Those with any of these entries, the nearest to position 0 first."""
+    return sorted(np.flatnonzero(wrong.any(axis=1)).tolist(), key=lambda row: abs(table.given[row]))
+
+
+def _scope(table: Table, rows: list[int]) -> str:
+    first = f"{table.given[rows[0]]:.10g}"
+    if len(table.given) == 1:
+        return f"at position {first}"
+    return f"at {len(rows)} of the {len(table.given)} positions tried, first at {first}"
+
+
+def _describe_moved(behaviour: Behaviour, table: Table) -> str | None:
+    """If the first wrong row is that of another position, and the last one is too."""
+    if not (rows := _wrong_rows(table, table.misfits(behaviour))):
+        return None
+    used = {row: position_used(behaviour, table, row) for row in (rows[0], rows[-1])}
+    if any(position in (None, table.given[row]) for row, position in used.items()):
+        return None
+    scope = _scope(table, rows)
+    return f"the positions are wrong {scope}, which it turns as position {used[rows[0]]}"
+
+
+def _describe_angles(behaviour: Behaviour, table: Table) -> str:
     wrong = table.misfits(behaviour)
-    rows = sorted(np.flatnonzero(wrong.any(axis=1)).tolist(), key=lambda row: abs(table.given[row]))
-    if not rows:
+    if not (rows := _wrong_rows(table, wrong)):
         return TOO_SMALL
-    position, used = table.given[rows[0]], position_used(behaviour, table, rows[0])
-    scope = f"at {len(rows)} of the {len(wrong)} positions tried, first at {position:.10g}"
-    if used not in (None, position):
-        return f"the positions are wrong {scope}, which it turns as position {used}"
     errors = np.abs(table.values - behaviour.table(table.positions, table.dtype)[0])[wrong]
     far = f"are off by up to {errors.max():.2g}" if np.isfinite(errors).all() else "are not finite"
-    return f"the angles are wrong {scope}: cos and sin of {_pairs_in(wrong)} {far}"
+    return f"the angles are wrong {_scope(table, rows)}: cos and sin of {_pairs_in(wrong)} {far}"

@@ -5,7 +5,7 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.arrays import Array, bits, same_bits
 from ropecheck.cases.case import Case
-from ropecheck.diagnose.behaviour import HONEST, Behaviour
+from ropecheck.diagnose.behaviour import Behaviour, honest_budget
 from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, agrees, sample, token_size, unpredicted
 from ropecheck.judge import is_rounding
 from ropecheck.observation import Observation
@@ -45,7 +45,7 @@ def apart(seen: Observation, a: Array, b: Array, tokens: Array | None = None) ->
     one, other = (side.astype(np.float64) for side in (a, b))
     # The largest value in the head stands for a pair's length, since the pairs are not yet known.
     size = np.fmin(*(np.nan_to_num(np.abs(side), posinf=0).max(axis=-1) for side in (one, other)))
-    floor = oracle.rounding_budget(seen.spec, seen.dtype, HONEST).floor + 2 * seen.input_noise
+    floor = honest_budget(seen.spec, seen.dtype).floor + 2 * seen.input_noise
     return ~agrees(one, other, (share[:, None] * size)[..., None] + floor)
 
 

@@ -56,9 +56,10 @@ def _explain_crash(port: Port, case: Case, failure: PortFailure) -> Finding | No
     """Whether it is a position that the port cannot take, or the size of the call."""
     token = case.take(slice(1))
 
-    def fails_at(position: int) -> bool:
+    def fails_at(position: int, length: int | None = None) -> bool:
         at = on_every_axis(np.array([position], case.positions.dtype), case.spec)
-        probe = replace(token, spec=spec_for_call(case.spec, at), positions=at)
+        spec = case.spec.replace(seq_len=length) if length else spec_for_call(case.spec, at)
+        probe = replace(token, spec=spec, positions=at)
         return port.observe(probe, thorough=False).failure is not None
 
     lowest, highest = int(case.positions.min()), int(case.positions.max())
@@ -66,6 +67,12 @@ def _explain_crash(port: Port, case: Case, failure: PortFailure) -> Finding | No
         return None
     if fails_at(highest):
         first = bisect_left(range(highest), True, lo=1, key=fails_at)
+        if case.spec.depends_on_length and fails_at(0, length=first + 1):
+            return finding(
+                "failed",
+                f"takes calls up to length {first} but fails from length {first + 1} on, whatever "
+                f"the positions: {failure}",
+            )
         return _describe_limit(case, first, failure)
     if lowest < 0 and fails_at(lowest):
         return finding(

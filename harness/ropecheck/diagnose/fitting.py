@@ -18,6 +18,8 @@ from ropecheck.spec import MAX_THETA, RopeSpec
 
 Fit = tuple[float, int]
 _FACTORS = (1e-3, 1e9)
+# Nobody scales positions by less, so a divisor nearer to 1 is some other fault.
+_LEAST_STRETCH = 0.01
 # The errors are worst cases, so a value is also tried as if they were this many times smaller.
 _OPTIMISM = 8
 # How far along the measured pairs the slope is taken: ramps spare the fast ones.
@@ -28,8 +30,8 @@ def _ratios(behaviour: Behaviour, table: Table) -> Iterator[tuple[Floats, Floats
     """Measured over supposed frequencies, and the relative error, from each way to read them."""
     due, drift = behaviour.rates()
     readings = [table.near.rates, table.rates]
-    if np.isnan(table.rates.values).any():
-        readings.append(table.rates_from_zero(due))
+    if np.isnan(table.near.rates.values).any():
+        readings += table.rates_from_zero(due)
     for values, error in readings:
         yield np.abs(values / due), np.abs(error / values) + np.abs(drift / due) / 2
 
@@ -74,7 +76,7 @@ def fit_divisors(behaviour: Behaviour, table: Table) -> list[Fit]:
             # A small divisor takes the fast pairs past half a turn, where they are misread.
             for pair in (usable[error[usable].argmin()], usable[len(usable) // 2]):
                 fitted += _roundings(1 / ratio[pair], error[pair])
-    return [each for each in dict.fromkeys(fitted) if each[0] != 1]
+    return [each for each in dict.fromkeys(fitted) if abs(each[0] - 1) >= _LEAST_STRETCH]
 
 
 def fit_factors(behaviour: Behaviour, table: Table) -> list[Fit]:

@@ -16,6 +16,22 @@ About = Callable[[Observation], bool]
 # What each digit of a fitted value adds to the cost of its cause.
 DIGIT_COST = 0.2
 _MOST_DIGITS = 8
+# The causes in a group change the same quantity. Two of them would be a roundabout way to give it
+# a value, such as "applied twice, with a factor of 1.98" for frequencies that are 1% too high.
+_ONE_OF_EACH: tuple[set[FindingId], ...] = (
+    {"theta", "theta-default", "theta-other-layer", "exponent-divisor", "dynamic-length"},
+    {"applied-twice", "scaling-factor"},
+    {"direction", "cos-sin-swapped"},
+    {
+        "yarn-truncate",
+        "yarn-ramp-clamped",
+        "yarn-ramp-length",
+        "yarn-ramp-reversed",
+        "yarn-betas-swapped",
+        "yarn-betas-default",
+    },
+    {"longrope-switch", "longrope-one-table", "longrope-swapped"},
+)
 
 
 def _everything(_: Observation) -> bool:
@@ -84,10 +100,13 @@ class Guess(NamedTuple):
     def each(self, causes: Iterable[Cause]) -> Iterator["Guess"]:
         """This guess with each of `causes` that is possible, changes something, and is new."""
         known = {each.id for each in self.findings}
+        taken = known.union(*(group for group in _ONE_OF_EACH if not known.isdisjoint(group)))
         for each in causes:
+            if each.id in taken:
+                continue
             with suppress(InputError):
                 guess = self.given(each)
-                if guess.behaviour != self.behaviour and each.id not in known:
+                if guess.behaviour != self.behaviour:
                     yield guess
 
     @property

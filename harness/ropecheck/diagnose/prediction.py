@@ -6,7 +6,7 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck.arrays import FORMATS, Array, Floats, Positions
-from ropecheck.diagnose.behaviour import HONEST, Behaviour, fusion_error
+from ropecheck.diagnose.behaviour import Behaviour, fusion_error, honest_budget
 from ropecheck.diagnose.forms import FORMS, entries
 from ropecheck.diagnose.readings import HEAD_READINGS, READINGS
 from ropecheck.observation import Observation
@@ -75,7 +75,7 @@ def predict(behaviour: Behaviour, seen: Observation, name: str, tokens: Array) -
         return Prediction(given, np.full(given.shape, np.inf))
     before, after = gains(behaviour, name, given, seen.positions[..., tokens])
     x = given * before
-    floor = 4 * oracle.rounding_budget(seen.spec, dtype, HONEST).floor * np.maximum(before, 1)
+    floor = 4 * honest_budget(seen.spec, dtype).floor * np.maximum(before, 1)
     value, tolerance = x.copy(), np.zeros(x.shape)
     if not seen.has_exact_input:
         floor = floor + seen.input_noise * max(abs(behaviour.m), 1)

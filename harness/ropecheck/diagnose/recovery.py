@@ -12,7 +12,7 @@ from ropecheck.arrays import Array
 from ropecheck.calls import PortFailure
 from ropecheck.cases.positions import is_fractional
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.causes import axes, positions
+from ropecheck.diagnose.causes import axes, positions, rotation
 from ropecheck.diagnose.causes.fusions import propose_fusions
 from ropecheck.diagnose.dependence import unrotated
 from ropecheck.diagnose.describe import describe_table
@@ -23,6 +23,7 @@ from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.prediction import predicts, sample
 from ropecheck.diagnose.search import Context, Search, best_explanations
 from ropecheck.diagnose.table import (
+    Bracket,
     Table,
     ladder,
     measure_matrices,
@@ -85,10 +86,10 @@ def _form(name: str) -> Cause:
 
 def recover_by_probes(meter: Meter, start: Guess, wanted: Array, context: Context) -> Recovered:
     """`wanted` are positions to measure besides the usual ones."""
-    links, rotation = measure_links(meter), start.behaviour.spec
+    links, due = measure_links(meter), start.behaviour.spec
     candidates = wirings(start, links)[:_MAX_WIRINGS]
     if not candidates:
-        return Recovered(start, start, rest=describe_links(rotation, links))
+        return Recovered(start, start, rest=describe_links(due, links))
     given, searches = ladder(meter.highest, wanted), []
     for wired in candidates:
         spec = wired.behaviour.spec
@@ -96,14 +97,14 @@ def recover_by_probes(meter: Meter, start: Guess, wanted: Array, context: Contex
         for form in possible_forms(meter, matrices, spec):
             table = table_from_basis(meter, matrices, given, read, form, spec)
             guess = wired if form == "rotation" else wired.given(_form(form))
-            first_wrong = partial(_find_first_wrong, meter, table, {})
+            bracket = partial(_narrow_bracket, meter, table, {})
             guess = _with_narrow_tables(guess, table)
-            searches.append(Search(guess, table, context, first_wrong, partial(_confirmed, meter)))
+            searches.append(Search(guess, table, context, bracket, partial(_confirmed, meter)))
     if not searches:
         # A wiring on which the port is no rotation only has room for its links: it is not shown.
         if candidates[0].causes != start.causes:
-            return Recovered(start, start, rest=describe_links(rotation, links))
-        return Recovered(start, start, rest=_describe_matrix(meter, rotation))
+            return Recovered(start, start, rest=describe_links(due, links))
+        return Recovered(start, start, rest=_describe_matrix(meter, due))
     recovered = _concluded(searches)
     if (on_axes := _measure_axes(meter, recovered.guess)) is None:
         return recovered
@@ -122,25 +123,18 @@ def _describe_matrix(meter: Meter, spec: RopeSpec) -> str:
     )
 
 
-def _bracket(table: Table, behaviour: Behaviour) -> tuple[int, int] | None:
-    """The lowest position from 0 up that misfits, after the highest below it that was tried."""
-    at = table.positions
-    wrong = at[table.misfits(behaviour) & (at >= 0)]
-    return (int(at[at < wrong.min()].max(initial=-1)), int(wrong.min())) if wrong.size else None
-
-
-def _find_first_wrong(
-    meter: Meter, table: Table, known: dict[tuple[int, int], int], behaviour: Behaviour
-) -> int | None:
+def _narrow_bracket(
+    meter: Meter, table: Table, known: dict[Bracket, Bracket], behaviour: Behaviour
+) -> Bracket | None:
     """One call takes many positions, so this needs far fewer calls than a bisection would."""
-    if (bracket := _bracket(table, behaviour)) is None:
+    if (bracket := table.bracket(behaviour)) is None:
         return None
     good, bad = bracket
     while bad - good > 1 and bracket not in known and meter.reading == "given":
         between = np.linspace(good + 1, bad, min(_PARTS, bad - good)).astype(np.int64)
-        low, bad = _bracket(measure_table(meter, behaviour, between), behaviour) or (bad - 1, bad)
+        low, bad = measure_table(meter, behaviour, between).bracket(behaviour) or (bad - 1, bad)
         good = max(good, low)
-    return known.setdefault(bracket, bad)
+    return known.setdefault(bracket, Bracket(good, bad))
 
 
 def _confirmed(meter: Meter, guess: Guess, spec: RopeSpec) -> bool:
@@ -210,6 +204,7 @@ def recover_from_outputs(
     start = Guess.of(seen.spec, _find_unrotated(seen))
     wired = wirings(start, None)
     outright = [
+        *rotation.propose_no_turn(start.behaviour),
         *positions.READING_CAUSES.values(),
         *axes.propose_axes(seen.spec),
         *axes.propose_ladders(seen.spec, None),
@@ -227,9 +222,8 @@ def recover_from_outputs(
         table = table_from_outputs(guess.behaviour, observations)
         # Under the wrong wiring, the lengths of the entries are all over the place.
         if not searches or table.has_length(table.magnitude or 0):
-            first_wrong = partial(_first_seen_wrong, table)
             guess = _with_narrow_tables(guess, table)
-            searches.append(Search(guess, table, context, first_wrong, lambda *_: True))
+            searches.append(Search(guess, table, context, table.bracket, lambda *_: True))
     return _concluded(searches[: _MAX_WIRINGS + 1])
 
 
@@ -244,8 +238,3 @@ def _find_unrotated(seen: Observation) -> list[Cause]:
     if len(still) != 1 or len(seen.before) == 1:
         return []
     return [unrotated("q" if still == ["q"] else "k")]
-
-
-def _first_seen_wrong(table: Table, behaviour: Behaviour) -> int | None:
-    bracket = _bracket(table, behaviour)
-    return bracket and bracket[1]

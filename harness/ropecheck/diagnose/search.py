@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from ropecheck.diagnose.causes import axes, frequency, positions, rotation, scal
 from ropecheck.diagnose.causes.magnitude import propose_magnitudes
 from ropecheck.diagnose.guess import Cause, Guess, setting
 from ropecheck.diagnose.port import Port
-from ropecheck.diagnose.table import Table, wrapped
+from ropecheck.diagnose.table import Bracket, Table, wrapped
 from ropecheck.spec import RopeSpec
 
 # The wider budget of a ratio's powers names nothing, and is a last resort for what does.
@@ -19,6 +20,8 @@ _ITERATED = Cause(None, setting(iterated=True), 0.5)
 # The most causes that are tried together, beyond the wiring.
 _MOST_CAUSES = 2
 _CHEAPEST_CAUSE = 0.9
+# A dearer cause has a fitted value. It comes last, to be fitted to what the other cause leaves.
+_DEAREST_FIRST_CAUSE = 1.16
 # A deeper explanation must be cheaper by this much to be worth looking for.
 _WORTHWHILE = 0.1
 # The sieve on the rates is loose: this many times their errors, and this share of them.
@@ -44,27 +47,23 @@ class Search:
 
     Attributes:
         start: the wiring, and all else that is already established.
-        first_wrong: the lowest position at which the port leaves a behaviour.
+        bracket: where the port first leaves a behaviour, as positions rise.
         confirmed: whether the port bears out a guess on another spec.
     """
 
     start: Guess
     table: Table
     context: Context
-    first_wrong: Callable[[Behaviour], int | None]
+    bracket: Callable[[Behaviour], Bracket | None]
     confirmed: Callable[[Guess, RopeSpec], bool]
 
     def explanations(self, depth: int) -> Iterator[Guess]:
         """Those with `depth` causes that show at small positions, and any that show far out."""
-        level = [self._with_measured_magnitude()]
-        parents = level
-        for _ in range(depth):
-            pairs = [(g, child) for g in level for child in g.each(self._near_causes(g.behaviour))]
-            parents, level = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        room = 1 if depth else _MOST_CAUSES
-        for parent, guess in zip(parents, level, strict=True):
+        for parent, guess in self._candidates(depth):
             if not self._plausible(guess.behaviour.replace(iterated=True)):
                 continue
+            # A cause that only far positions could show is not tried beside another such.
+            room = int(not self.table.near.fits(parent.behaviour)) if depth else _MOST_CAUSES
             for before, now in ((parent, guess), (parent.given(_ITERATED), guess.given(_ITERATED))):
                 if depth and self.table.fits(before.behaviour):
                     break  # the last cause is not needed
@@ -73,10 +72,22 @@ class Search:
                 if found:
                     break
 
+    def _candidates(self, depth: int) -> list[tuple[Guess, Guess]]:
+        """Each guess of `depth` causes, after the guess that lacks its last cause."""
+        if not depth:
+            return [(self._root, self._root)]
+        return [
+            (parent, child)
+            for _, parent in self._candidates(depth - 1)
+            if parent.cost - self.start.cost <= _DEAREST_FIRST_CAUSE
+            for child in parent.each(self._near_causes(parent.behaviour))
+        ]
+
     def _magnitudes(self, measured: float) -> Iterator[Cause]:
         return propose_magnitudes(self.start.behaviour.model, measured, self.table.noise)
 
-    def _with_measured_magnitude(self) -> Guess:
+    @cached_property
+    def _root(self) -> Guess:
         """The frequencies are judged by the phase alone. The magnitude is named afterwards."""
         measured, start = self.table.magnitude, self.start
         if measured is None:
@@ -126,13 +137,20 @@ class Search:
         if not wrong:
             yield guess
         elif room and self.table.near.fits(behaviour):
-            causes = positions.propose_far_positions(behaviour, self.first_wrong(behaviour))
+            causes = positions.propose_far_positions(behaviour, self.bracket(behaviour))
             for more in guess.each(causes):
                 if self.table.misfits(more.behaviour).sum() < wrong:
                     yield from self._completed(more, room - 1)
 
+    def _only_widens(self, guess: Guess) -> bool:
+        """Whether its causes fit by nothing but the wider tolerance that comes with them."""
+        has_finding = guess.findings != self.start.findings
+        return has_finding and self.table.fits(self._root.behaviour, as_wide_as=guess.behaviour)
+
     def _stands(self, guess: Guess) -> bool:
         if guess.behaviour.iterated and not self.with_named_magnitude(guess).findings:
+            return False
+        if self._only_widens(guess):
             return False
         return all(self.confirmed(guess, each.confirm) for each in guess.causes if each.confirm)
 

@@ -1,6 +1,6 @@
 """`Table`: the cosine and sine that a port applies to each pair at each of some positions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -39,6 +39,13 @@ class Rates(NamedTuple):
     error: Floats
 
 
+class Bracket(NamedTuple):
+    """The lowest position that misfits, and the highest below it that was tried, or else −1."""
+
+    good: int
+    bad: int
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """`values` is complex `[rows, pairs]`, and NaN where the port's result was not finite.
@@ -69,13 +76,23 @@ class Table:
         given, positions, values = self.given[rows], self.positions[rows], self.values[rows]
         return replace(self, given=given, positions=positions, values=values, known=close[rows])
 
-    def misfits(self, behaviour: Behaviour) -> Array:
-        """`[rows, pairs]`."""
+    def misfits(self, behaviour: Behaviour, as_wide_as: Behaviour | None = None) -> Array:
+        """`[rows, pairs]`. `as_wide_as` lends its tolerance."""
         due, tolerance = behaviour.table(self.positions, self.dtype)
+        if as_wide_as is not None:
+            tolerance = as_wide_as.table(self.positions, self.dtype)[1]
         return self.known & ~agrees(self.values, due, tolerance + self.blur * abs(behaviour.m))
 
-    def fits(self, behaviour: Behaviour) -> bool:
-        return not self.misfits(behaviour).any()
+    def fits(self, behaviour: Behaviour, as_wide_as: Behaviour | None = None) -> bool:
+        return not self.misfits(behaviour, as_wide_as).any()
+
+    def bracket(self, behaviour: Behaviour) -> Bracket | None:
+        """None if no position from 0 up misfits."""
+        at = self.positions
+        wrong = at[self.misfits(behaviour) & (at >= 0)]
+        if not wrong.size:
+            return None
+        return Bracket(int(at[at < wrong.min()].max(initial=-1)), int(wrong.min()))
 
     @cached_property
     def noise(self) -> float:
@@ -134,7 +151,8 @@ class Table:
             if self.from_basis:
                 swing = np.abs(rate * steps + turn) + 2 * np.abs(np.angle(values[0]))
                 noise = noise * np.minimum(swing, 1) + floor
-            noise = 2 * noise + _ANGLE_ROUNDINGS * EPS * np.abs(rate * at[row])
+            angle = np.abs((rate + np.where(np.isinf(error), turn / steps, 0)) * at[row])
+            noise = 2 * noise + _ANGLE_ROUNDINGS * EPS * angle
             first = np.isinf(error) & (np.abs(steps) <= _SURE_STEP)
             borne_out = np.isfinite(error) & (np.abs(turn) <= noise + error * np.abs(steps))
             better = (noise < error * np.abs(steps)) & (error * np.abs(steps) < 1)
@@ -143,18 +161,21 @@ class Table:
             error = np.where(taken, noise / np.abs(steps), error)
         return Rates(np.where(np.isinf(error), np.nan, rate), error)
 
-    def rates_from_zero(self, due: Floats) -> Rates:
-        """For positions that are far apart: each pair's phase at the nearest, over that position.
+    def rates_from_zero(self, due: Floats) -> Iterator[Rates]:
+        """For positions that are far out: each pair's phase at the nearest, over that position.
 
-        Whole turns go unseen, so it is given only for pairs that are `due` to turn by little.
+        Whole turns go unseen. So the first reading has only the pairs that are `due` to turn by
+        little, and the second supposes that every pair is within half a turn of what is due.
         """
         usable = self.known & np.isfinite(self.values) & (self.positions != 0)
         row = np.where(usable, np.abs(self.positions), np.inf).argmin(axis=0)[None]
         at, values, usable = (
             np.take_along_axis(array, row, 0)[0] for array in (self.positions, self.values, usable)
         )
-        rates = np.where(usable & (np.abs(due * at) < 1), np.angle(values) / at, np.nan)
-        return Rates(rates, self.noise / np.abs(at))
+        rates = np.where(usable, due + wrapped(np.angle(values) - due * at) / at, np.nan)
+        error = self.noise / np.abs(at) + _ANGLE_ROUNDINGS * EPS * np.abs(due)
+        yield Rates(np.where(np.abs(due * at) < 1, rates, np.nan), error)
+        yield Rates(rates, error)
 
 
 def wrapped(angles: Floats) -> Floats:
@@ -229,7 +250,7 @@ def _narrow_type(values: Array, dtype: str, blur: float = 0) -> str | None:
     """`blur` is what each value may be off by from the entry that the port holds."""
     parts = np.concatenate((values.real, values.imag), axis=None)
     parts = parts[np.isfinite(parts) & (np.abs(parts) >= 1e5 * blur)]
-    if len(set(np.abs(parts).tolist())) < _FEW_VALUES:
+    if len(np.unique(rounded(np.abs(parts), "float16"))) < _FEW_VALUES:
         return None
     largest = np.abs(parts).max()
     for name, form in NARROW.items():

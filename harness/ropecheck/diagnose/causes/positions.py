@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ropecheck.cases.positions import MAX_POSITION
 from ropecheck.diagnose.behaviour import NARROW, Behaviour, Beyond
 from ropecheck.diagnose.findings import FindingId, finding
 from ropecheck.diagnose.guess import Cause, cause, setting
 from ropecheck.diagnose.readings import HeadReading, Reading
-from ropecheck.diagnose.table import Table
+from ropecheck.diagnose.table import Bracket, Table
 from ropecheck.results import Finding
 
 _BEYOND: dict[Beyond, str] = {
@@ -18,6 +17,8 @@ _BEYOND: dict[Beyond, str] = {
     "unrotated": "are left unrotated",
     "zeroed": "give zeros",
 }
+# Farther out an angle is known so poorly that an offset would fit almost anything.
+_LARGEST_OFFSET = 1 << 20
 _NEGATIVE_FIX = "Turn them backwards, or decline them with ropecheck.Unsupported."
 _PASS_POSITIONS = "Give each token the position that is passed for it."
 _ADD_OFFSET = "A token's position is its own sequence's offset, plus its index in that sequence."
@@ -94,7 +95,7 @@ def propose_offsets(table: Table) -> Iterator[Cause]:
     for pair in np.linspace(0, len(rates) - 1, 5).astype(int):
         row = int(np.abs(table.positions[:, pair]).argmin())
         used = np.angle(table.values[row, pair]) / rates[pair]
-        if np.abs(used) <= MAX_POSITION:
+        if np.abs(used) <= _LARGEST_OFFSET:
             shifts.append(round(used - table.positions[row, pair]))
     for shift in dict.fromkeys(filter(None, shifts)):
         yield position_offset(shift)
@@ -111,8 +112,8 @@ def position_offset(shift: int) -> Cause:
     )._replace(is_patchy=True)
 
 
-def propose_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iterator[Cause]:
-    """`first_wrong` is the lowest position, from 0 up, at which the port leaves `behaviour`."""
+def propose_far_positions(behaviour: Behaviour, bracket: Bracket | None) -> Iterator[Cause]:
+    """`bracket` is where the port first leaves `behaviour`."""
     for name, form in NARROW.items():
         for cut in (False, True):
             yield cause(
@@ -122,16 +123,8 @@ def propose_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iter
                 "product of positions and frequencies.",
                 setting(position_type=name, cut=cut),
             )
-    if first_wrong:
-        rows = first_wrong + behaviour.shift
-        for beyond, what in _BEYOND.items():
-            yield cause(
-                "table-short",
-                f"has a table of {rows} positions: those from {rows} on {what}",
-                "Size the table for the whole context, extension included, or let it grow.",
-                setting(rows=rows, beyond=beyond),
-                1.1,
-            )
+    if bracket is not None and bracket.good >= 0:
+        yield from _propose_short_tables(*(end + behaviour.shift for end in bracket))
     for negative in ("unrotated", "zeroed"):
         yield cause(
             "unwritten",
@@ -143,6 +136,26 @@ def propose_far_positions(behaviour: Behaviour, first_wrong: int | None) -> Iter
         change = setting(negative=negative)
         yield cause(
             "negative-positions", f"takes negative positions {what}", _NEGATIVE_FIX, change, 1.1
+        )
+
+
+def _propose_short_tables(good: int, bad: int) -> Iterator[Cause]:
+    """Of the lengths that the bracket allows, the one with the most factors of 2 is tried."""
+    if bad < 1:
+        return
+    multiples = (bad >> power << power for power in range(bad.bit_length()))
+    rows = min(multiple for multiple in multiples if multiple > good)
+    for beyond, what in _BEYOND.items():
+        message = f"has a table of {rows} positions: those from {rows} on {what}"
+        # Only the rows that are used in place of the missing ones give the length away.
+        if bad > good + 1 and beyond in ("unrotated", "zeroed"):
+            message = f"has a table that ends between {good} and {bad}: positions past it {what}"
+        yield cause(
+            "table-short",
+            message,
+            "Size the table for the whole context, extension included, or let it grow.",
+            setting(rows=rows, beyond=beyond),
+            1.1,
         )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.guess import Cause, cause, setting
+from ropecheck.diagnose.guess import Cause, Change, cause, setting
 from ropecheck.diagnose.table import Table
 from ropecheck.diagnose.wording import spans
 from ropecheck.spec import RopeSpec
@@ -48,20 +48,30 @@ def _reversed(model: RopeSpec) -> Cause:
     return cause("direction", message, fix, lambda now: now.on(direction=-now.spec.direction))
 
 
-def _propose_still_pairs(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
+def _still_from(first: int, pairs: int) -> tuple[Change, Change]:
     """Pairs that do not turn are passed through, or else still get the magnitude."""
+    kept = tuple(float(pair < first) for pair in range(pairs))
+    return setting(turning=first), setting(multiples=kept)
+
+
+def propose_no_turn(behaviour: Behaviour) -> Iterator[Cause]:
+    for change in _still_from(0, behaviour.spec.pairs):
+        yield cause(
+            "frequencies-zero",
+            "turns no pair at any position that was tried, as if every frequency were zero",
+            "See that the rotation is called, that its frequency table is filled before it is "
+            "used, and that the result is stored.",
+            change,
+            0.9,
+        )
+
+
+def _propose_still_pairs(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     pairs, least = behaviour.spec.pairs, 0 if table.from_basis else table.noise
     moves = (np.abs(np.angle(table.values)) > least) & table.known
     turning = int(np.flatnonzero(moves.any(axis=0)).max(initial=-1)) + 1
-    kept = tuple(float(pair < turning) for pair in range(pairs))
-    changes = (setting(turning=turning), setting(multiples=kept))
     if turning == 0:
-        message = "turns no pair at any position, as if every frequency were zero"
-        fix = (
-            "See that the rotation is called, that its frequency table is filled before it is "
-            "used, and that the result is stored."
-        )
-        yield from (cause("frequencies-zero", message, fix, change, 0.9) for change in changes)
+        yield from propose_no_turn(behaviour)
     elif turning < pairs:
         named = partial(
             cause,
@@ -72,7 +82,7 @@ def _propose_still_pairs(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
         for lanes in _LANES:
             if pairs - pairs % lanes == turning:
                 yield named(partial(_without_tail, lanes), 1.08)
-        for change in changes:
+        for change in _still_from(turning, pairs):
             yield named(change, 1.1).only_like(behaviour.model, lambda spec: spec.pairs)
 
 
