@@ -13,10 +13,10 @@ def shorter_large_call(request, monkeypatch):
 
 @pytest.fixture
 def found():
-    """The message of each finding, by its id."""
+    """The message of each finding, by its id. Long calls are left out unless they are asked for."""
 
-    def diagnose(port, model="llama-3.1-8b", **settings):
-        diagnosis = diagnose_port(port, model=model, **settings)
+    def diagnose(port, model="llama-3.1-8b", max_tokens=128, **settings):
+        diagnosis = diagnose_port(port, model=model, max_tokens=max_tokens, **settings)
         assert (diagnosis.verdict == "fault") == bool(diagnosis.findings)
         return {finding.id: finding.message for finding in diagnosis.findings}
 

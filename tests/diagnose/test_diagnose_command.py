@@ -27,7 +27,7 @@ def cli(tmp_path, monkeypatch):
 
 
 def test_the_command_shows_the_measurement_and_writes_the_findings(cli):
-    port = "--port rope_ports.faulty:yarn_scaled_base"
+    port = "--port rope_ports.faulty:yarn_scaled_base --in-process --max-tokens 128"
     output = cli(f"diagnose --model deepseek-v3 {port} --json d.json", 1)
     assert "Pairs 11 to 31 turn up to 2.8 times too fast." in output
     assert max(map(len, output.splitlines())) <= 80
@@ -39,6 +39,7 @@ def test_the_command_shows_the_measurement_and_writes_the_findings(cli):
     assert measurement["recovered"]["frequencies"][23] == pytest.approx(9.4084782e-05)
 
 
+@pytest.mark.integration
 def test_the_exit_status_follows_the_contract(cli):
     assert cli("diagnose --model phi-2", 0).splitlines()[-1].startswith("MATCH")
     rounds = "diagnose --model phi-2 --port rope_ports.variants:exp_log"
@@ -48,9 +49,12 @@ def test_the_exit_status_follows_the_contract(cli):
 
 def test_a_diagnosis_that_checked_nothing_is_an_error(cli):
     Path("p.py").write_text("import ropecheck\ndef port(*_): raise ropecheck.Unsupported('no')\n")
-    assert "nothing was checked" in cli("diagnose --model phi-2 --port p.py", 2)
+    assert "nothing was checked" in cli(
+        "diagnose --model phi-2 --port p.py --in-process -k edges", 2
+    )
 
 
+@pytest.mark.integration
 def test_a_failing_run_prints_the_top_finding_and_keeps_it(cli):
     output = cli("run --model qwen3-8b --port rope_ports.faulty:theta_default --json r.json", 1)
     assert "The port uses theta 10000; the model has 1000000." in output
@@ -58,6 +62,7 @@ def test_a_failing_run_prints_the_top_finding_and_keeps_it(cli):
     assert {case["findings"][0]["id"] for case in cases} == {"theta-default"}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("name", "model", "tokens", "position"),
     [
@@ -83,6 +88,7 @@ def test_the_saved_case_is_small_and_shows_the_same_fault(tmp_path, name, model,
     assert check("numpy", tmp_path / "saved").passed
 
 
+@pytest.mark.integration
 def test_the_saved_case_of_a_race_does_not_pass_by_luck(tmp_path):
     port = "rope_ports.faulty:races"
     case = read_case(diagnose_port(port, model="qwen3-8b", save=tmp_path).saved[-1])
@@ -91,6 +97,7 @@ def test_the_saved_case_of_a_race_does_not_pass_by_luck(tmp_path):
     assert case.tokens < 64
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "name",
     [
@@ -106,4 +113,4 @@ def test_recorded_outputs_are_diagnosed_without_a_probe(tmp_path, found, name):
         out_q, out_k = port(case.q, case.k, case.positions, case.spec)
         outputs = {"out_q": out_q, "out_k": out_k}
         write_tensors(tmp_path / f"{case.name}.safetensors", outputs, "ropecheck", {"id": case.id})
-    assert list(found(str(tmp_path), "gpt-oss-20b")) == [FAULTS[name].finding]
+    assert list(found(str(tmp_path), "gpt-oss-20b", max_tokens=None)) == [FAULTS[name].finding]

@@ -11,9 +11,14 @@ from numpy.lib.stride_tricks import as_strided
 
 import ropecheck
 from rope_ports import port as correct
-from rope_ports.faulty import FAULTS
+from rope_ports.faulty import FAULTS, VISION_FAULTS, build
 from ropecheck import diagnose_port
+from ropecheck.calls import PortFailure
+from ropecheck.cases.recipe import Recipe
+from ropecheck.diagnose import diagnose
 from ropecheck.diagnose.findings import FindingId
+from ropecheck.observation import Observation
+from ropecheck.profile import ROUNDED
 
 PLAIN = "head_dim = 16"
 YARN = 'scaling = { type = "yarn", factor = 4, original_max_position = 2048'
@@ -164,6 +169,59 @@ def repeated_angles(q, k, positions, spec):
     )
 
 
+RUNS = f"{PLAIN}\npositions = [{{ start = 5, stop = 17 }}, {{ start = 900, stop = 909 }}]"
+
+
+@shows("offset-ignored", "from position 0", RUNS)
+@ropecheck.port(args="q,k,offset,spec")
+def from_zero(q, k, offset, spec):
+    return correct(q, k, np.arange(len(q)), spec)
+
+
+@shows("offset-not-advanced", "the run's offset as its position", RUNS)
+@ropecheck.port(args="q,k,offset,spec")
+def stays_at_offset(q, k, offset, spec):
+    return correct(q, k, np.full(len(q), offset), spec)
+
+
+@shows("offset-shared", "the first sequence's offset", RUNS)
+@ropecheck.port(args="q,k,cu_seqlens,offsets,spec")
+def first_offset(q, k, cu_seqlens, offsets, spec):
+    starts = np.repeat(cu_seqlens[:-1], np.diff(cu_seqlens))
+    return correct(q, k, offsets[0] + np.arange(len(q)) - starts, spec)
+
+
+@shows("sequence-not-reset", "into the next", RUNS)
+@ropecheck.port(args="q,k,cu_seqlens,offsets,spec")
+def counts_on(q, k, cu_seqlens, offsets, spec):
+    return correct(q, k, np.repeat(offsets, np.diff(cu_seqlens)) + np.arange(len(q)), spec)
+
+
+@shows("split-dependent", "cut into shorter runs", RUNS)
+@ropecheck.port(args="q,k,offset,spec")
+def short_runs_far_out(q, k, offset, spec):
+    return correct(q, k, offset + np.arange(len(q)) + (offset > 900), spec)
+
+
+@shows(
+    "positions-whole",
+    "drops the fraction",
+    f"{PLAIN}\naxes = [0, 0, 0, 0, 1, 1, 1, 1]\ngrid = [[0.25, 1.5, 7.75], [-0.5, 2.5, 9.25]]\n"
+    "positions = [{ stop = 9 }]",
+)
+def truncates(q, k, positions, spec):
+    return build(positions_truncated={})(q, k, positions, spec)
+
+
+@shows(
+    "unwanted-rotation",
+    "in a layer that has no rotation",
+    f'{PLAIN}\nscaling = {{ type = "proportional", fraction = 0 }}',
+)
+def rotates_everywhere(q, k, positions, spec):
+    return correct(q, k, positions, spec.replace(scaling=None))
+
+
 CALLS = []
 
 
@@ -196,8 +254,16 @@ def test_the_port_gets_its_finding_and_no_other(tmp_path, name):
     assert words in findings[id]
 
 
+def test_a_missing_gradient_is_a_finding():
+    spec = ropecheck.RopeSpec(head_dim=16, rotary_dim=16, op="backward")
+    case = Recipe(name="one", spec=spec, positions=(0, 1, 2)).build()
+    seen = Observation.of(case, PortFailure("no-gradient", "gives no gradient for q"))
+    assert [finding.id for finding in diagnose([seen], ROUNDED).findings] == ["no-gradient"]
+
+
 def test_every_finding_has_a_port_that_shows_it():
-    shown = {id for _, id, *_ in PORTS.values()} | {fault.finding for fault in FAULTS.values()}
+    shown = {id for _, id, *_ in PORTS.values()} | {"no-gradient"}
+    shown |= {fault.finding for fault in (FAULTS | VISION_FAULTS).values()}
     assert shown == set(get_args(FindingId))
 
 

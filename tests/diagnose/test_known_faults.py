@@ -1,6 +1,6 @@
 import pytest
 
-from rope_ports.faulty import FAULTS, build
+from rope_ports.faulty import FAULTS, VISION_FAULTS, build
 from ropecheck import check
 from ropecheck.render.summary import top_findings
 
@@ -8,6 +8,50 @@ STATEFUL = ("cache_omits_theta", "cache_omits_width", "dynamic_sticks")
 CORRECT = ("plain_float32", "neg_pow", "exp_log", "iterated", "float64", "narrow", "flushing")
 
 
+# A model that shows each fault, where the smallest cannot.
+SHOWN_BY = {
+    "gpt-j-6b": ["evens_first"],
+    "phi-2": ["partial_lost", "partial_twice", "exponent_by_head_dim", "block_at_wrong_end"],
+    "phi-4-mini": ["width_padded", "longrope_loses_m"],
+    "stablelm-3b": ["tail_unrotated"],
+    "gemma-4-31b": ["proportional_as_partial"],
+    "gemma-3-1b": ["theta_of_other_layer"],
+    "qwen3-vl-30b": ["first_axis_only", "axes_in_sections"],
+    "internvl3-2b": ["dynamic_sticks", "dynamic_below_trained"],
+    "phi-3-mini-128k": ["longrope_early", "longrope_one_table", "longrope_swapped"],
+    "qwen3-8b-yarn-af": ["attention_factor_ignored"],
+    "deepseek-v3": ["mscale_ignored"],
+    "ministral-3-3b": ["query_scale_missing", "query_scale_off"],
+    "gpt-oss-20b": [
+        *("changes_input", "scaling_dropped", "wrong_factor", "m_missing", "m_twice"),
+        *("yarn_scaled_base", "truncate_ignored", "ramp_from_extended", "ramp_reversed"),
+        "shift_applies_m",
+    ],
+}
+MODELS = {name: model for model, names in SHOWN_BY.items() for name in names}
+# These need long calls, or a YaRN that only a bundled case has.
+ON_OTHER_CASES = (
+    "large_calls",
+    "very_large_calls",
+    "ramp_clamped",
+    "betas_swapped",
+    "factor_from_lengths",
+)
+
+
+@pytest.mark.parametrize("name", [name for name in FAULTS if name not in ON_OTHER_CASES])
+def test_the_fault_gets_its_finding_and_no_other(found, name):
+    findings = found(build(**{name: {}}), MODELS.get(name, "smollm2-135m"))
+    assert list(findings) == [FAULTS[name].finding]
+
+
+@pytest.mark.parametrize("name", ["axes_swapped", "bands_miscut", "one_ladder"])
+def test_a_fault_in_an_images_axes_is_named(found, name):
+    findings = found(build(**{name: {}}), "qwen3-vl-30b", part="vision")
+    assert list(findings) == [VISION_FAULTS[name].finding]
+
+
+@pytest.mark.integration
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_run_catches_and_names_the_fault_under_the_widest_contract(name):
     fault = FAULTS[name]
@@ -18,6 +62,7 @@ def test_a_run_catches_and_names_the_fault_under_the_widest_contract(name):
     assert top_findings(run)[0].id == fault.finding
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("contract", ["ulp:4", "budget"])
 @pytest.mark.parametrize(
     "fault",
@@ -66,11 +111,12 @@ def test_a_correct_port_gets_no_finding(found, name, dtype):
 )
 def test_a_finding_has_the_fitted_value(found, model, fault, words):
     (name,) = fault
-    findings = found(build(**fault), model)
+    findings = found(build(**fault), model, max_tokens=None if name == "large_calls" else 128)
     assert list(findings) == [FAULTS[name].finding]
     assert words in findings[FAULTS[name].finding]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("model", "first", "second"),
     [
@@ -86,11 +132,11 @@ def test_a_finding_has_the_fitted_value(found, model, fault, words):
     ],
 )
 def test_two_faults_are_both_named(found, model, first, second):
-    findings = found(build(**{first: {}, second: {}}), model)
+    findings = found(build(**{first: {}, second: {}}), model, max_tokens=None)
     assert set(findings) == {FAULTS[first].finding, FAULTS[second].finding}
 
 
-@pytest.mark.parametrize("in_process", [False, True])
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("name", "model"),
     [
@@ -100,9 +146,8 @@ def test_two_faults_are_both_named(found, model, first, second):
         ("skips_negative", "qwen3-8b"),
     ],
 )
-def test_diagnose_makes_the_calls_that_a_model_lacks(found, name, model, in_process):
-    port = build(**{name: {}}) if in_process else f"rope_ports.faulty:{name}"
-    assert list(found(port, model)) == [FAULTS[name].finding]
+def test_diagnose_makes_the_calls_that_a_model_lacks(found, name, model):
+    assert list(found(f"rope_ports.faulty:{name}", model)) == [FAULTS[name].finding]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -119,14 +119,14 @@ def test_a_reordering_that_has_no_flag_is_said_to_keep_the_scores(found):
     def port(q, k, positions, spec):
         return tuple(x[..., ::-1] for x in correct(q, k, positions, spec))
 
-    (finding,) = diagnose_port(port, model="qwen3-8b").findings
+    (finding,) = diagnose_port(port, model="qwen3-8b", select="edges").findings
     assert finding.convention
     assert "q·k" in finding.message
 
 
 def test_a_convention_passes_once_it_is_declared_as_the_finding_says():
     port = "rope_ports.faulty:evens_first"
-    (finding,) = diagnose_port(port, model="gpt-j-6b", in_process=True).findings
+    (finding,) = diagnose_port(port, model="gpt-j-6b", select="edges", in_process=True).findings
     assert finding.convention
     assert "--set output_pairing=half" in finding.fix
     assert check(port, model="gpt-j-6b", overrides="output_pairing=half", select="edges").passed

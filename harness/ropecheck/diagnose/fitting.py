@@ -18,6 +18,8 @@ from ropecheck.spec import MAX_THETA, RopeSpec
 
 Fit = tuple[float, int]
 _FACTORS = (1e-3, 1e9)
+# No model has a smaller theta, and one near 1 would fit any frequencies that are all alike.
+_LEAST_THETA = 10
 # Nobody scales positions by less, so a divisor nearer to 1 is some other fault.
 _LEAST_STRETCH = 0.01
 # The errors are worst cases, so a value is also tried as if they were this many times smaller.
@@ -64,7 +66,7 @@ def fit_thetas(behaviour: Behaviour, table: Table) -> list[Fit]:
         if exponents[first] > 0:  # the fast pairs are hidden; that of exponent 0 has no error
             power = 1 / exponents[first]
             fitted += _roundings(spec.theta / ratio[first] ** power, power * error[first])
-    return [each for each in dict.fromkeys(fitted) if 1 < each[0] <= MAX_THETA]
+    return [each for each in dict.fromkeys(fitted) if _LEAST_THETA <= each[0] <= MAX_THETA]
 
 
 def fit_divisors(behaviour: Behaviour, table: Table) -> list[Fit]:

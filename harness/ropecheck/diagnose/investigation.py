@@ -71,7 +71,7 @@ class Investigation(NamedTuple):
         rest: findings about what those causes leave.
         is_predictive: the causes predict all the outputs, so they can be tried on others.
         culprit: a call that must come first.
-        spoiled: the port is left in a state in which no further probe can be trusted.
+        spoiled: after this fault no further probe can be trusted, as with a stale cache.
     """
 
     port: Port
@@ -180,7 +180,7 @@ def _explain_dense(
     if shown and (wrong is None or any(finding.id == "run-to-run" for finding in shown)):
         return Investigation(port, seen, shown)
     if misread := block_as_dense(seen):
-        return Investigation(port, seen, [*shown, misread])
+        return Investigation(port, seen, [*shown, misread], spoiled=True)
     wrong = np.arange(0) if wrong is None else wrong
     if fellows is None:
         found = _probe(seen, shown, wrong, context._replace(port=fit_heads(port, seen.case)))

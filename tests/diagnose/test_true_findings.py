@@ -1,0 +1,112 @@
+"""Faults that look like a known cause on one case, and are not."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ropecheck
+from rope_ports import port as correct
+from rope_ports.faulty import build
+from rope_ports.faulty.stages import Stages
+
+
+def with_frequencies(bend):
+    stages = Stages()
+    stages.frequencies.append(bend)
+    return stages.port()
+
+
+def test_a_wrong_dynamic_exponent_is_not_taken_for_a_theta(found):
+    def port(q, k, positions, spec):
+        scaling = spec.scaling
+        stretch = 1 + scaling.factor * max(spec.seq_len / scaling.original_max_position - 1, 0)
+        return correct(q, k, positions, spec.replace(theta=spec.theta * stretch, scaling=None))
+
+    findings = found(port, "internvl3-2b")
+    assert list(findings) == ["unexplained"]
+    assert "the frequencies are wrong" in findings["unexplained"]
+    assert "and right at length" in findings["unexplained"]
+
+
+@pytest.mark.parametrize(
+    ("bend", "words"),
+    [
+        (lambda rates, _: rates * 1.001, "pairs 0 to 31 turn 0.1% too fast"),
+        (lambda rates, _: np.ones_like(rates), "pairs 1 to 31 turn up to"),
+    ],
+)
+def test_two_causes_are_not_combined_to_fit_one_quantity(found, bend, words):
+    findings = found(with_frequencies(bend), "smollm2-135m")
+    assert list(findings) == ["unexplained"]
+    assert words in findings["unexplained"]
+
+
+def test_a_pair_that_turns_by_more_than_half_a_turn_is_not_said_to_turn_backwards(found):
+    port = with_frequencies(lambda rates, _: rates * np.where(np.arange(len(rates)) < 3, 4, 1))
+    (message,) = found(port, "smollm2-135m").values()
+    assert "pairs 0 to 2 turn 4 times too fast" in message
+    assert "backwards" not in message
+
+
+def test_a_factor_on_a_yarn_model_does_not_deny_its_scaling(found):
+    findings = found(with_frequencies(lambda rates, _: rates / 4), "gpt-oss-20b")
+    assert findings == {
+        "scaling-factor": "uses the linear factor 4 on top of the model's yarn scaling"
+    }
+
+
+def test_a_failure_at_a_length_is_not_taken_for_a_short_table(found):
+    def port(q, k, positions, spec):
+        assert spec.seq_len <= spec.scaling.original_max_position
+        return correct(q, k, positions, spec)
+
+    findings = found(port, "phi-3-mini-128k")
+    assert list(findings) == ["failed"]
+    assert "fails from length 4097 on" in findings["failed"]
+
+
+@pytest.mark.parametrize("heads", ["model", None])
+def test_a_port_that_takes_one_count_of_heads_is_probed_with_it(found, heads):
+    faulty = build(table_wrapped={"rows": 1000})
+
+    @ropecheck.port(heads=heads)
+    def port(q, k, positions, spec):
+        if (q.shape[1], k.shape[1]) != (9, 3):
+            raise ropecheck.Unsupported
+        return faulty(q, k, positions, spec)
+
+    assert "a table of 1000 positions" in found(port, "smollm2-135m")["table-short"]
+
+
+def test_a_kernel_with_a_signature_of_its_own_is_probed_through_it(found):
+    (spec,) = ropecheck.load_model("smollm2-135m").specs
+
+    def kernel(pos, q, k):
+        rows = (x.reshape(1, -1, spec.head_dim) for x in (q, k))
+        results = correct(*rows, np.array([pos]), spec.replace(theta=5e4))
+        return tuple(x.ravel() for x in results)
+
+    flags = {"args": "pos,q,k", "layout": "flat", "heads": "model", "select": "edges"}
+    assert found(kernel, "smollm2-135m", **flags) == {
+        "theta": "uses theta 50000; the model has 100000"
+    }
+
+
+def test_a_gain_that_only_the_mean_shows_is_named(found):
+    stages = Stages(magnitude=lambda m: m * np.float32(1.003))
+    findings = found(stages.port(), "qwen3-8b", max_tokens=300, dtype="bfloat16")
+    assert list(findings) == ["magnitude"]
+    assert "1.003" in findings["magnitude"]
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("flags", [[], ["--no-probes"]])
+def test_a_sample_of_the_mutants_is_caught_and_never_misnamed(flags):
+    script = Path(__file__).parents[2] / "benchmarks/mutants.py"
+    command = [sys.executable, script, "--sample", "15", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "a cause that predicts the outputs" in done.stdout
