@@ -5,18 +5,21 @@ import json
 from pathlib import Path
 
 import jsonschema
+import msgspec
 import pytest
 
 from rope_ports import port
 from ropecheck import RopeSpec, check, read_case
 from ropecheck.cases import casefile
+from ropecheck.diagnose.report import Diagnosis
 from ropecheck.gate.api import compare_runs, merge_runs
-from ropecheck.gate.runfile import read_run, run_schema
+from ropecheck.gate.runfile import read_run, run_as_json, run_schema
 from ropecheck.results import FORMAT_VERSION
 from ropecheck.scaling import Yarn
 
 STORED = Path(__file__).parent / "stored"
 CASE, RUN = STORED / "case-format-1.safetensors", STORED / "run-format-1.json"
+OUTPUTS = STORED / "outputs-format-1"
 ID = "cfe7f47e33e1ee61"
 
 
@@ -95,3 +98,37 @@ def test_a_baseline_of_revision_1_finds_the_same_port_no_worse(contract):
     comparison = compare_runs(run, STORED / f"revision-1-{contract}.json").comparison
     assert {change.kind for change in comparison.changes} <= {"new"}
     assert comparison.unchanged == 3
+
+
+def test_outputs_of_format_1_are_no_worse_than_their_budget_baseline(cli):
+    """They round differently from the reference, and answer none of the cases added since."""
+    line = ["run", "-k", "half", "--port", str(OUTPUTS), "--contract", "budget"]
+    cli([*line, "--baseline", str(STORED / "outputs-format-1.json"), "--json", "run.json"], 0)
+    run = read_run("run.json")
+    assert run.max_ulp > 4
+    assert run.comparison.unchanged == 4
+    assert {(change.kind, change.after.status) for change in run.comparison.changes} == {
+        ("new", "skip")
+    }
+
+
+def test_a_diagnosis_of_format_1_keeps_every_field():
+    stored = json.loads((STORED / "diagnosis-format-1.json").read_text(encoding="utf-8"))
+    diagnosis = msgspec.convert(stored, Diagnosis)
+    assert [finding.id for finding in diagnosis.findings] == ["position-offset"]
+    assert holds_all_of(json.loads(msgspec.json.encode(diagnosis)), stored)
+
+
+@pytest.mark.parametrize("name", ["run-format-1", "outputs-format-1"])
+def test_a_run_of_format_1_keeps_every_field(name):
+    path = STORED / f"{name}.json"
+    assert holds_all_of(json.loads(run_as_json(read_run(path))), json.loads(path.read_bytes()))
+
+
+def holds_all_of(new, old):
+    """Objects may have gained keys, and nothing else may differ."""
+    if isinstance(old, dict):
+        return all(key in new and holds_all_of(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds_all_of, new, old))
+    return new == old
