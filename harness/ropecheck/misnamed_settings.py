@@ -17,9 +17,10 @@ _NAME = "ropecheck"
 _SIMILARITY = 0.88
 _ENDINGS = ("", "toml", "tml", "toml.txt", "toml.toml", "txt", "cfg", "conf", "ini", "yaml", "yml")
 _INI_FILES = ("setup.cfg", "tox.ini")
-# A suite of cases, or a CI workflow, may have a similar name, but none of these keys.
-_TELLING_KEYS = ("port", "model", "cases", "contract", "reference", "baseline")
+# A CI workflow, a script or a log may have a similar name, but none of these keys.
+_TELLING_KEYS = ("port", "engine", "model", "cases", "contract", "reference", "baseline")
 _TELLING_LINE = re.compile(rf"^[ \t]*(?:{'|'.join(_TELLING_KEYS)})[ \t]*[=:]", re.MULTILINE)
+_CASE_OF_SUITE = re.compile(r"^[ \t]*\[\[[ \t]*case[ \t]*\]\]", re.MULTILINE)
 _INI_SECTION = re.compile(r"^\[(?:tool[:.])?([\w-]+)\]", re.MULTILINE)
 _WAY_OUT = "or add --no-config"
 
@@ -41,11 +42,18 @@ def refuse_misnamed_files(folder: Path) -> None:
             )
         stem, _, ending = path.name.lstrip(".").lower().partition(".")
         is_similar = ending in _ENDINGS and _resembles(stem.removesuffix("rc"))
-        if is_similar and _TELLING_LINE.search(_start(path)):
+        if is_similar and _holds_settings(_start(path), ending):
             raise InputError(
                 f"{path}: settings are read only from ropecheck.toml and pyproject.toml; "
                 f"rename this file, {_WAY_OUT}"
             )
+
+
+def _holds_settings(text: str, ending: str) -> bool:
+    """The only other TOML that ropecheck reads is a suite."""
+    if "toml" in ending:
+        return bool(text.strip()) and not _CASE_OF_SUITE.search(text)
+    return bool(_TELLING_LINE.search(text))
 
 
 def _tables(project: Mapping[str, Any]) -> Iterator[tuple[str | None, str]]:

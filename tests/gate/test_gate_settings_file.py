@@ -205,6 +205,13 @@ def test_misnamed_settings_are_not_passed_over(project, descend, name, head):
     assert find_settings_file(ignore=True).path is None
 
 
+@pytest.mark.parametrize("text", ["complete = true", "[known-failures]\nedges = 'later'"])
+def test_a_misnamed_file_is_refused_whichever_settings_it_has(project, text):
+    Path(".ropecheck.toml").write_text(text)
+    with pytest.raises(InputError, match="rename this file"):
+        find_settings_file()
+
+
 def test_what_only_has_a_similar_name_is_left_alone(project):
     Path("pyproject.toml").write_text("[tool.rope]\nport = 1\n[tool.typecheck]\nport = 1\n")
     Path("rope-check.toml").write_text("[[case]]\nname = 'a'\nhead_dim = 2\n")
