@@ -30,6 +30,8 @@ _PREFIX = "--ropecheck-"
 _NEXT_STEP = (
     "A failure's rerun command also diagnoses a fault, or gives the contract that rounding needs."
 )
+# Nothing is diagnosed here, so a fault that needs the calls before it is not known for one.
+_IF_IT_PASSES = "If that command passes, the fault needs earlier calls. This makes them all: "
 
 
 class _Named(NamedTuple):
@@ -114,7 +116,10 @@ class _Checks:
         if opened.gate is not None:
             result, regression = opened.gate.judge(result)
         run = msgspec.structs.replace(opened.blank, cases=(result,))
-        item.outcome = _outcome(result, run, opened.gate.notes if opened.gate else [])
+        notes = list(opened.gate.notes) if opened.gate else []
+        if result.failed and result.verdict == "fault":
+            notes.append(_IF_IT_PASSES + opened.session.reruns.of_whole_run())
+        item.outcome = _outcome(result, run, notes)
         problems = []
         if regression is not None:
             problems.append(f"{result.name} is {sentence(regression, run.contract.unit)}")
@@ -135,11 +140,12 @@ class _Checks:
             pytest.fail(printable(f"in {self.gate.path}, but missing here: {names}"), pytrace=False)
 
 
-def _outcome(case: CaseResult, run: Run, gate_notes: list[str]) -> _Outcome:
+def _outcome(case: CaseResult, run: Run, more_notes: list[str]) -> _Outcome:
     notes = [f"Port {run.port} against reference {run.reference}, under {run.contract}."]
-    notes += [*map(str, remarks(run)), *gate_notes]
+    notes += map(str, remarks(run))
     if case.failed:
         notes.append(_NEXT_STEP)
+    notes += more_notes
     if case.passes_with_fault:
         notes.append(f"{case.name} {breach(case, run.contract)}. To diagnose it: {case.rerun}")
     return _Outcome(

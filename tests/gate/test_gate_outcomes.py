@@ -92,7 +92,9 @@ def test_the_verdict_is_the_last_line_however_narrow_the_terminal(make_run, make
 
 def test_an_incomplete_run_names_its_gaps(make_run, make_case, report):
     cases = make_case("a", **PARTLY), make_case("b", **PARTLY, **BEYOND)
-    assert "unchecked in 1 case (a)." in report(make_run(*cases, complete=True))
+    text = report(make_run(*cases, complete=True, contract="budget"))
+    assert "unchecked in 1 case (a)." in text
+    assert "ulp and pair-ulp can" in text
     assert "--complete excuses 1 case (b)" in report(make_run(cases[1], complete=True))
 
 

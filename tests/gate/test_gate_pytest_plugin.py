@@ -108,6 +108,12 @@ def test_a_baseline_fails_worse_and_missing_cases(session, cli):
     assert "base.json was made with the port numpy" in text
 
 
+def test_a_fault_that_needs_earlier_calls_gets_a_command_that_makes_them(session, cli):
+    flags = "--ropecheck-port rope_ports.faulty:cache_omits_width --ropecheck-cases cases"
+    command = session(flags, 1).partition("This makes them all: ropecheck")[2].splitlines()[0]
+    assert "key of the cache" in cli(command, 1)
+
+
 def test_bad_input_is_one_line_and_no_pass(session):
     assert "ropecheck: contract 'x'" in session("--ropecheck-contract x", 2)
     text = session("--ropecheck-port absent.py", 1)

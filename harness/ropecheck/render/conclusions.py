@@ -158,6 +158,11 @@ def _gaps(run: Run) -> Iterator[str]:
         )
     if run.complete and (incomplete := [case for case in run.cases if case.incomplete]):
         yield f"--complete is not met: something went unchecked in {_listed(incomplete, run)}."
+        if run.command != "audit" and any(case.measured for case in incomplete):
+            yield (
+                f"The contract {run.contract} cannot check an element where the budget is too wide "
+                "or the input not finite. The contracts ulp and pair-ulp can."
+            )
     elif run.complete and (excused := [c for c in run.cases if c.unchecked or c.status == "skip"]):
         yield f"--complete excuses {_listed(excused, run)}, built to lie beyond the budget."
 

@@ -48,7 +48,7 @@ function histogram({ histogram: counts }, { report, colours }) {
       showlegend: false,
       xaxis: axis(colours, "elements", {
         type: "log",
-        range: [-0.3, most * 1.25],
+        range: [-0.3, most * 1.5], // room for the longest bar's figure, on a phone too
         tickvals: decades.map((decade) => 10 ** decade),
         ticktext: decades.map(power),
       }),
