@@ -1,13 +1,11 @@
 """From settings to the cases of one run."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ropecheck.cases.case import Source, digest
-from ropecheck.cases.narrowing import Item, narrow
-from ropecheck.cases.narrowing import LeftOut as LeftOut
+from ropecheck.cases.narrowing import LeftOut, narrow
 from ropecheck.cases.operation import USUAL_QUERY_SCALE, Request
 from ropecheck.cases.paths import find_cases
 from ropecheck.errors import InputError
@@ -50,13 +48,6 @@ def select_cases(settings: Settings) -> Selection:
     chosen = narrow(found, settings, lambda source: source.load().id, _left_out_id)
     names = [source.name for source in found]
     return Selection(chosen.kept, names, model, chosen.shard, chosen.left_out, notes + chosen.notes)
-
-
-def narrowed(
-    items: Sequence[Item], settings: Settings, id_of: Callable[[Item], str]
-) -> tuple[list[Item], Shard | None]:
-    chosen = narrow(items, settings, id_of, id_of)
-    return chosen.kept, chosen.shard
 
 
 def _left_out_id(source: Source) -> str:
