@@ -7,6 +7,7 @@ from ropecheck.models.architectures import Architecture
 from ropecheck.models.found import VLLM, Source, shown
 from ropecheck.models.params_json import META, MISTRAL, restate_meta, restate_mistral
 from ropecheck.models.restated import Restated
+from ropecheck.scaling import require_range
 
 # ChatGLM3 and GLM-4 publish no rope_ratio between 1 and this.
 _LEAST_THETA_RATIO = 50
@@ -75,6 +76,13 @@ def _internlm(config: Restated) -> None:
 
 def _nemotron_nas(config: Restated) -> None:
     """Each layer says how many query heads share a key head."""
+    kind = config.read("position_embedding_type", str, "rope")
+    if kind == "none":
+        config.amend(no_rotation='position_embedding_type is "none"')
+    elif kind in ("rope_llama4", "mistral_yarn"):
+        config.put("rope_interleave", True, "position_embedding_type")
+    elif kind != "rope":
+        config.amend(refusal=f"position_embedding_type is {shown(kind)}, which its code refuses")
     blocks = config.read("block_configs", list[dict[str, dict[str, Any]]], [])
     groups = (block.get("attention", {}).get("n_heads_in_group") for block in blocks)
     group = next((size for size in groups if isinstance(size, int) and size > 0), None)
@@ -85,6 +93,19 @@ def _nemotron_nas(config: Restated) -> None:
 def _phi(config: Restated) -> None:
     """It picks a kernel, which rotates as the plain code does."""
     config.consumed.add("flash_rotary")
+
+
+def _phi3_small(config: Restated) -> None:
+    """Under LongRoPE it leaves the positions unscaled, and short calls have no magnitude."""
+    scale = config.read("rope_position_scale", float, 1.0)
+    scaling = config.read("rope_scaling", dict[str, Any], {})
+    config.consumed.discard("rope_scaling")  # Its keys are read, or refused, one by one.
+    if scaling and "short_mscale" not in scaling:
+        config.put("rope_scaling", scaling | {"short_mscale": 1.0}, "rope_scaling", quietly=True)
+    elif not scaling and scale != 1:
+        require_range("rope_position_scale", scale, 1e-9, 1e3)
+        linear = {"rope_type": "linear", "factor": 1 / scale}
+        config.put("rope_scaling", linear, "rope_position_scale")
 
 
 def _qwen(config: Restated) -> None:
@@ -119,6 +140,7 @@ _DIALECTS: dict[str, Callable[[Restated], None]] = {
     "mixformer-sequential": _phi,
     "nemotron-nas": _nemotron_nas,
     "phi-msft": _phi,
+    "phi3small": _phi3_small,
     "qwen": _qwen,
     "xverse": _xverse,
     META: restate_meta,
