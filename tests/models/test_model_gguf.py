@@ -208,6 +208,20 @@ def test_deepseek_v32_has_a_latent_head_and_an_indexer(write):
         (spec,), (published,) = (load_model(x, part=part).specs for x in (path, "deepseek-v3.2"))
         assert spec.pairing == published.pairing
         same_rotation(spec, published)
+    (spec,) = load_model(path).specs
+    assert (spec.head_dim, spec.rotary_offset, magnitude(spec)) == (192, 128, 1)
+
+
+def test_a_newly_converted_gpt_oss_states_its_untruncated_ramp(write):
+    keys = YARN | {"key_length": 64, "rope_freq_base": 15e4, "rope_scaling_factor": 32}
+    path = write("gpt-oss", raw={"rope.scaling.yarn_truncate": False}, **keys)
+    assert load_model(path).specs[0].scaling == Yarn(32, 4096, truncate=False)
+
+
+def test_a_directorys_gguf_wins_over_its_params_json(write):
+    directory = write("llama", rope_freq_base=777).parent
+    (directory / "params.json").write_text("{}")
+    assert load_model(directory).specs[0].theta == 777
 
 
 def test_a_second_theta_outside_the_rope_keys_is_read_or_refused(write):

@@ -104,6 +104,8 @@ def test_the_override_in_a_warning_takes_the_other_reading(load):
 def test_attn_factor_multiplies_m_once_declared(load):
     config = {"model_type": "qwen3", "rope_scaling": YARN | {"attn_factor": 0.5}}
     m = 1 + 0.1 * math.log(4)
+    assert magnitude(load(config).specs[0]) == pytest.approx(m)
+    assert "ignored, as in transformers 5.27 and vLLM 0.35" in load(config).warnings[0]
     for override, expected in (("attn_factor=0.5", m / 2), ("attn_factor=null", m)):
         model = load(config, override)
         assert magnitude(model.specs[0]) == pytest.approx(expected)

@@ -14,7 +14,7 @@ from ropecheck.models.json_config import read_json
 ModelSource = str | Path | Mapping[str, Any]
 
 # diffusers keeps the rotating model in a folder, and Meta and Mistral publish params.json.
-_CONFIG_FILES = ("config.json", "transformer/config.json", "params.json")
+_OTHER_CONFIGS = ("transformer/config.json", "params.json")
 _PRESETS = Path(__file__).parent / "presets"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 _NOT_CONFIGS = (".safetensors", ".bin", ".pt", ".pth", ".onnx")
@@ -57,9 +57,8 @@ def find_document(source: ModelSource) -> Document:
 
 
 def _file_in(directory: Path) -> Path:
-    for name in _CONFIG_FILES:
-        if (directory / name).exists():
-            return directory / name
+    if (directory / "config.json").exists():
+        return directory / "config.json"
     # The later parts of a split GGUF and a vision projector describe no rotation.
     files = [
         path
@@ -68,6 +67,7 @@ def _file_in(directory: Path) -> Path:
     ]
     if len(files) > 1:
         raise InputError(f"has no config.json and several GGUF files; name one, as {files[0]}")
+    files += [directory / name for name in _OTHER_CONFIGS if (directory / name).exists()]
     if not files:
         raise InputError("has no config.json and no GGUF file")
     return files[0]
