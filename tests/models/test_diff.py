@@ -100,6 +100,15 @@ def test_an_indexer_is_compared_and_a_part_that_one_lacks_is_noted():
     assert (found.same, found.notes) == (True, ("only A has the part indexer",))
 
 
+def test_a_grids_bands_are_named_by_their_axes():
+    flux = {"_class_name": "FluxTransformer2DModel"}
+    (layer,) = diff_models(flux, flux | {"axes_dims_rope": [32, 48, 48]}).layers
+    assert [(each.first.value, each.second.value) for each in layer.differences] == [
+        ("8 image, 28 height, 28 width pairs", "16 image, 24 height, 24 width pairs"),
+        ("0.125 for pair 1", "0.0625 for pair 1"),
+    ]
+
+
 def test_metas_own_format_pairs_otherwise_by_design():
     params = {"dim": 4096, "n_heads": 32, "n_layers": 32, "multiple_of": 1024, "rope_theta": 5e5}
     assert diff_models(params | {"use_scaled_rope": True}, "llama-3.1-8b").same

@@ -52,12 +52,13 @@ def diff_models(
         else:
             notes.append(f"the part {name} is not compared: {y if isinstance(x, Model) else x}")
     weights = _weight_order(first, second, a, b)
-    if is_reordered(a, b):
+    is_misordered = weights is not None and weights.status == "fail"
+    if is_reordered(a, b) and not is_misordered:
         notes.append(_pairing_note(a, b, weights))
     return ModelDiff(
         first=names[0],
         second=names[1],
-        same=not layers and (weights is None or weights.status != "fail"),
+        same=not layers and not is_misordered,
         layers=tuple(layers),
         weights=weights,
         notes=tuple(notes),

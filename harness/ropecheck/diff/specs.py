@@ -22,6 +22,7 @@ _MAGNITUDE_FIELDS = ("attention_factor", "short_mscale", "long_mscale", "mscale"
 _SOURCE_NAMES = {
     "original_max_position": ("original length",),
     "theta": ("stretched theta", "theta"),
+    "exponents": ("axes",),
     "m": (*_MAGNITUDE_FIELDS, "factor", "scaling"),
 }
 
@@ -107,8 +108,8 @@ def _frequency_differences(both: _Pair) -> Iterator[Difference]:
     a, b = both.first.spec, both.second.spec
     if not _close(a.theta, b.theta):
         yield both.difference("theta", a.theta, b.theta)
-    if not _close(a.exponents, b.exponents):
-        yield both.difference("exponents", a.exponents or "plain", b.exponents or "plain")
+    if a.pairs == b.pairs and not _close(_exponents(a), _exponents(b)):
+        yield both.difference("exponents", *_first_unlike(_exponents(a), _exponents(b)))
     if a.scaling is None or b.scaling is None or a.scaling.kind != b.scaling.kind:
         if a.scaling or b.scaling:
             yield both.difference("scaling", _scaling(a), _scaling(b))
@@ -118,6 +119,10 @@ def _frequency_differences(both: _Pair) -> Iterator[Difference]:
         sets_only_m = field in _MAGNITUDE_FIELDS or (field, type(a.scaling)) == ("factor", LongRope)
         if not sets_only_m and not _close(value, others[field]):
             yield both.difference(field, *_first_unlike(value, others[field]))
+
+
+def _exponents(spec: RopeSpec) -> tuple[float, ...]:
+    return spec.exponents or tuple(pair / spec.pairs for pair in range(spec.pairs))
 
 
 def _close(a: Any, b: Any) -> bool:

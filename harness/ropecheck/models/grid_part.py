@@ -1,6 +1,7 @@
 """A part that rotates over a grid, with the user's overrides and conventions."""
 
 import json
+from itertools import groupby
 from typing import Any
 
 from ropecheck.errors import InputError
@@ -11,9 +12,11 @@ from ropecheck.models.model import DoesNotRotate, Layer, Model
 from ropecheck.models.overrides import parse_override
 from ropecheck.models.request import Request
 from ropecheck.models.vision import VisionPart, vision_parts
+from ropecheck.models.vision.grid import Grid
 from ropecheck.spec import RopeSpec
 
 _LAYOUT = ("pairing", "output_pairing", "direction")
+_ORIGIN = "config or default"
 
 
 def read_grid_part(document: Document, request: Request, name: str) -> Model:
@@ -35,7 +38,7 @@ def read_grid_part(document: Document, request: Request, name: str) -> Model:
     spec = part.spec.replace(config=json.dumps(document.root), **declared)
     return Model(
         name=document.name,
-        layer_types=(Layer(None, spec, _sources(spec, declared)),),
+        layer_types=(Layer(None, spec, _sources(spec, part.grid, declared)),),
         q_heads=part.q_heads,
         kv_heads=part.kv_heads,
         grid=part.grid,
@@ -73,13 +76,20 @@ def _write(root: dict[str, Any], name: str, key: str, value: Any) -> None:
         raise InputError(f"--set {key} has no effect on the {name} part")
 
 
-def _sources(spec: RopeSpec, declared: dict[str, Any]) -> tuple[Source, ...]:
-    fields = dict.fromkeys(("head_dim", "rotary_dim", "pairing", *declared, "theta"))
+def _sources(spec: RopeSpec, grid: Grid | None, declared: dict[str, Any]) -> tuple[Source, ...]:
+    fields = ("head_dim", "rotary_dim", "pairing", *declared, "theta")
+    values = {field: shown(getattr(spec, field)).strip('"') for field in fields}
+    if spec.axes and grid:
+        values["axes"] = _bands([grid.names[axis] for axis in spec.axes])
     return tuple(
-        Source(
-            field,
-            shown(getattr(spec, field)).strip('"'),
-            f"--set {field}" if field in declared else "the config and its architecture",
-        )
-        for field in fields
+        Source(field, value, f"--set {field}" if field in declared else _ORIGIN)
+        for field, value in values.items()
     )
+
+
+def _bands(names: list[str]) -> str:
+    """`names` has each pair's axis."""
+    runs = [(name, len(list(pairs))) for name, pairs in groupby(names)]
+    if len(runs) > len(set(names)):
+        return f"{', '.join(dict.fromkeys(names))} in turn"
+    return f"{', '.join(f'{count} {name}' for name, count in runs)} pairs"
