@@ -14,15 +14,17 @@ from itertools import groupby, product
 
 import numpy as np
 
-from rope_ports.frequencies import inv_freq
+from rope_ports.frequencies import inv_freq, mscale
 from rope_ports.production import KERNELS, Kernel
 from ropecheck import Case, RopeSpec, Settings
-from ropecheck.arrays import FORMATS, Array
+from ropecheck.arrays import FORMATS, Array, numpy_dtype
 from ropecheck.cases.selection import select_cases
 from ropecheck.contract import ROUNDING
 from ropecheck.judge import judge
 from ropecheck.models.sources import preset_names
 from ropecheck.observation import Observation
+
+GAIN = np.float32(1.002)
 
 
 def cases_of(preset: str, dtype: str, tokens: int) -> list[Case]:
@@ -36,7 +38,14 @@ def is_fault(kernel: Kernel, case: Case) -> bool:
 
 
 def too_long(angles: Array) -> tuple[Array, Array]:
-    return np.cos(angles) * np.float32(1.002), np.sin(angles) * np.float32(1.002)
+    return np.cos(angles) * GAIN, np.sin(angles) * GAIN
+
+
+def rounds_up_as_much(spec: RopeSpec) -> bool:
+    """Whether the magnitude, rounded to bfloat16, is within a quarter roundoff of that gain."""
+    magnitude = mscale(spec)
+    rounded = np.float32(magnitude).astype(numpy_dtype("bfloat16")).astype(np.float32)
+    return bool(abs(rounded / magnitude - GAIN) < FORMATS["bfloat16"].roundoff / 4)
 
 
 def slowest_too_fast(at: Array, spec: RopeSpec) -> Array:
@@ -70,18 +79,21 @@ def count_faults(presets: list[str], tokens: int) -> int:
 
 def count_misses(presets: list[str], tokens: int) -> int:
     missed: Counter[str] = Counter()
-    rotations = 0
+    tried: Counter[str] = Counter()
     for preset in presets:
         cases = cases_of(preset, "bfloat16", tokens)
         for layer_type, alike in groupby(cases, key=lambda case: case.spec.layer_type):
             largest_first = sorted(alike, key=lambda case: -case.tokens)
-            rotations += 1
             for name, kernel in BIASED.items():
+                if kernel.sine is too_long and rounds_up_as_much(largest_first[0].spec):
+                    print(f"left out, as the magnitude rounds so: {name}, {preset}, {layer_type}")
+                    continue
+                tried[name] += 1
                 if not any(is_fault(kernel, case) for case in largest_first):
                     missed[name] += 1
                     print(f"missed: {name}, {preset}, {layer_type}", flush=True)
     for name in BIASED:
-        print(f"{name}: a fault on {rotations - missed[name]} of {rotations} rotations")
+        print(f"{name}: a fault on {tried[name] - missed[name]} of {tried[name]} rotations")
     return missed.total()
 
 

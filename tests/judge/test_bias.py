@@ -13,6 +13,7 @@ from ropecheck.arrays import numpy_dtype
 from ropecheck.contract import PAIR_ULP, ROUNDING, Contract
 from ropecheck.judge import is_rounding, judge
 from ropecheck.judge.bias import fit_drifts, fit_gain, pooled_bias
+from ropecheck.scaling import Linear, Proportional
 
 BFLOAT16 = numpy_dtype("bfloat16")
 MANY = np.arange(32768 - 512, 32768)
@@ -92,6 +93,24 @@ def test_truncation_is_told_from_a_gain_of_the_same_size():
     assert pooled_bias(narrow(with_gain(1 + truncated.size)), "k")
     assert pooled_bias(narrow(with_gain(1.005, truncates="result")), "k")
     assert pooled_bias(narrow(with_gain(0.98, truncates="result")), "k")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["shifted_store", "shifted_everywhere"])
+def test_truncation_is_seen_beside_pairs_that_stand_still_or_have_lost_their_angle(name, dtype):
+    mostly_still = PLAIN.replace(head_dim=512, rotary_dim=512, scaling=Proportional(0.25))
+    assert is_rounding(narrow(KERNELS[name], mostly_still, FAR, dtype=dtype))
+    assert is_rounding(narrow(KERNELS[name], PLAIN, MANY + 10**7, dtype=dtype))
+
+
+@pytest.mark.parametrize("steps", ["result", "products"])
+@pytest.mark.parametrize("drift", [0.03, -0.03])
+def test_lopsided_inputs_show_a_pair_that_turns_by_only_a_few_roundoffs(drift, steps):
+    slow, positions = PLAIN.replace(scaling=Linear(5)), np.arange(32768 - 1024, 32768)
+    bias = pooled_bias(narrow(with_drift(31, 1 + drift, narrow=steps), slow, positions), "k")
+    assert (bias.kind, bias.pair) == ("drift", 31)
+    assert bias.size == pytest.approx(drift, abs=6e-3)
+    assert not pooled_bias(narrow(with_drift(31, 1, narrow=steps), slow, positions), "k")
 
 
 def test_given_tables_leave_only_a_gain_to_find():

@@ -57,8 +57,8 @@ def score_elements(observation: Observation, name: str, yardstick: Yardstick) ->
     if yardstick.metric in ("ulp", "pair-ulp"):
         assert yardstick.target is not None
         ulps = ulp_distance(stored, yardstick.target)
-        scores = ulps if yardstick.metric == "ulp" else np.where(ulps == 0, 0, pair_ulps)
-        scores = np.where(ulps == UNBOUNDED_ULP, np.inf, scores)
+        apart = ulps if yardstick.metric == "ulp" else np.where(ulps == 0, 0, pair_ulps)
+        scores: Floats = np.where(ulps == UNBOUNDED_ULP, np.inf, apart)
     elif is_fused(spec, name):
         scores, checked = _against_fused_budget(observation, name, yardstick, due, length)
     else:

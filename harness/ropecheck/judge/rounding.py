@@ -57,7 +57,7 @@ def score_as_rounding(
     if not scores.over or profile.uses_ratio or observation.tables is not None:
         return scores
     worst = observation.take(scores.worst_tokens(_TRIED_FIRST))
-    # Repeated multiplication has the widest budget of the three.
+    # The budget of repeated multiplication covers the errors of all of `RATIO_PROFILES`.
     widest = Yardstick("budget", profile=allowed.replace(frequency="iterated"))
     if score_tensor(worst, name, widest).over:
         return scores

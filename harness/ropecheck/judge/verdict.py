@@ -142,8 +142,8 @@ def _judge_tensor(
     first_failing = first_failing_position(observation, name, scores)
     if port.damaged is not None:
         spoiled = port.damaged.any(axis=(1, 2))
-        if first_failing is None:
-            first_failing = nearest_to_zero(observation.positions[..., spoiled])
+        firsts = [first_failing, nearest_to_zero(observation.positions[..., spoiled])]
+        first_failing = min((first for first in firsts if first is not None), key=abs)
         scores_to_rank = scores._replace(by_token=np.where(spoiled, np.inf, scores.by_token))
     else:
         scores_to_rank = scores

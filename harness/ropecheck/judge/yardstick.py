@@ -66,7 +66,8 @@ class Scores(NamedTuple):
 
     def worst_tokens(self, count: int) -> Array:
         """The indices of the tokens with the largest scores above 0, the largest first."""
-        left, found = self.by_token.copy(), []
+        left = self.by_token.copy()
+        found: list[np.intp] = []
         while len(found) < count and left[token := left.argmax()] > 0:
             found.append(token)
             left[token] = 0

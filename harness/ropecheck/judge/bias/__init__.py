@@ -1,0 +1,30 @@
+"""Faults that hide inside a 16-bit budget, and show once tokens and heads are pooled.
+
+Rounding is noise, whose mean falls as samples are added. A wrong magnitude or frequency is bias,
+which stays. Dividing a pair's output by its exact value, as complex numbers, gives 1 + error: the
+real part of that error is a gain, and the imaginary part a turn in radians.
+
+Sizes here are in units of v, the type's roundoff: 2⁻⁸ for bfloat16 and 2⁻¹¹ for float16.
+docs/contracts.md has the method.
+"""
+
+import numpy as np
+
+from ropecheck.judge.bias.drift import fit_drifts
+from ropecheck.judge.bias.gain import fit_gain, is_shortened
+from ropecheck.judge.bias.sample import Bias
+from ropecheck.judge.channels import is_fused
+from ropecheck.observation import Observation
+
+__all__ = ["Bias", "fit_drifts", "fit_gain", "is_shortened", "pooled_bias"]
+
+
+def pooled_bias(observation: Observation, name: str) -> Bias | None:
+    """The bias that is furthest past what rounding explains, if any is."""
+    can_pool = observation.has_exact_input and not is_fused(observation.spec, name)
+    if observation.dtype == "float32" or not can_pool:
+        return None
+    with np.errstate(all="ignore"):
+        fitted = [fit_gain(observation, name), *fit_drifts(observation, name)]
+    faults = [bias for bias in fitted if bias is not None and bias.score > 1]
+    return max(faults, key=lambda bias: bias.score, default=None)
