@@ -12,6 +12,8 @@ _MAX_PAIRS = 64
 _MAX_TOKENS = 64
 # A phase is good to 1/256 even in bfloat16, so it fixes the whole turns at 64 times the position.
 _REACHES = 64.0 ** np.arange(4)
+# In radians: well above what bfloat16 does to a phase, and rarely met by chance.
+_CLOSE = 0.05
 
 
 def observed_frequencies(observation: Observation) -> Frequencies:
@@ -36,9 +38,13 @@ def observed_frequencies(observation: Observation) -> Frequencies:
         for reach in _REACHES:
             token = np.where(sizes <= nearest * reach, sizes, 0).argmax(axis=0)
             step = steps[token, columns]
-            found += ((phases[token, columns] - found * step + np.pi) % (2 * np.pi) - np.pi) / step
+            found += _within_half_a_turn(phases[token, columns] - found * step) / step
         # Past half a turn at the smallest position, the whole turns could only be guessed.
         shown = np.isfinite(found) & (nearest * expected < np.pi)
+        # A pair that is far too fast has made whole turns by then, which only other positions show.
+        misses = np.where(steps == 0, 0, _within_half_a_turn(phases - found * steps))
+        is_confirmed = (sizes.max(axis=0) > nearest) & (np.abs(misses).max(axis=0) < _CLOSE)
+        shown &= (nearest <= 1) | is_confirmed | (np.abs(found - expected) * nearest < _CLOSE)
     return Frequencies(
         pairs=tuple(pairs.tolist()),
         expected=tuple(float(f"{value:.7g}") for value in expected.tolist()),
@@ -47,6 +53,10 @@ def observed_frequencies(observation: Observation) -> Frequencies:
             for value, known in zip(found.tolist(), shown.tolist(), strict=True)
         ),
     )
+
+
+def _within_half_a_turn(angles: Array) -> Array:
+    return np.asarray((angles + np.pi) % (2 * np.pi) - np.pi)
 
 
 def _as_complex(tensors: Tensors, channels: tuple[slice, slice]) -> Array:
