@@ -59,6 +59,13 @@ def test_a_correct_port_is_rounding_and_holds_the_budget(port, profile):
     assert ropecheck.check(port, contract="budget", reference=profile).passed
 
 
+def test_a_ratios_powers_are_not_put_down_to_a_fast_sine():
+    settings = {"model": "qwen3-8b", "overrides": ["rope_theta=10000"], "max_tokens": 300}
+    advice = ropecheck.check(with_profile("pow-ratio"), **settings).advice
+    assert advice.reference == "pow-ratio"
+    assert "--contract budget --reference pow-ratio" in advice.explanation
+
+
 @pytest.mark.parametrize("port", [variants.iterated, variants.narrow, variants.flushing])
 def test_a_wider_budget_is_never_granted_silently(port):
     run = ropecheck.check(port, contract="budget")

@@ -34,7 +34,7 @@ def advise(observations: Sequence[Observation], contract: Contract, profile: Pro
     # What fails on a sample needs no try on the whole.
     everything = [*samples, *observations]
     matched = _matching_contract(samples, everything, contract, profile)
-    widened = _narrowest_budget(everything, profile)
+    widened = _narrowest_budget(everything, profile, matched[1] if matched else ROUNDED)
 
     def flags(contract: Contract, chosen: Profile) -> str:
         needed = chosen != ROUNDED or profile != ROUNDED
@@ -142,10 +142,16 @@ def _pruned(
     return profile
 
 
-def _narrowest_budget(observations: list[Observation], declared: Profile) -> Profile | None:
-    """The profile with the narrowest budget that holds, among those that the outputs have shown."""
-    if _all_hold(observations, BUDGET, ROUNDED):
-        return ROUNDED
+def _narrowest_budget(
+    observations: list[Observation], declared: Profile, matched: Profile
+) -> Profile | None:
+    """The profile with the narrowest budget that holds, among those that the outputs have shown.
+
+    The formula of `matched` is tried first, since a fast sine's budget can cover it by chance.
+    """
+    for simple in dict.fromkeys((ROUNDED, Profile(frequency=matched.frequency))):
+        if _all_hold(observations, BUDGET, simple):
+            return simple
     profile = GRANTED
     for observation in observations:
         if not holds(observation, BUDGET, profile):
