@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ropecheck.audit.auditing import audit_model as audit_model
     from ropecheck.cases.case import Case as Case
     from ropecheck.cases.casefile import read_case as read_case
     from ropecheck.cases.casefile import write_case as write_case
@@ -24,8 +25,14 @@ if TYPE_CHECKING:
     from ropecheck.gate.runfile import write_run as write_run
     from ropecheck.judge.ulp import compare as compare
     from ropecheck.judge.ulp import ulp_distance as ulp_distance
+    from ropecheck.matrix.checking import check_matrix as check_matrix
+    from ropecheck.matrix.file import read_matrix as read_matrix
+    from ropecheck.matrix.known import KnownCell as KnownCell
+    from ropecheck.matrix.results import Cell as Cell
+    from ropecheck.matrix.results import Matrix as Matrix
     from ropecheck.models import DoesNotRotate as DoesNotRotate
     from ropecheck.models import load_model as load_model
+    from ropecheck.models.model import Model as Model
     from ropecheck.results import CaseResult as CaseResult
     from ropecheck.results import Finding as Finding
     from ropecheck.results import Run as Run
@@ -47,11 +54,15 @@ __version__ = "0.1.0"
 _HOMES = {
     "Case": "cases.case",
     "CaseResult": "results",
+    "Cell": "matrix.results",
     "Diagnosis": "diagnose.report",
     "DoesNotRotate": "models",
     "Finding": "results",
     "InputError": "errors",
+    "KnownCell": "matrix.known",
     "KnownFailure": "settings",
+    "Matrix": "matrix.results",
+    "Model": "models.model",
     "ModelDiff": "diff",
     "RopeSpec": "spec",
     "Run": "results",
@@ -60,7 +71,9 @@ _HOMES = {
     "Unsupported": "errors",
     "assert_port_holds": "testing",
     "assert_rope_close": "testing",
+    "audit_model": "audit.auditing",
     "check": "run.checking",
+    "check_matrix": "matrix.checking",
     "compare": "judge.ulp",
     "compare_runs": "gate.api",
     "diagnose_port": "run.diagnosing",
@@ -72,6 +85,7 @@ _HOMES = {
     "merge_runs": "gate.api",
     "port": "runners.traits",
     "read_case": "cases.casefile",
+    "read_matrix": "matrix.file",
     "read_run": "gate.runfile",
     "run_checks": "run.checking",
     "run_trend": "gate.api",
