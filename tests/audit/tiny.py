@@ -2,9 +2,7 @@
 
 import dataclasses
 import inspect
-import json
 import sys
-from pathlib import Path
 
 # Set wherever a config has the key.
 SIZES = {
@@ -20,6 +18,7 @@ SIZES = {
     **dict.fromkeys(("mamba_d_state", "ssm_state_size", "mamba_chunk_size"), 8),
     **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 16),
     **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads", "index_n_heads"), 2),
+    "depth": 1,
     "hidden_size_per_layer_input": 16,
     "num_kv_shared_layers": 0,
 }
@@ -120,6 +119,8 @@ def _model_class(config):
 
     if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)]
     package = type(config).__module__.replace(".configuration_", ".modeling_")
     __import__(package)
     classes = inspect.getmembers(sys.modules[package], inspect.isclass)
@@ -152,13 +153,3 @@ def random_model(config):
 
 def tiny_model(model_type: str, **changes):
     return random_model(tiny_config(model_type, **changes))
-
-
-def save_checkpoint(model, directory: Path) -> Path:
-    model.save_pretrained(directory)
-    return directory
-
-
-def edit_config(directory: Path, **changes) -> None:
-    path = directory / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))

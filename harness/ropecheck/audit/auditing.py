@@ -6,11 +6,12 @@ from typing import Any
 
 from ropecheck.audit.blind_spots import notes_on, on_noise
 from ropecheck.audit.engine import Engine, Reading, Schedule
-from ropecheck.audit.explaining import explain_failure, with_causes
+from ropecheck.audit.explaining import with_causes
 from ropecheck.audit.feeding import judge_feeding
 from ropecheck.audit.layers import Judged, judge_layers, left_out
 from ropecheck.audit.opening import one_line, open_engine
 from ropecheck.audit.plan import FEEDINGS, Call, Feeding, calls_for
+from ropecheck.audit.refusal import explain_failure
 from ropecheck.audit.results import Place, crashed, grouped, unchecked
 from ropecheck.audit.softmax import SOFTMAX_SCALE, check_scales
 from ropecheck.audit.source import check_source
@@ -62,42 +63,43 @@ def run_audit(target: Any, engine: Any, model: ModelSource | None, settings: Set
 class _Audit:
     """
     Attributes:
-        lone: the first call's reading, whose first token is at position 0.
+        readings: of the lone token. The first token of each is at position 0.
         declined: why each way of feeding was left out.
         mishaps: the calls that gave nothing.
+        reach: the first position that the engine was found to refuse.
     """
 
     def __init__(self, subject: Subject, engine: Engine, bench: Bench) -> None:
         self.subject, self.engine, self.bench = subject, engine, bench
         self.expectation = subject.expectation
-        self.lone: Reading = {}
+        self.readings: list[tuple[Call, Reading]] = []
+        self.reach: int | None = None
         self.declined: dict[str, str] = {}
         self.mishaps: list[CaseResult] = []
 
     @property
     def has_failed(self) -> bool:
-        return any(case.failed for case in self.mishaps)
+        """Whether a call has crashed, or failed for no reason that could be found."""
+        return any(case.failed and not case.findings for case in self.mishaps)
 
     def run(self) -> Run:
         subject, loaded, settings = self.subject, self.engine.loaded, self.bench.settings
-        calls = calls_for(subject.model, loaded, probing=False)
-        rotations = self._rotations(calls)
+        rotations = self._rotations(probing=False)
         has_fault = any(each.has_fault for each in rotations)
         if has_fault and settings.diagnose and loaded.one_by_one and not self.has_failed:
-            rotations = self._rotations(calls_for(subject.model, loaded, probing=True))
-        rotations = with_causes(self.bench, rotations)
-        judged = [*rotations, *self._feedings(calls[0], rotations)]
-        cases = grouped([(each.place, each.record.result) for each in judged]) + self.mishaps
-        notes = []
-        if self.lone:
-            scales = grouped(list(check_scales(self.expectation, self.lone)))
-            of_source = list(check_source(subject, loaded.token, self.lone, calls[0].seq_len))
+            rotations = self._rotations(probing=True)
+        judged = rotations = with_causes(self.bench, rotations)
+        others, notes = [], []
+        if self.readings:
+            call, lone = self.readings[0]
+            judged = [*rotations, *self._feedings(call, lone, rotations)]
+            scales = grouped(list(check_scales(self.expectation, lone)))
+            of_source = list(check_source(subject, loaded.token, lone, call.seq_len))
+            others = [*scales, *of_source]
             made = {case.name for case in of_source} | ({SOFTMAX_SCALE} if scales else set())
-            notes = [
-                *notes_on(subject, loaded, self.lone, made, self.declined),
-                *on_noise(rotations),
-            ]
-            cases += [*scales, *of_source]
+            notes = [*notes_on(subject, loaded, lone, made, self.declined), *on_noise(rotations)]
+        layers = grouped([(each.place, each.record.result) for each in judged])
+        cases = [*layers, *self.mishaps, *others]
         return self.bench.conclude(
             [with_known_failures(case, settings.known_failures) for case in cases],
             [each.record for each in rotations],
@@ -107,19 +109,11 @@ class _Audit:
             warnings=subject.model.warnings,
         )
 
-    def _rotations(self, calls: list[Call]) -> list[Judged]:
+    def _rotations(self, *, probing: bool) -> list[Judged]:
         """Each layer's rotation of a lone token."""
+        self.readings = self._read(probing=probing)
         judged: list[Judged] = []
-        for call in calls:
-            try:
-                reading = self.engine.alone(call.positions, call.length)
-            except PortFailure as failure:
-                self.mishaps.append(explain_failure(self.engine, call, failure))
-                break
-            if not reading:
-                raise InputError("it has no key cache")
-            reading = self.expectation.chosen(reading)
-            self.lone = self.lone or reading
+        for call, reading in self.readings:
             judged += judge_layers(self.bench, self.expectation, reading, call)
             judged += [
                 left_out(Place(layer, call.label), "the engine showed no keys of this layer's own")
@@ -128,23 +122,43 @@ class _Audit:
             ]
         return judged
 
-    def _feedings(self, call: Call, rotations: list[Judged]) -> list[Judged]:
+    def _read(self, *, probing: bool) -> list[tuple[Call, Reading]]:
+        """An engine that refuses the positions from some one on is asked again for the others."""
+        model, loaded = self.subject.model, self.engine.loaded
+        within = loaded._replace(reach=self.reach or loaded.reach)
+        readings = []
+        for call in calls_for(model, within, probing=probing):
+            try:
+                reading = self.engine.alone(call.positions, call.length)
+            except PortFailure as failure:
+                case, reach = explain_failure(self.engine, model, call, failure)
+                self.mishaps.append(case)
+                if reach is None or self.reach is not None:
+                    break
+                self.reach = reach
+                return self._read(probing=probing)
+            if not reading:
+                raise InputError("it has no key cache")
+            readings.append((call, self.expectation.chosen(reading)))
+        return readings
+
+    def _feedings(self, call: Call, reading: Reading, rotations: list[Judged]) -> list[Judged]:
         """Only a layer whose rotation is right can show at which position it was."""
         unfit = {each.place.layer for each in rotations if not each.is_right}
         lone = {
             layer: attended
-            for layer, attended in self.lone.items()
+            for layer, attended in reading.items()
             if layer not in unfit and any(self.expectation.specs_of(layer))
         }
-        readings: dict[Schedule, Reading] = {}
+        sequences: dict[Schedule, Reading] = {}
         judged: list[Judged] = []
         for feeding in FEEDINGS:
             if self.has_failed or not lone:
                 self.declined[feeding.phrase] = "only a right rotation shows them"
                 continue
-            sequence = readings.get(feeding.schedule) or self._feed(feeding, call)
+            sequence = sequences.get(feeding.schedule) or self._feed(feeding, call)
             if sequence is not None:
-                readings[feeding.schedule] = sequence
+                sequences[feeding.schedule] = sequence
                 seen = judge_feeding(self.bench, self.expectation, feeding, sequence, lone, call)
                 judged += with_causes(self.bench, list(seen))
         return judged

@@ -56,12 +56,7 @@ class Expectation(NamedTuple):
         """
         model, width = self.model, attended.k.shape[-1]
         if spec is None:
-            return RopeSpec(
-                head_dim=width,
-                rotary_dim=width - width % 2,
-                scaling=Proportional(fraction=0),
-                max_position=model.specs[0].max_position,
-            )
+            return unrotated(width, model.specs[0].max_position)
         scales_queries = attended.q is not None and model.query_scale_in == "rotating"
         pairing = self.pairing or spec.output_pairing
         return _at_width(layer, spec, width).replace(
@@ -72,6 +67,15 @@ class Expectation(NamedTuple):
             query_scale=model.query_scale if scales_queries else None,
             layer_index=None,
         )
+
+
+def unrotated(head_dim: int, max_position: int | None) -> RopeSpec:
+    return RopeSpec(
+        head_dim=head_dim,
+        rotary_dim=head_dim - head_dim % 2,
+        scaling=Proportional(fraction=0),
+        max_position=max_position,
+    )
 
 
 def as_rotated(attended: Attended, spec: RopeSpec | None) -> Attended:

@@ -1,21 +1,33 @@
-"""Naming what is wrong with a layer, or with a call that gave nothing."""
+"""Naming what is wrong with a layer.
 
-from bisect import bisect_left
+A diagnosis holds a cause to all that it is given, as if one kernel had made it. But each layer may
+be set up in its own way. So it is given only faulty layers, of one type and from one call.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
-import numpy as np
 
-from ropecheck.audit.engine import Engine
+from ropecheck.audit.expectation import unrotated
 from ropecheck.audit.layers import Judged, measure
-from ropecheck.audit.plan import Call
-from ropecheck.audit.results import crashed
-from ropecheck.calls import PortFailure
+from ropecheck.audit.results import Place
 from ropecheck.cases.positions import first_axis
 from ropecheck.float_mode import standard_mode
-from ropecheck.results import CaseResult, Finding
+from ropecheck.judge.rounding import is_rounding
+from ropecheck.observation import Observation
+from ropecheck.results import Finding
 from ropecheck.run.bench import Bench
 from ropecheck.run.judging import with_findings
+
+# How often layers that have no cause in common are split in halves, to look for one in each.
+_HALVINGS = 2
+_UNROTATED = Finding(
+    id="layer-unrotated",
+    message="does not rotate: the keys are the same at every position",
+    fix="Check which layers it takes for those without a rotation, and that it passes positions.",
+)
 
 
 @standard_mode()
@@ -25,53 +37,72 @@ def with_causes(bench: Bench, judged: Sequence[Judged]) -> list[Judged]:
     A rotation that changes the pairs' lengths looks like noise in its input. So a layer that was
     left unchecked for noise has a fault after all, if a known cause gives its very keys.
     """
-    doubted = {
-        index: strict
-        for index, each in enumerate(judged)
+    specs = {each.place.layer_type: each.sighting.observation for each in judged if each.sighting}
+    types = [replace(observation, after={}) for observation in specs.values()]
+    faulty = [each for each in judged if each.has_fault and not each.record.result.findings]
+    doubted = [
+        strict
+        for each in judged
         if each.sighting and not each.sighting.is_known and each.record.result.status == "skip"
         if (strict := measure(bench, each.place, each.sighting.taken_as_exact()))
-    }
-    exposed = {
-        index: each
-        for index, each in zip(doubted, _diagnosed(bench, [*doubted.values()]), strict=True)
-        if (findings := each.record.result.findings)
-        if all(finding.id != "unexplained" for finding in findings)
-    }
-    if bench.settings.diagnose and not any(each.record.result.findings for each in judged):
-        judged = _diagnosed(bench, judged)
-    return [exposed.get(index, each) for index, each in enumerate(judged)]
+        and strict.has_fault
+    ]
+    changed = [*filter(_is_named, _diagnosed(bench, doubted, types, 0))]
+    if bench.settings.diagnose:
+        changed += _diagnosed(bench, faulty, types, _HALVINGS)
+    by_place = {each.place: each for each in changed}
+    return [by_place.get(each.place, each) for each in judged]
 
 
-def _diagnosed(bench: Bench, judged: Sequence[Judged]) -> list[Judged]:
-    results = with_findings([each.record for each in judged], bench.profile, None)
-    return [each.with_result(result) for each, result in zip(judged, results, strict=True)]
+def _diagnosed(
+    bench: Bench, faulty: Sequence[Judged], types: Sequence[Observation], halvings: int
+) -> list[Judged]:
+    """`types` has a call of each layer type, so that a theta taken from another one is known."""
+    diagnosed = []
+    alike: dict[Place, list[Judged]] = defaultdict(list)
+    for each in faulty:
+        if _is_unrotated(each):
+            diagnosed.append(_with(each, _UNROTATED))
+        else:
+            alike[each.place._replace(layer=0)].append(each)
+    for layers in alike.values():
+        diagnosed += _together(bench, layers, types, halvings)
+    return diagnosed
 
 
-def explain_failure(engine: Engine, call: Call, failure: PortFailure) -> CaseResult:
-    """An engine that only raised is asked again, to find the position from which on it does."""
-    result = crashed(call.label or "all layers", failure)
-    if failure.kind != "raised":
-        return result
+def _together(
+    bench: Bench, layers: list[Judged], types: Sequence[Observation], halvings: int
+) -> list[Judged]:
+    results = with_findings([each.record for each in layers], bench.profile, None, types)
+    found = [each.with_result(result) for each, result in zip(layers, results, strict=True)]
+    if all(map(_is_named, found)):
+        return found
+    if halvings and (middle := len(layers) // 2):
+        halves = layers[:middle], layers[middle:]
+        apart = [each for half in halves for each in _together(bench, half, types, halvings - 1)]
+        if any(map(_is_named, apart)):
+            return apart
+    # What is only described differs from layer to layer. One description keeps them in one case.
+    for example in found:
+        if example.record.result.findings and not _is_named(example):
+            *_, last = example.record.result.findings
+            message = f"{last.message} (layer {example.place.layer})"
+            described = msgspec.structs.replace(last, message=message)
+            return [each if _is_named(each) else _with(each, described) for each in found]
+    return found
 
-    def fails(position: int) -> bool:
-        try:
-            engine.alone(np.array([0, position], np.int64), call.length)
-        except PortFailure as again:
-            if again.kind != "raised":
-                raise
-            return True
-        return False
 
-    try:
-        end = int(first_axis(call.positions).max()) + 1
-        if fails(0) or not fails(end - 1):
-            return result
-        first = bisect_left(range(end), True, key=fails)
-    except PortFailure as again:
-        return crashed(result.name, again)
-    finding = Finding(
-        id="table-short",
-        message=f"fails from position {first:,} on; the model's context is {end:,}",
-        fix="Build its tables, and allow positions, for the whole context.",
-    )
-    return msgspec.structs.replace(result, findings=(finding,), first_failing_position=first)
+def _is_unrotated(judged: Judged) -> bool:
+    seen = judged.record.observation
+    assert seen is not None
+    spec = unrotated(seen.spec.head_dim, seen.spec.max_position)
+    return is_rounding(replace(seen, spec=spec, positions=first_axis(seen.positions)))
+
+
+def _is_named(judged: Judged) -> bool:
+    findings = judged.record.result.findings
+    return bool(findings) and all(finding.id != "unexplained" for finding in findings)
+
+
+def _with(judged: Judged, finding: Finding) -> Judged:
+    return judged.with_result(msgspec.structs.replace(judged.record.result, findings=(finding,)))

@@ -15,7 +15,7 @@ from ropecheck.files import naming
 from ropecheck.results import CaseResult
 
 MAGNITUDE, ORDER = "magnitude", "order of Q and K"
-_NOT_REPRODUCED = "the model's weights do not give the engine's key in layer 0"
+_NOT_REPRODUCED = "layer 0's key could not be reproduced from the model's weights"
 
 
 def check_source(

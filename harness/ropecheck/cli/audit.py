@@ -53,7 +53,7 @@ from ropecheck.settings import Settings
 @diagnose_option
 @no_config_option
 @report_options
-def audit(target: str | None, engine: str | None, **options: Any) -> None:
+def audit(target: str | None, **options: Any) -> None:
     """Check every layer's rotation in a whole model, as an engine runs it.
 
     TARGET is a model directory, a Hugging Face id, a GGUF file or an ONNX model. It is judged
@@ -65,4 +65,5 @@ def audit(target: str | None, engine: str | None, **options: Any) -> None:
     names = ("dtype",) if settings.port == Settings().port else ("dtype", "device", "python")
     settings = settings.replace(**{name: options[name] for name in names})
     inputs = {Path(target).expanduser(): "the target"} if target else {}
-    publish(lambda: run_audit(target, engine, settings.model, settings), reports, settings, inputs)
+    engine, model = settings.engine, settings.model
+    publish(lambda: run_audit(target, engine, model, settings), reports, settings, inputs)

@@ -37,7 +37,8 @@ _TYPES = {
     "tensor(bool)": np.bool_,
 }
 _STEP_INPUTS = ("input_ids", "attention_mask", "position_ids", "use_cache_branch")
-_ERRORS_ONLY = 3
+# Its other errors come as exceptions too.
+_FATAL_ONLY = 4
 # A past that is copied to the present takes real memory. One that is shared is only read, as zeros.
 _MAX_COPIED_BYTES, _MAX_SHARED_BYTES = 2 << 30, 64 << 30
 # Each direction gives two past keys, one of which has a large positive score with almost any query.
@@ -57,7 +58,7 @@ def open_engine(request: Request) -> "OnnxRuntime":
     path = onnx_file(request.target)
     provider = _provider(request.device or "cpu")
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = _ERRORS_ONLY
+    options.log_severity_level = _FATAL_ONLY
     session = onnxruntime.InferenceSession(str(path), options, providers=[provider])
     shares = genai_config(path.parent).get("search", {}).get("past_present_share_buffer", False)
     return OnnxRuntime(session, request.head_dim, shares and provider == _provider("cpu"))
@@ -84,6 +85,14 @@ def _dtype(argument: Any) -> Any:
     return _TYPES[argument.type]
 
 
+def _empty_state(argument: Any) -> Array:
+    """What a convolution or a recurrent layer starts from."""
+    sizes = argument.shape[1:]
+    if not argument.name.startswith("past") or not all(isinstance(size, int) for size in sizes):
+        raise InputError(f"it has an input that an audit cannot fill: {argument.name}")
+    return np.zeros((1, *sizes), _dtype(argument))
+
+
 def _untouched_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros that take memory only where they are written, and not in numpy's huge pages."""
     size = math.prod(shape)
@@ -102,8 +111,8 @@ class OnnxRuntime:
                 "it has no key cache: no output is named like present.0.key; export it with one"
             )
         cached = {argument.name for argument in self._past.values()}
-        if unknown := sorted(set(self._inputs) - cached - set(_STEP_INPUTS)):
-            raise InputError(f"it has an input that an audit cannot fill: {unknown[0]}")
+        others = sorted(set(self._inputs) - cached - set(_STEP_INPUTS))
+        self._states = {name: _empty_state(self._inputs[name]) for name in others}
         self._takes_positions = "position_ids" in self._inputs
         if not self._takes_positions and not self._past:
             raise InputError("it takes neither position_ids nor a past, so a token cannot be moved")
@@ -165,6 +174,8 @@ class OnnxRuntime:
     def sequence(self, schedule: Schedule, length: int | None) -> Reading:
         if self._takes_positions:
             raise Unsupported("this graph is given its positions")
+        if self._states:
+            raise Unsupported("this graph has a state besides its key cache")
         if schedule.padding:
             raise Unsupported("onnxruntime's attention takes padding only on the right")
         past, fed, readings = self._empty_past(0), 0, []
@@ -181,7 +192,7 @@ class OnnxRuntime:
             "position_ids": [positions],
             "use_cache_branch": [past_length > 0],
         }
-        return {
+        return self._states | {
             name: np.asarray(values, _dtype(self._inputs[name]))
             for name, values in given.items()
             if name in self._inputs

@@ -1,16 +1,14 @@
 """transformers: what each layer hands to its attention function, or else what the cache holds."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from ropecheck.arrays import FORMATS, Array, numpy_dtype
+from ropecheck.arrays import Array
 from ropecheck.audit.engine import (
     Attended,
     Loaded,
@@ -20,6 +18,13 @@ from ropecheck.audit.engine import (
     joined,
     taken,
     token_for,
+)
+from ropecheck.audit.engines.transformers_hooks import (
+    Watcher,
+    left_unchanged,
+    quiet,
+    same_input,
+    to_numpy,
 )
 from ropecheck.audit.targets import hub_id, is_named
 from ropecheck.errors import InputError, Unsupported
@@ -36,7 +41,7 @@ def open_engine(request: Request) -> "Transformers":
 
 def _load(request: Request) -> Any:
     name, revision = hub_id(request.target)
-    with _quiet():
+    with quiet():
         config = transformers.AutoConfig.from_pretrained(
             name, revision=revision, trust_remote_code=False
         )
@@ -45,107 +50,6 @@ def _load(request: Request) -> Any:
         dtype = getattr(torch, request.dtype) if request.dtype else "auto"
         model = model_class.from_pretrained(name, revision=revision, dtype=dtype)
     return model.to(request.device) if request.device else model
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    logging = transformers.utils.logging
-    with ExitStack() as stack:
-        stack.callback(logging.set_verbosity, logging.get_verbosity())
-        logging.set_verbosity_error()
-        if logging.is_progress_bar_enabled():
-            stack.callback(logging.enable_progress_bar)
-            logging.disable_progress_bar()
-        yield
-
-
-@contextmanager
-def _left_unchanged(model: Any) -> Iterator[None]:
-    """Undo what running a model does to it: dynamic NTK and LongRoPE rewrite their buffers."""
-    saved = [(module, dict(vars(module)), dict(module._buffers)) for module in model.modules()]
-    frequencies = [
-        (buffer, buffer.clone()) for name, buffer in model.named_buffers() if "inv_freq" in name
-    ]
-    try:
-        model.eval()
-        with torch.no_grad(), _quiet():
-            yield
-    finally:
-        for module, attributes, buffers in saved:
-            vars(module).clear()
-            vars(module).update(attributes)
-            module._buffers.clear()
-            module._buffers.update(buffers)
-        for buffer, values in frequencies:
-            if not torch.equal(buffer, values):
-                buffer.copy_(values)
-
-
-def _to_numpy(tensor: Any) -> Array:
-    name = str(tensor.dtype).removeprefix("torch.")
-    values: Array = tensor.detach().float().cpu().numpy()
-    return values.astype(numpy_dtype(name if name in FORMATS else "float32"))
-
-
-class _Watcher:
-    """Notes what a model's attention modules hand to the attention function.
-
-    `pick` turns `[batch, heads, tokens, width]` into `[tokens, heads, width]`.
-    """
-
-    def __init__(self, model: Any, pick: Callable[[Any], Any]) -> None:
-        self._modules = set(model.modules())
-        self._pick = pick
-        self._fed: Counter[Any] = Counter()
-        self.calls: dict[Any, list[Attended]] = defaultdict(list)
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        look_up = ALL_ATTENTION_FUNCTIONS.get_interface
-        ALL_ATTENTION_FUNCTIONS.get_interface = lambda *asked: self._wrap(look_up(*asked))
-        try:
-            yield
-        finally:
-            del ALL_ATTENTION_FUNCTIONS.get_interface
-
-    def _wrap(self, attend: Callable[..., Any]) -> Callable[..., Any]:
-        def watched(module: Any, query: Any, key: Any, value: Any, *rest: Any, **named: Any) -> Any:
-            if module in self._modules:
-                self._note(module, query, key, value, named.get("scaling"))
-            return attend(module, query, key, value, *rest, **named)
-
-        return watched
-
-    def _note(self, module: Any, query: Any, key: Any, value: Any, scale: Any) -> None:
-        tokens = query.shape[-2]
-        self._fed[module] += tokens
-        # A layer that also attends to compressed keys has those after the tokens' own.
-        end = self._fed[module] if getattr(module, "compressor", None) else None
-        own = (query, *(x[..., :end, :][..., -tokens:, :] for x in (key, value)))
-        q, k, v = (_to_numpy(self._pick(x)) for x in own)
-        self.calls[module].append(Attended(k, v, q, scale and float(scale)))
-
-
-@contextmanager
-def _same_input(modules: list[Any], inputs: dict[Any, Any]) -> Iterator[None]:
-    """Give each module one and the same hidden state for every token: the first that it ever got.
-
-    Attention sinks, recurrent layers and a sequence's earlier tokens would all change it otherwise.
-    """
-
-    def replace(module: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        hidden: Any = named.get("hidden_states", args[0] if args else None)
-        if not torch.is_tensor(hidden) or hidden.ndim != 3:
-            return None
-        same = inputs.setdefault(module, hidden[0, 0].clone()).expand_as(hidden).contiguous()
-        if "hidden_states" in named:
-            return args, named | {"hidden_states": same}
-        return (same, *args[1:]), named
-
-    with ExitStack() as stack:
-        for module in modules:
-            stack.enter_context(module.register_forward_pre_hook(replace, with_kwargs=True))
-        yield
 
 
 def _every_row(tensor: Any) -> Any:
@@ -173,11 +77,11 @@ class Transformers:
         self.loaded = Loaded(name, self._token, takes_axes=True)
 
     @contextmanager
-    def _watched(self, pick: Callable[[Any], Any]) -> Iterator[_Watcher]:
-        watcher = _Watcher(self._model, pick)
+    def _watched(self, pick: Callable[[Any], Any]) -> Iterator[Watcher]:
+        watcher = Watcher(self._model, pick)
         with (
-            _left_unchanged(self._model),
-            _same_input(list(self._attention), self._inputs),
+            left_unchanged(self._model),
+            same_input(list(self._attention), self._inputs),
             watcher.watching(),
         ):
             yield watcher
@@ -227,7 +131,7 @@ class Transformers:
                 raise Unsupported("this class of model returns no cache")
         return outputs
 
-    def _reading(self, watcher: _Watcher) -> Reading:
+    def _reading(self, watcher: Watcher) -> Reading:
         indices = [getattr(module, "layer_idx", None) for module in self._attention]
         numbered = all(isinstance(index, int) and index >= 0 for index in indices)
         reading: Reading = {}
@@ -262,7 +166,7 @@ def _cached(outputs: Any, pick: Callable[[Any], Any]) -> Reading:
     """For a model with attention code of its own, which hands over no queries."""
     cache = next(iter(_caches(outputs).values()), None)
     return {
-        index: Attended(_to_numpy(pick(layer.keys)), _to_numpy(pick(layer.values)))
+        index: Attended(to_numpy(pick(layer.keys)), to_numpy(pick(layer.values)))
         for index, layer in enumerate(getattr(cache, "layers", ()))
         if getattr(layer, "keys", None) is not None and layer.keys.numel()
     }

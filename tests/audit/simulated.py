@@ -1,0 +1,85 @@
+"""An engine made of the numpy port, with room for faults."""
+
+import numpy as np
+
+from rope_ports import port
+from ropecheck.arrays import numpy_dtype
+from ropecheck.audit.engine import Attended, Loaded
+from ropecheck.cases.positions import on_every_axis, spec_for_call
+from ropecheck.models import load_model
+
+CONFIG = {
+    "model_type": "llama",
+    "hidden_size": 128,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 4,
+    "max_position_embeddings": 8192,
+    "rope_theta": 500000.0,
+}
+
+
+def layer_input(layer, width, tokens):
+    """`[tokens, 2, width]`, the same for every token."""
+    drawn = np.random.default_rng(layer).standard_normal((1, 2, width), np.float32)
+    return np.repeat(drawn, tokens, axis=0)
+
+
+def rotated(x, positions, spec):
+    spec = spec_for_call(spec, positions)
+    return port(x, x, on_every_axis(positions, spec), spec)[1]
+
+
+def cache_of(source=CONFIG, changes=None, dtype="float32", **options):
+    """A function for `--engine`. `changes` gives some layers another spec, from their own."""
+    model = load_model(source, **options)
+
+    def keys(positions):
+        layers = []
+        for layer, own in enumerate(model.layers):
+            spec = (changes or {}).get(layer, lambda same: same)(own)
+            width = (spec or model.specs[0]).head_dim
+            x = layer_input(layer, width, len(positions)).astype(numpy_dtype(dtype))
+            layers.append(x if spec is None else rotated(x, positions, spec))
+        return layers
+
+    return keys
+
+
+class Simulated:
+    """An engine that hands everything over, and numbers the tokens of a sequence itself.
+
+    Args:
+        numbering: the positions that it gives to the tokens of a schedule.
+        noise: in the input of a sequence's tokens, past layer 0.
+    """
+
+    def __init__(self, numbering=None, noise=0.0, scale=0.125, rotates_q=True, one_by_one=False):
+        self.loaded = Loaded("simulated", token=7, one_by_one=one_by_one)
+        self.model = load_model(CONFIG)
+        self.numbering = numbering or (lambda schedule: range(schedule.prompt + schedule.decoded))
+        self.noise, self.scale, self.rotates_q = noise, scale, rotates_q
+
+    def alone(self, positions, length, noise=0.0):
+        reading = {}
+        for layer, spec in enumerate(self.model.layers):
+            q, k, v = (layer_input(3 * layer + n, spec.head_dim, len(positions)) for n in range(3))
+            for x in (q, k, v) if layer else ():
+                x += noise * np.random.default_rng(layer).standard_normal(x.shape)
+            q = rotated(q, positions, spec) if self.rotates_q else q
+            reading[layer] = Attended(rotated(k, positions, spec), v, q, self.scale)
+        return reading
+
+    def sequence(self, schedule, length):
+        return self.alone(np.array(self.numbering(schedule)), length, self.noise)
+
+    def close(self):
+        pass
+
+
+def outcomes(run):
+    return {case.name: case.status for case in run.cases}
+
+
+def findings(run):
+    """The ids of each failed case's findings."""
+    return {case.name: [each.id for each in case.findings] for case in run.cases if case.failed}

@@ -1,0 +1,113 @@
+"""`ropecheck audit`: its flags, its files, and what it makes of an engine that misbehaves."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import simulated
+from click.testing import CliRunner
+
+from ropecheck.cli import commands
+from ropecheck.gate.runfile import read_run
+
+ENGINE = """
+import os
+import signal
+import time
+
+from simulated import cache_of
+
+right = cache_of()
+one_wrong = cache_of(changes={2: lambda spec: spec.replace(theta=10000.0)})
+partly = lambda positions: right(positions)[:3]
+crashes = lambda positions: os.kill(os.getpid(), signal.SIGSEGV)
+exits = lambda positions: os._exit(0)
+hangs = lambda positions: time.sleep(60)
+raises = lambda positions: 1 / 0
+"""
+
+
+@pytest.fixture
+def audit(tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "config.json").write_text(json.dumps(simulated.CONFIG))
+    (tmp_path / "engine.py").write_text(ENGINE)
+    shutil.copy(simulated.__file__, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def invoke(line, status):
+        result = CliRunner().invoke(commands, f"audit {line}", catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        if status == 2:
+            assert len(result.output.splitlines()) == 1
+        return " ".join(result.output.split())
+
+    return invoke
+
+
+def test_it_writes_every_report_and_gates_on_a_baseline(audit):
+    reports = "--junit r.xml --markdown r.md --html r.html"
+    audit("--engine engine.py:right --model config.json --json base.json", 0)
+    assert read_run(Path("base.json")).command == "audit"
+    line = f"--engine engine.py:one_wrong --model config.json --baseline base.json {reports}"
+    printed = audit(f"{line} --in-process", 1)
+    assert "The engine uses theta 10000; the model has 500000" in printed
+    assert all("layer 2" in Path(name).read_text() for name in ("r.xml", "r.md", "r.html"))
+
+
+def test_a_target_is_its_own_model_and_the_report_says_so(audit):
+    assert "judged against its own config" in audit(". --engine engine.py:right --in-process", 0)
+    given = audit(". --engine engine.py:right --model config.json --in-process", 0)
+    assert "its own config" not in given
+
+
+def test_the_settings_file_names_the_engine_and_known_failures(audit):
+    Path("ropecheck.toml").write_text(
+        'engine = "engine.py:one_wrong"\nmodel = "config.json"\nin-process = true\n'
+        'known-failures = {"layer 2" = "reported upstream"}\n'
+    )
+    assert "known failure: reported upstream" in audit("", 0)
+    assert "layer 3" in audit("--engine engine.py:partly", 0)
+    assert "--complete is not met" in audit("--engine engine.py:partly --complete", 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "failure"),
+    [("crashes", "crashed"), ("exits", "exited"), ("hangs", "timeout"), ("raises", "raised")],
+)
+def test_an_engines_crash_is_contained(audit, function, failure):
+    timeout = "--timeout 0.2" if failure == "timeout" else ""
+    audit(f". --engine engine.py:{function} {timeout} --json run.json", 1)
+    assert [case.failure for case in read_run(Path("run.json")).cases] == [failure]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "needs a TARGET"),
+        ("''", "TARGET is empty"),
+        (". --engine vllm", "expected transformers, llama.cpp, onnxruntime, mlx or file.py"),
+        ("--engine engine.py:right", "give --model"),
+        (". --engine engine.py:absent --in-process", "absent"),
+        ("absent.gguf", "absent.gguf: no such file"),
+        (". --engine llama.cpp", "holds no GGUF file"),
+        ("weights.onnx --engine transformers", "give --engine onnxruntime"),
+        ("weights.gguf --model config.json", "libllama was not found"),
+        (". --engine engine.py:right --json engine.py", "would overwrite"),
+    ],
+)
+def test_bad_input_gets_one_line(audit, monkeypatch, line, cause):
+    for name in ("ROPECHECK_GGML", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    if line.startswith("weights"):
+        Path(line.split()[0]).touch()
+    assert cause in audit(line, 2)
+
+
+def test_a_missing_engine_names_its_extra(audit, monkeypatch):
+    monkeypatch.delitem(sys.modules, "ropecheck.audit.engines.mlx", raising=False)
+    monkeypatch.setitem(sys.modules, "mlx.core", None)
+    assert "pip install 'ropecheck[mlx]'" in audit(". --engine mlx --in-process", 2)

@@ -1,0 +1,155 @@
+"""The real SmolLM2 in four real engines, as real converters leave it, and then with faults."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from converters import fetch_converter, quantised, to_gguf, to_onnx
+from simulated import findings, outcomes
+
+from ropecheck.audit.auditing import audit_model
+from ropecheck.errors import InputError
+
+pytestmark = pytest.mark.integration
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ALL = "layers 0-29"
+FAULTY_CONFIGS = {
+    "theta-default": {"rope_theta": None},
+    "scaling-factor": {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = tmp_path_factory.mktemp("smollm2")
+    yield made
+    shutil.rmtree(made)
+
+
+@pytest.fixture(scope="module")
+def checkpoint():
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
+@pytest.fixture(scope="module")
+def converter(folder):
+    return fetch_converter(folder)
+
+
+@pytest.fixture(scope="module")
+def gguf(converter, checkpoint, folder):
+    return to_gguf(converter, checkpoint, folder / "f16.gguf")
+
+
+def with_config(checkpoint, directory, changes):
+    """A copy that shares the weights. None removes a key."""
+    directory.mkdir()
+    for file in checkpoint.iterdir():
+        if file.is_file() and file.name != "config.json":
+            (directory / file.name).symlink_to(file)
+    config = json.loads((checkpoint / "config.json").read_text()) | changes
+    kept = {key: value for key, value in config.items() if value is not None}
+    (directory / "config.json").write_text(json.dumps(kept))
+    return directory
+
+
+def load(checkpoint):
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(checkpoint, dtype="float32")
+
+
+def assert_passes(run, *ways):
+    assert run.passed
+    names = [ALL, "magnitude", "order of Q and K", f"prefill: {ALL}", f"decoding: {ALL}"]
+    names += [f"{way}: {ALL}" for way in ("chunked prefill", *ways)]
+    assert outcomes(run) == dict.fromkeys(names, "pass")
+
+
+def test_it_passes_in_transformers(checkpoint):
+    run = audit_model(MODEL, model=MODEL, complete=True)
+    assert_passes(run, "left-padded batch", "softmax scale")
+
+
+def test_it_passes_in_mlx(checkpoint):
+    assert_passes(audit_model(checkpoint, engine="mlx", model=checkpoint), "left-padded batch")
+
+
+def test_it_passes_in_onnxruntime(checkpoint, folder):
+    graph = to_onnx(checkpoint, folder / "onnx")
+    assert_passes(audit_model(graph, model=checkpoint, complete=True))
+    other_theta = audit_model(graph, model=checkpoint, overrides="rope_theta=130000")
+    assert findings(other_theta) == {ALL: ["theta"]}
+    with pytest.raises(InputError, match="give --model"):
+        audit_model(graph)
+
+
+def test_it_passes_in_llama_cpp(checkpoint, gguf):
+    assert_passes(audit_model(gguf, model=checkpoint))
+    assert audit_model(gguf).passed
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_K_M"])
+def test_it_passes_quantised(checkpoint, gguf, kind):
+    run = audit_model(quantised(gguf, gguf.with_stem(kind), kind), model=checkpoint)
+    assert run.passed
+    assert {outcomes(run)[name] for name in (ALL, "magnitude", "order of Q and K")} == {"pass"}
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_cast_of_the_whole_model_is_named(checkpoint, dtype):
+    import torch
+
+    run = audit_model(load(checkpoint).to(getattr(torch, dtype)))
+    assert findings(run) == {ALL: ["frequencies-narrow"]}
+    assert dtype in run.cases[0].findings[0].message
+
+
+def test_one_wrong_layer_is_named(checkpoint):
+    model = load(checkpoint)
+    model.config.rope_parameters["rope_theta"] = 10000.0
+    other = type(model.model.rotary_emb)(model.config)
+
+    def with_other_theta(module, arguments, named):
+        tables = other(named["hidden_states"], named["position_ids"])
+        return arguments, named | {"position_embeddings": tables}
+
+    model.model.layers[17].self_attn.register_forward_pre_hook(with_other_theta, with_kwargs=True)
+    assert findings(audit_model(model, model=checkpoint)) == {"layer 17": ["theta-default"]}
+
+
+@pytest.mark.parametrize("finding", FAULTY_CONFIGS)
+def test_a_value_that_a_conversion_lost_or_added_is_named(checkpoint, converter, folder, finding):
+    faulty = with_config(checkpoint, folder / finding, FAULTY_CONFIGS[finding])
+    assert findings(audit_model(load(faulty), model=checkpoint)) == {ALL: [finding]}
+    converted = to_gguf(converter, faulty, folder / "faulty.gguf")
+    assert findings(audit_model(converted, model=checkpoint)) == {ALL: [finding]}
+
+
+def test_a_missing_permutation_is_named(checkpoint, gguf, folder):
+    from gguf import GGUFReader
+
+    unpermuted = Path(shutil.copy(gguf, folder / "unpermuted.gguf"))
+    for tensor in GGUFReader(unpermuted, "r+").tensors:
+        if tensor.name.endswith(("attn_q.weight", "attn_k.weight")):
+            by_pair = tensor.data.reshape(-1, 32, 2, tensor.data.shape[-1])
+            tensor.data[:] = by_pair.swapaxes(1, 2).reshape(tensor.data.shape)
+    for target in (unpermuted, quantised(unpermuted, folder / "unpermuted-q4.gguf", "Q4_0")):
+        run = audit_model(target, model=checkpoint)
+        assert findings(run) == {"order of Q and K": ["weight-order"]}
+        assert "the permutation is missing" in run.cases[-1].findings[0].message
+
+
+def test_a_file_that_is_cut_short_is_bad_input(checkpoint, gguf, folder):
+    from ropecheck.diff import diff_models
+
+    cut = folder / "cut.gguf"
+    with gguf.open("rb") as whole:
+        cut.write_bytes(whole.read(30_000_000))
+    with pytest.raises(InputError, match=r"llama\.cpp refuses it"):
+        audit_model(cut, model=checkpoint)
+    assert "ends before its weights do" in diff_models(checkpoint, cut).weights.message
