@@ -75,6 +75,7 @@ def _together(
 ) -> list[Judged]:
     results = with_findings([each.record for each in layers], bench.profile, None, types)
     found = [each.with_result(result) for each, result in zip(layers, results, strict=True)]
+    found = [_without_detail(each) for each in found]
     if all(map(_is_named, found)):
         return found
     if halvings and (middle := len(layers) // 2):
@@ -90,6 +91,12 @@ def _together(
             described = msgspec.structs.replace(last, message=message)
             return [each if _is_named(each) else _with(each, described) for each in found]
     return found
+
+
+def _without_detail(judged: Judged) -> Judged:
+    """A layer that should not rotate has no theta or pairing for the engine's to differ from."""
+    unwanted = (each for each in judged.record.result.findings if each.id == "unwanted-rotation")
+    return next((_with(judged, finding) for finding in unwanted), judged)
 
 
 def _is_unrotated(judged: Judged) -> bool:
