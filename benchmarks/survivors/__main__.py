@@ -31,14 +31,17 @@ from .edits import Edit, edits
 
 ROOT = Path(__file__).parents[2]
 _ORACLE = ("budget", "drift", "frequencies", "fused", "rotation")
-_JUDGE = ("bias", "channels", "definition", "fast_sine", "judgement", "rounding", "scores")
+_JUDGE = (
+    *("bias", "bias/drift", "bias/gain", "bias/sample", "channels", "definition", "fast_sine"),
+    *("judgement", "rounding", "scores", "verdict", "yardstick"),
+)
 _ORACLE_TESTS = [
     f"tests/core/test_{name}.py" for name in ("oracle", "budget_terms", "output_bound")
 ]
 # Each file below ropecheck/, and the tests that have to notice a change in it.
 FILES = {
     **{f"oracle/{name}": _ORACLE_TESTS for name in _ORACLE},
-    **{f"judge/{name}": ["tests/judge"] for name in (*_JUDGE, "verdict", "yardstick")},
+    **{f"judge/{name}": ["tests/judge"] for name in _JUDGE},
 }
 # A mutant that loops for ever, or takes all memory, is stopped and counts as noticed.
 _MOST_CPU_SECONDS = 30

@@ -10,6 +10,7 @@ from ropecheck import RopeSpec, oracle
 from ropecheck.arrays import bits, numpy_dtype
 from ropecheck.judge.bias import fit_drifts, fit_gain, is_shortened, pooled_bias
 from ropecheck.observation import Observation
+from ropecheck.profile import Profile
 from ropecheck.scaling import Yarn
 from ropecheck.spec import Norm
 
@@ -156,6 +157,11 @@ def test_truncation_shows_in_a_slope_of_a_tenth_less_seven_standard_errors():
     assert not is_taken_for_truncation(least - 0.001, (0.2, 0.4))
 
 
+def test_pairs_that_do_not_turn_do_not_rule_truncation_out():
+    angles, x = np.append(ANGLES, np.zeros(128)), np.repeat([1, 1.375, 1.5625], 64)
+    assert gain_of(angles, (angles > 0) * -2 * V, x).score == 0
+
+
 @pytest.mark.parametrize("counts", [(63, 128), (128, 63)])
 def test_too_few_pairs_cannot_rule_truncation_out(counts):
     assert is_taken_for_truncation(0, counts=counts)
@@ -168,21 +174,30 @@ def test_pairs_are_shortened_by_between_a_tenth_and_six_v(loss, shortened):
     assert is_shortened(turned(ANGLES, -loss * V), "k") == shortened
 
 
-def test_shortening_is_read_from_each_heads_larger_elements_that_are_finite():
-    sizes = np.resize([1, 1e3, 1e-3], 64)
-    observation = turned(ANGLES, -V, sizes)
-    got = observation.after["k"]
-    got[np.abs(got) < np.abs(got).max(axis=-1, keepdims=True)] *= 2
-    got[5] = np.nan
+def test_shortening_goes_by_the_lengths_of_pairs_that_are_finite_and_were_rounded():
+    observation = turned([*ANGLES, *[0] * 999], [*[(1 - V) * 1j - 1] * 64, *[0] * 999])
+    observation.after["k"][5] = np.nan
     assert is_shortened(observation, "k")
-    got[:] = np.nan
+    observation.after["k"][:64] = np.nan
     assert not is_shortened(observation, "k")
 
 
-def test_elements_of_one_size_are_all_read_and_a_wild_one_counts_as_one():
-    errors = np.append(np.full(255, -4 * V), 1e6)
-    assert not is_shortened(turned(np.zeros(256), errors / 4, 1 + 1j), "k")
-    assert is_shortened(turned(np.zeros(256), errors * 0.3, 1 + 1j), "k")
+@pytest.mark.parametrize(("length", "shortened"), [(2.0**-3, True), (0.99 * 2.0**-3, False)])
+def test_a_pair_that_flushing_could_shorten_as_much_shows_nothing(length, shortened):
+    assert is_shortened(turned([0], -(2.0**-11), length, dtype="float16"), "k") == shortened
+
+
+def test_a_wild_pair_counts_as_twice_its_length():
+    for loss, shortened in ((V, False), (1.2 * V, True)):
+        assert is_shortened(turned(np.zeros(256), [*[-loss] * 255, 1e6]), "k") == shortened
+
+
+def test_shortening_is_read_where_pairs_are_written():
+    spec = RopeSpec(head_dim=4, rotary_dim=4, pairing="interleaved", output_pairing="half")
+    observation = turned([0], -V, np.array([[[1, 1]]]), spec)
+    assert is_shortened(observation, "k")
+    observation.after["k"][..., 1] = 2
+    assert not is_shortened(observation, "k")
 
 
 def test_shortening_is_against_given_tables_and_is_never_of_float32():
@@ -204,8 +219,7 @@ def distinct(*shape, seed=0):
 def drifts_of(angles, drift=0.01, x=None, **options):
     angles = np.asarray(angles)
     x = distinct(len(angles)) if x is None else x
-    with np.errstate(invalid="ignore"):
-        return fit_drifts(turned(angles, 1j * drift * angles, x, **options), "k")
+    return fit_drifts(turned(angles, 1j * drift * angles, x, **options), "k")
 
 
 def honest_turns(x, angles, dtype):
@@ -244,6 +258,7 @@ def test_a_drift_is_held_to_tables_angles_inputs_and_seven_standard_errors(dtype
 
     weight = np.sum(angles**2)
     steady = 3 * v * abs(np.cos(angles) * np.sin(angles)) + 3 * 2.0**-24 * abs(angles)
+    steady += oracle.rounding_budget(times(2), "float32", Profile(math="fast-sine")).length
     steady += floor / abs(2 * x)
     of_inputs = max(abs(np.sum(each * angles)) for each in honest_turns(x, angles, dtype))
     limit = (np.sum(steady * abs(angles)) + of_inputs) / weight + 7 * noise / math.sqrt(weight)
@@ -264,6 +279,27 @@ def test_a_drift_is_held_to_tables_angles_inputs_and_seven_standard_errors(dtype
 )
 def test_a_drift_needs_angles_of_4_radians_at_most_and_4_v_from_any_axis(angle, is_fitted):
     assert bool(drifts_of(np.full(64, angle))) == is_fitted
+
+
+@pytest.mark.parametrize(
+    ("angle", "share", "is_fitted"),
+    [(0.26 * V, 0.062, True), (0.24 * V, 0.062, False), (0.26 * V, 0.063, False)],
+)
+@pytest.mark.parametrize("way", [1, -1, 1j, -1j])
+def test_an_input_lopsided_by_16_shows_an_angle_as_much_smaller(angle, share, is_fitted, way):
+    x = way * 2.0 ** np.arange(64) * (1 + 1j * share) * (-1) ** np.arange(64)
+    # One wider angle keeps the pair among the slow ones, so that each sample is looked at.
+    assert bool(drifts_of([*[angle] * 64, 1], x=np.append(x, 1 + 1j))) == is_fitted
+    assert bool(drifts_of([angle] * 64, x=x)) == is_fitted
+
+
+@pytest.mark.parametrize("noisy", ["lopsided", "others"])
+def test_of_a_pairs_two_fits_the_higher_score_stays(noisy):
+    angles, x = np.repeat([V, 1], 64), np.append(2.0 ** np.arange(64), distinct(64))
+    is_noisy = np.repeat([noisy == "lopsided", noisy == "others"], 64)
+    drifts = np.where(is_noisy, 0.2 + 9 * np.tile(SIGNS, 2), 0.5)
+    (fitted,) = fit_drifts(turned(angles, 1j * drifts * angles, x), "k")
+    assert fitted.size == close(0.5)
 
 
 def test_only_a_pairs_own_usable_samples_count_as_its_noise():

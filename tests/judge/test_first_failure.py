@@ -54,7 +54,7 @@ def test_a_channel_that_only_a_norm_touches_fails_on_the_nearest_axis():
 def test_the_nearer_of_a_damaged_channel_and_a_wrong_pair_comes_first(damaged, turned):
     right = observe(rope_ports.port, PLAIN.replace(rotary_dim=32), [-9, 4])
     observation = changed(right, ([damaged, turned], 0, [40, 3]), np.negative)
-    assert first_fault_position(observation) == 4
+    assert first_fault_position(observation) == judge(observation, ULP).first_failing == 4
 
 
 def test_the_nearer_of_qs_and_ks_faults_comes_first():
@@ -63,8 +63,3 @@ def test_the_nearer_of_qs_and_ks_faults_comes_first():
     x = right.before["k"]
     both = replace(right, before={"q": x, "k": x}, after={"q": q, "k": k})
     assert first_fault_position(both) == judge(both, ULP).first_failing == 4
-
-
-def test_a_damaged_channel_further_out_does_not_move_the_first_failure():
-    right = observe(rope_ports.port, PLAIN.replace(rotary_dim=32), [-9, 4])
-    assert judge(changed(right, ([0, 1], 0, [40, 3]), np.negative), ULP).first_failing == 4
