@@ -1,5 +1,7 @@
 import pytest
 
+from rope_ports import port, production
+from ropecheck import check
 from ropecheck.errors import InputError
 from ropecheck.gate.api import compare_runs, run_trend
 from ropecheck.gate.baseline import Rules, with_baseline
@@ -244,3 +246,18 @@ def test_a_case_that_the_baseline_skipped_is_not_missed(make_run, make_case):
     old = make_run(make_case("a"), make_case("large", **SKIP, id="stand-in"))
     run = with_baseline(make_run(make_case("a"), make_case("large")), old)
     assert (kinds(run), run.passed) == ([("new", "large")], True)
+
+
+def test_under_rounding_neither_of_two_correct_ports_is_worse():
+    terms = {"model": "phi-2", "select": "edges", "dtype": "bfloat16", "contract": "rounding"}
+    one, other = (check(each, **terms) for each in (port, production.transformers))
+    assert [case.score for case in one.cases] != [case.score for case in other.cases]
+    for before, after in ((one, other), (other, one)):
+        assert kinds(compare_runs(after, before)) == []
+        _, trend = run_trend([before, after], allow_mismatch=True)
+        assert {case.first_worse for case in trend.cases} == {None}
+
+
+def test_under_rounding_a_known_failure_can_still_get_worse(make_run, make_case):
+    old, new = (make_run(make_case(status="xfail", score=s), contract="rounding") for s in (2, 9))
+    assert kinds(with_baseline(new, old)) == [("worse", "a")]

@@ -148,6 +148,9 @@ def _loss(before: CaseResult, after: CaseResult, yardstick: Yardstick) -> str | 
     # A pass is better than a failure whatever the scores: it may have failed on something else.
     if _is_broken(before) and not _is_broken(after):
         return None
+    # This score is a share of whichever allowance the port needs, so a closer port may score more.
+    if metric == "rounding" and before.status == after.status == "pass":
+        return None
     if old is None:
         # Behind one NaN, the score would hide any other damage.
         spread = new is None and after.over > before.over
