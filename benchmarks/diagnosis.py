@@ -3,6 +3,7 @@
 The parts are caught, named, pairs, correct and time. Ports run in workers, as a user's do.
 """
 
+import argparse
 import json
 import statistics
 import subprocess
@@ -16,10 +17,11 @@ from random import Random
 import drawn_faults
 
 from rope_ports.faulty import FAULTS
+from rope_ports.faulty.stages import Stages
 from ropecheck import Diagnosis, check, diagnose_port
 
 DRAWS = 5
-PAIRS = 120
+PAIRS_A_DRAW = 24
 CORRECT = ("plain_float32", "neg_pow", "exp_log", "iterated", "float64", "narrow", "flushing")
 
 
@@ -43,7 +45,7 @@ def _named(diagnosis: Diagnosis) -> set[str]:
     return {finding.id for finding in diagnosis.findings}
 
 
-def caught() -> None:
+def caught(_: int) -> None:
     for contract in ("ulp:4", "budget"):
         missed = []
         for name, fault in FAULTS.items():
@@ -53,45 +55,51 @@ def caught() -> None:
         print(f"caught under {contract}: {len(FAULTS) - len(missed)} of {len(FAULTS)}", *missed)
 
 
-def named() -> None:
+def named(draws: int) -> None:
     """Right means that the findings are exactly the fault's: one more counts as a miss."""
     right = sum(
         _named(_drawn(Random(f"{name} {turn}"), (name,))) == {fault.finding}
         for name, fault in FAULTS.items()
-        for turn in range(DRAWS)
+        for turn in range(draws)
     )
-    print(f"one fault, named exactly: {right} of {DRAWS * len(FAULTS)}")
+    print(f"one fault, named exactly: {right} of {draws * len(FAULTS)}")
 
 
-def pairs() -> None:
+def _changes_the_call(fault: str) -> bool:
+    stages = Stages()
+    FAULTS[fault].inject(stages)
+    return bool(stages.traits)
+
+
+def pairs(draws: int) -> None:
     draw, counts = Random("pairs"), Counter[str]()
-    while counts["all"] < PAIRS:
+    while counts["all"] < draws * PAIRS_A_DRAW:
         first, second = draw.sample(list(FAULTS), 2)
         due = {FAULTS[first].finding, FAULTS[second].finding}
         # Two faults that each change how the port is called cannot be stacked.
-        calling = {first, second} & {"skips_negative", "first_row_positions", "view_as_dense"}
+        calling = any(_changes_the_call(fault) for fault in (first, second))
         if drawn_faults.compatible(first, second) and len(due) == 2 and not calling:
             found = _named(_drawn(draw, (first, second))) - {"unexplained"}
             counts.update(all=1, both=found == due, one=bool(found & due), wrong=bool(found - due))
     print(
-        f"two faults, of {PAIRS}: both named {counts['both']}, at least one {counts['one']}, "
+        f"two faults, of {counts['all']}: both named {counts['both']}, at least one {counts['one']}, "
         f"with a cause that is not there {counts['wrong']}"
     )
 
 
-def correct() -> None:
+def correct(draws: int) -> None:
     ports = ["numpy", *(f"rope_ports.variants:{name}" for name in CORRECT)]
     found = [
         _drawn(Random(f"{port} {dtype} {turn}"), (), port, dtype=dtype)
         for port in ports
         for dtype in ("float32", "float16", "bfloat16")
-        for turn in range(3)
+        for turn in range(draws)
     ]
     accused = sum(diagnosis.verdict == "fault" for diagnosis in found)
     print(f"correct ports with a finding: {accused} of {len(found)}")
 
 
-def timed() -> None:
+def timed(_: int) -> None:
     """The whole command, start-up included; the best of two."""
 
     def seconds(port: str) -> float:
@@ -113,5 +121,11 @@ def timed() -> None:
 PARTS = {"caught": caught, "named": named, "pairs": pairs, "correct": correct, "time": timed}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        PARTS[part]()
+    parser = argparse.ArgumentParser(description="Score the diagnosis on the known faults.")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--draws", type=int, default=DRAWS, metavar="N", help="for each fault")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    for part in options.parts or PARTS:
+        PARTS[part](options.draws)

@@ -26,16 +26,20 @@ _NEEDS: dict[str, Config] = {
     "theta_of_other_layer": {"kinds": ("layers",)},
     "scaling_dropped": {"kinds": _SCALED},
     "wrong_factor": {"kinds": ("linear", "llama3", "yarn")},
-    "reduction_float32": {"kinds": ("plain", "llama3", "yarn")},
+    "heads_as_time": {"kinds": ("plain", "linear", "llama3", "yarn")},
+    **dict.fromkeys(
+        ("query_scale_missing", "query_scale_off"),
+        {"kinds": ("yarn",), "keys": {"llama_4_scaling_beta": 0.1}},
+    ),
     **{
         name: {"kinds": ("longrope",)}
-        for name in ("longrope_early", "longrope_one_table", "longrope_loses_m")
+        for name in ("longrope_early", "longrope_one_table", "longrope_swapped", "longrope_loses_m")
     },
     **{
         name: {"kinds": ("yarn",)}
         for name in (
             *("m_missing", "yarn_scaled_base", "ramp_from_extended"),
-            *("betas_swapped", "ramp_reversed"),
+            *("betas_swapped", "ramp_reversed", "shift_applies_m"),
         )
     },
     "attention_factor_ignored": {"kinds": ("yarn",), "keys": {"attention_factor": 1.05}},

@@ -58,6 +58,17 @@ def test_a_factor_on_a_yarn_model_does_not_deny_its_scaling(found):
     }
 
 
+def test_a_stray_nan_is_said_to_be_one(found):
+    def port(q, k, positions, spec):
+        out_q, out_k = correct(q, k, positions, spec)
+        out_k[-1, 0, 5] = np.nan
+        return out_q, out_k
+
+    (message,) = found(port, "smollm2-135m", select="first").values()
+    assert "is wrong in channel 5 of head 0" in message
+    assert "NaN" in message
+
+
 def test_a_failure_at_a_length_is_not_taken_for_a_short_table(found):
     def port(q, k, positions, spec):
         assert spec.seq_len <= spec.scaling.original_max_position

@@ -52,12 +52,12 @@ class Evidence:
     def accounts_of(self, seen: Observation) -> list[Causes]:
         return [causes for causes in self._accounts if self.bears_out(causes, seen)]
 
-    def refuters(self, cause: Cause, causes: Causes, instead_of: Causes) -> list[Observation]:
+    def refuters(self, cause: Cause, causes: Causes, instead_of: Causes) -> Iterator[Observation]:
         """Those that contradict `cause`, one of `causes`, which would stand `instead_of` others."""
         if cause.finding is None:
-            return []
+            return iter(())
         replaced = {cause.id} | ({each.id for each in instead_of} - {each.id for each in causes})
-        return [seen for seen in self.observations if self._refutes(seen, cause, causes, replaced)]
+        return (seen for seen in self.observations if self._refutes(seen, cause, causes, replaced))
 
     def _refutes(
         self, seen: Observation, cause: Cause, causes: Causes, replaced: set[str | None]
@@ -81,7 +81,8 @@ class Evidence:
         return any(not each.about(seen) for causes in together for each in causes)
 
     def stands(self, guess: Guess, instead_of: Causes) -> bool:
-        return not any(self.refuters(cause, guess.causes, instead_of) for cause in guess.causes)
+        causes = guess.causes
+        return not any(any(self.refuters(cause, causes, instead_of)) for cause in causes)
 
 
 def hold_to_evidence(found: Investigation, evidence: Evidence) -> Investigation:
@@ -107,7 +108,7 @@ def _narrowed(
     """With each refuted cause kept to the observations that share some feature with its own."""
     causes = []
     for cause in guess.causes:
-        if refuters := evidence.refuters(cause, guess.causes, instead_of):
+        if refuters := list(evidence.refuters(cause, guess.causes, instead_of)):
             options = _keep_from(refuters, cause, guess.causes, found, evidence)
             if (kept := next(options, None)) is None:
                 return None
@@ -151,7 +152,7 @@ def _withdrawn(found: Investigation, recovered: Recovered, evidence: Evidence) -
     """What was measured outright stays, if it stands. Causes that were fitted together all go."""
     start, causes = recovered.start, recovered.guess.causes
     table = recovered.table
-    if any(evidence.refuters(cause, causes, causes) for cause in start.causes):
+    if any(any(evidence.refuters(cause, causes, causes)) for cause in start.causes):
         start, table = Guess.of(found.seen.spec), None
     wrong = unpredicted(start.behaviour, found.seen)
     own_table = table if table is not None and table.from_basis else None

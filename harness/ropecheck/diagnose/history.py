@@ -97,13 +97,15 @@ def _stale(spec: RopeSpec, culprit: Observation) -> Finding:
             f"depends on earlier calls: its result changes after the call {culprit.name}",
             "Look for positions, tables or buffers that are kept from one call to the next.",
         )
+    is_case = culprit.after or culprit.failure
+    which = culprit.name if is_case else "one for another model, which ropecheck made first"
     theirs = ", ".join(
         "another scaling" if key == "scaling" else f"{key} {_shown(getattr(culprit.spec, key))}"
         for key in keys
     )
     return finding(
         "stale-cache",
-        f"reuses the tables of an earlier call ({culprit.name}), which had {theirs}",
+        f"reuses the tables of an earlier call ({which}), which had {theirs}",
         f"Put {' and '.join(keys)} in the key of the cache.",
     )
 

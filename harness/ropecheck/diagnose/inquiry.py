@@ -12,6 +12,7 @@ from ropecheck.diagnose.guess import replayed
 from ropecheck.diagnose.investigation import Investigation, explain_by_probes, investigate
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import predicts
+from ropecheck.diagnose.scopes import without_length
 from ropecheck.diagnose.search import Context
 from ropecheck.errors import Unsupported
 from ropecheck.observation import Observation
@@ -145,6 +146,8 @@ class Inquiry:
                 known = Evidence([], [*inferred, *surprises]).accounts_of(seen)
                 if found.guess and not known and len(surprises) < _MAX_SURPRISES:
                     surprises += self._look_into(found.port, seen)
+        # One for each layer type will do, whatever the lengths.
+        for found in {without_length(each.seen.spec): each for each in reversed(inferred)}.values():
             if wider := self._find_other_theta(found):
                 fresh.append(wider.seen)
                 surprises.append(wider)

@@ -37,6 +37,7 @@ from ropecheck.diagnose.report import Measurement
 from ropecheck.diagnose.residue import (
     check_kept_scores,
     check_passed_channels,
+    check_stray_nonfinite,
     describe_outputs,
     explain_residue,
 )
@@ -182,6 +183,8 @@ def _explain_dense(
     if misread := block_as_dense(seen):
         return Investigation(port, seen, [*shown, misread], spoiled=True)
     wrong = np.arange(0) if wrong is None else wrong
+    if wrong.size and not shown and (stray := check_stray_nonfinite(seen, wrong)):
+        return Investigation(port, seen, rest=[stray])
     if fellows is None:
         found = _probe(seen, shown, wrong, context._replace(port=fit_heads(port, seen.case)))
     else:

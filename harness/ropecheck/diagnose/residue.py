@@ -25,6 +25,8 @@ from ropecheck.results import Finding
 _FEW = 8
 # Outputs are far from right if one of values near 1 is off by this much.
 _FAR = 0.5
+# No step of a rotation overflows on smaller inputs, in any type.
+_TAME = 1000
 
 
 def describe_outputs(
@@ -74,7 +76,7 @@ def _describe_misfits(behaviour: Behaviour, seen: Observation, tokens: Array) ->
     also = f". So is {listed(other for other in wrong if other != name)}" if len(wrong) > 1 else ""
     return (
         f"{name}, of shape {list(seen.after[name].shape)}, is wrong in {where}, first at position "
-        f"{at[np.abs(at).argmin()]:.10g}: {far if np.isfinite(share) else 'not finite'}{also}"
+        f"{at[np.abs(at).argmin()]:.10g}: {far if np.isfinite(share) else 'NaN or infinite'}{also}"
     )
 
 
@@ -123,6 +125,24 @@ def _find_first(behaviour: Behaviour, seen: Observation, wrong: int) -> int:
         return any(mask.any() for mask in misfits(behaviour, seen, np.array([token])).values())
 
     return bisect_left(range(wrong), True, key=is_wrong)
+
+
+def check_stray_nonfinite(seen: Observation, tokens: Array) -> Finding | None:
+    """Outputs that are right but for a NaN or an infinity, in some heads of a token and not all.
+
+    A bad table would spoil every head, and extreme inputs could overflow.
+    """
+    correct = Behaviour.correct(seen.spec)
+    given, got = (
+        np.hstack([x[tokens].astype(np.float64) for x in side.values()])
+        for side in (seen.before, seen.after)
+    )
+    lost = ~np.isfinite(got)
+    if (lost == lost[:, :1]).all() or not (np.abs(given) < _TAME).all():
+        return None
+    if (np.hstack([*misfits(correct, seen, tokens).values()]) & ~lost).any():
+        return None
+    return unexplained(_describe_misfits(correct, seen, tokens))
 
 
 def check_passed_channels(seen: Observation) -> Finding | None:
