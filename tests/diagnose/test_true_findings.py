@@ -58,6 +58,21 @@ def test_a_factor_on_a_yarn_model_does_not_deny_its_scaling(found):
     }
 
 
+def test_a_value_is_not_fitted_to_a_single_pair(found):
+    def port(q, k, positions, spec):
+        return correct(q, k, positions, spec.replace(theta=12_345.0))
+
+    assert list(found(port, "smollm2-135m", overrides="head_dim=4")) == ["unexplained"]
+
+
+@pytest.mark.parametrize(("by", "is_close"), [(2e-5, True), (1e-2, False)])
+def test_a_theta_that_a_fast_pow_could_give_says_so(by, is_close):
+    port = build(theta_off={"by": by})
+    (finding,) = ropecheck.diagnose_port(port, model="smollm2-135m", select="edges").findings
+    assert finding.id == "theta"
+    assert ("--reference pow-ratio" in finding.fix) == is_close
+
+
 def test_a_stray_nan_is_said_to_be_one(found):
     def port(q, k, positions, spec):
         out_q, out_k = correct(q, k, positions, spec)

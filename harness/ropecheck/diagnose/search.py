@@ -21,7 +21,7 @@ _ITERATED = Cause(None, setting(iterated=True), 0.5)
 _MOST_CAUSES = 2
 _CHEAPEST_CAUSE = 0.9
 # A dearer cause has a fitted value. It comes last, to be fitted to what the other cause leaves.
-_DEAREST_FIRST_CAUSE = 1.16
+_DEAREST_PLAIN_CAUSE = 1.16
 # A deeper explanation must be cheaper by this much to be worth looking for.
 _WORTHWHILE = 0.1
 # The sieve on the rates is loose: this many times their errors, and this share of them.
@@ -62,6 +62,8 @@ class Search:
         for parent, guess in self._candidates(depth):
             if not self._plausible(guess.behaviour.replace(iterated=True)):
                 continue
+            if guess.cost - parent.cost > _DEAREST_PLAIN_CAUSE and not self._can_test_fit(parent):
+                continue
             # A cause that only far positions could show is not tried beside another such.
             room = int(not self.table.near.fits(parent.behaviour)) if depth else _MOST_CAUSES
             for before, now in ((parent, guess), (parent.given(_ITERATED), guess.given(_ITERATED))):
@@ -79,9 +81,13 @@ class Search:
         return [
             (parent, child)
             for _, parent in self._candidates(depth - 1)
-            if parent.cost - self.start.cost <= _DEAREST_FIRST_CAUSE
+            if parent.cost - self.start.cost <= _DEAREST_PLAIN_CAUSE
             for child in parent.each(self._near_causes(parent.behaviour))
         ]
+
+    def _can_test_fit(self, parent: Guess) -> bool:
+        """A fitted value can put any one pair right, so it takes a second to bear it out."""
+        return int(self.table.misfits(parent.behaviour).any(axis=0).sum()) > 1
 
     def _magnitudes(self, measured: float) -> Iterator[Cause]:
         return propose_magnitudes(self.start.behaviour.model, measured, self.table.noise)

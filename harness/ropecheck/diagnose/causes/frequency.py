@@ -17,6 +17,8 @@ from ropecheck.scaling import Linear, Proportional, Scaling
 from ropecheck.spec import RopeSpec
 
 _USUAL_THETA = 10000.0
+# A ratio that is a few ULP off gives the frequencies of a theta that is off by up to this share.
+_AS_FAST_POW = 5e-5
 # A frequency that is computed in a narrow type is within this many of its roundings of the truth.
 _NARROW_ROUNDINGS = 32
 
@@ -85,10 +87,16 @@ def propose_thetas(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     if model.exponents is None:
         yield from _propose_exponents(behaviour.spec)
     for theta, digits in fit_thetas(behaviour, table):
+        fix = f"Use theta {model.theta:.10g}."
+        if abs(theta / model.theta - 1) < _AS_FAST_POW:
+            fix += (
+                " If the kernel takes pow(ratio, i) with a fast pow, declare it with "
+                "--reference pow-ratio."
+            )
         yield cause(
             "theta",
             f"uses theta {theta:.10g}; {due}",
-            f"Use theta {model.theta:.10g}.",
+            fix,
             on_spec(theta=theta),
             1 + DIGIT_COST * digits,
         ).only_like(model, lambda spec: spec.theta)
