@@ -4,7 +4,8 @@ Each mutant has one site changed by a general rule, so none is on a list that ro
 float32 and bfloat16 this prints, and exits with 1 unless all three hold:
 
 - a mutant that differs by more than rounding is called a fault, also where it differs least;
-- the bundled cases catch every mutant that a drawn model does;
+- the bundled cases catch every mutant that a drawn model does, but for a YaRN ramp that lies
+  wholly outside the head;
 - every cause that a diagnosis names also predicts cases that it never saw.
 """
 
@@ -48,6 +49,7 @@ class Outcome(msgspec.Struct):
     Attributes:
         case: describes what was diagnosed.
         is_predictive: the findings claim to give the outputs, so unseen cases can refute them.
+        is_excused: it passed the bundled cases, and shows only where a ramp is outside the head.
         misses: each with the case that shows it.
     """
 
@@ -55,6 +57,7 @@ class Outcome(msgspec.Struct):
     case: str
     findings: list[Finding]
     is_predictive: bool
+    is_excused: bool
     misses: dict[Miss, str]
 
 
@@ -127,8 +130,10 @@ class Scorer:
         for trial in differing[:JUDGED_CASES]:
             if not is_fault(rotate, converted(trial.case, dtype)):
                 misses["not called a fault"] = str(trial.case.spec.identity())
-        if not self._is_caught_by_bundled(rotate, dtype):
-            misses["passed the bundled cases"] = str(differing[-1].case.spec.identity())
+        usual = [trial for trial in differing if not models.has_ramp_outside_head(trial.model)]
+        is_caught = self._is_caught_by_bundled(rotate, dtype)
+        if usual and not is_caught:
+            misses["passed the bundled cases"] = str(usual[-1].case.spec.identity())
 
         model = draw.choice(differing).model
         shown = [observe(rotate, case) for case in models.shown_cases(model, dtype)]
@@ -140,7 +145,10 @@ class Scorer:
         for case in models.unseen_cases(model, dtype) if is_predictive else ():
             if contradicts(observe(rotate, case), explanation):
                 misses["named wrongly"] = str(case.spec.identity())
-        return Outcome(dtype, shown[0].describe(), explanation.findings, is_predictive, misses)
+        is_excused = not (usual or is_caught)
+        return Outcome(
+            dtype, shown[0].describe(), explanation.findings, is_predictive, is_excused, misses
+        )
 
     def _is_caught_by_bundled(self, rotate: Rotate, dtype: DType) -> bool:
         cases = self.bundled[dtype]
@@ -200,10 +208,12 @@ def main() -> int:
         chosen = Random("sample").sample(chosen, min(options.sample, len(chosen)))
     kinds = {dtype: Counter[str]() for dtype in DTYPES}
     misses = {dtype: Counter[Miss]() for dtype in DTYPES}
+    excused = Counter[DType]()
     for result in results_of(chosen, scorer, options.journal):
         for outcome in result.outcomes:
             kinds[outcome.dtype][kind_of(outcome)] += 1
             misses[outcome.dtype].update(outcome.misses.keys())
+            excused[outcome.dtype] += outcome.is_excused
             if outcome.misses or options.verbose:
                 report(result.mutant, outcome)
     print(f"{len(chosen)} mutants")
@@ -213,6 +223,7 @@ def main() -> int:
             print(f"  {kind}: {count}")
         for miss in get_args(Miss):
             print(f"  {miss}: {misses[dtype][miss]}")
+        print(f"  not caught, but differ only for a ramp outside the head: {excused[dtype]}")
     return int(any(misses.values()))
 
 

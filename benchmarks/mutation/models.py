@@ -3,6 +3,7 @@
 import math
 from random import Random
 
+from mutation import port
 from ropecheck.arrays import DType
 from ropecheck.cases.case import Case
 from ropecheck.cases.recipe import Recipe, Span
@@ -72,6 +73,14 @@ def drawn_spec(draw: Random, kind: str) -> RopeSpec:
         max_position=_CONTEXT,
         axes=section_axes(sections, interleaved=draw.random() < 0.5) if has_axes else None,
     )
+
+
+def has_ramp_outside_head(spec: RopeSpec) -> bool:
+    """No model has such a YaRN and engines disagree on it, so no bundled case has one either."""
+    if not isinstance(yarn := spec.scaling, Yarn):
+        return False
+    low, high = (port.ramp_end(spec, yarn, beta) for beta in (yarn.beta_fast, yarn.beta_slow))
+    return high < 0 or low > spec.rotary_dim - 1
 
 
 def _case(name: str, spec: RopeSpec, length: int, dtype: DType, seed: int) -> Case:

@@ -186,6 +186,8 @@ def _describe_angles(behaviour: Behaviour, table: Table) -> str:
     wrong = table.misfits(behaviour)
     if not (rows := _wrong_rows(table, wrong)):
         return TOO_SMALL
+    if table.fits(behaviour.replace(magnitude=-behaviour.m)):
+        return "every rotated value has the wrong sign"
     errors = np.abs(table.values - behaviour.table(table.positions, table.dtype)[0])[wrong]
     far = f"are off by up to {errors.max():.2g}" if np.isfinite(errors).all() else "are not finite"
     return f"the angles are wrong {_scope(table, rows)}: cos and sin of {_pairs_in(wrong)} {far}"

@@ -253,6 +253,11 @@ def _probe(
         return Investigation(port, seen, shown, recovered, [unexplained(recovered.rest)])
     if left.size:
         rest = explain_residue(meter, guess.behaviour, seen, left)
+        if rest.id == "unexplained" and guess.findings != recovered.start.findings:
+            # The causes fit the probes, but not the case, and no second fault is known.
+            start, table = recovered.start, recovered.table
+            recovered = Recovered(start, start, table)
+            rest = unexplained(describe_outputs(start.behaviour, seen, wrong, table))
         return Investigation(port, seen, shown, recovered, [rest])
     is_whole = not shown and guess.behaviour.ignored is None
     return Investigation(port, seen, shown, recovered, is_predictive=is_whole)

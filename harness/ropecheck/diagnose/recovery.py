@@ -69,7 +69,9 @@ def _concluded(searches: Sequence[Search]) -> Recovered:
         return Recovered(best, search.start, search.table, None, [guess for guess, _ in others])
     search = searches[0]
     guess, table = search.with_named_magnitude(search.start), search.table
-    if not table.has_length(guess.behaviour.m):
+    named, due = guess.behaviour.m, search.start.behaviour.m
+    is_nearer = np.abs(table.lengths - named) < np.abs(table.lengths - due)
+    if not (table.has_length(named) and is_nearer.all()):
         guess = search.start
     return Recovered(guess, search.start, table, describe_table(guess.behaviour, table))
 

@@ -86,8 +86,10 @@ class Search:
         ]
 
     def _can_test_fit(self, parent: Guess) -> bool:
-        """A fitted value can put any one pair right, so it takes a second to bear it out."""
-        return int(self.table.misfits(parent.behaviour).any(axis=0).sum()) > 1
+        """A fitted value can put any one pair right, and with the choice of another cause more."""
+        others = len(parent.findings)
+        wrong_pairs = int(self.table.misfits(parent.behaviour).any(axis=0).sum())
+        return others < _MOST_CAUSES and wrong_pairs > 1 + 2 * others
 
     def _magnitudes(self, measured: float) -> Iterator[Cause]:
         return propose_magnitudes(self.start.behaviour.model, measured, self.table.noise)

@@ -108,11 +108,14 @@ class Table:
         lengths = np.sort(lengths[np.isfinite(lengths)])
         return float(lengths[len(lengths) // 2]) if lengths.size else None
 
-    def has_length(self, length: float) -> bool:
-        """Whether every finite entry near position 0, or else every one, is that long."""
+    @cached_property
+    def lengths(self) -> Floats:
+        """Those of the finite entries near position 0, or else of every one."""
         source = self.near if self.near.known.any() else self
-        lengths = np.abs(source.values[source.known & np.isfinite(source.values)])
-        return bool(np.allclose(lengths, length, 4 * self.noise, 0))
+        return np.asarray(np.abs(source.values[source.known & np.isfinite(source.values)]))
+
+    def has_length(self, length: float) -> bool:
+        return bool(np.allclose(self.lengths, length, 4 * self.noise, 0))
 
     @cached_property
     def is_steady(self) -> Array:
@@ -225,7 +228,10 @@ def possible_forms(meter: Meter, matrices: Floats, spec: RopeSpec) -> list[str]:
         due = [form.combine(x0, x1, first, second) for x0, x1 in np.eye(2)]
         if agrees(matrices, np.array(due).swapaxes(0, 1), tolerance).all():
             possible.append(name)
-    return ["rotation"] if "rotation" in possible else possible
+    if "rotation" in possible:
+        return ["rotation"]
+    # Entries that are not finite would agree with any form.
+    return possible if np.isfinite(matrices).all() else []
 
 
 def table_from_basis(

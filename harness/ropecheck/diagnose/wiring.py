@@ -31,7 +31,10 @@ def measure_links(meter: Meter) -> Array:
     positions = np.array([1, 61] if meter.reading == "given" else [1, 2, 61])
     x = np.repeat(np.eye(size) * _BASIS, len(positions), axis=0)
     y, _ = meter.rows(x, np.tile(positions, size))
-    return np.asarray((np.abs(y) > 0).reshape(size, len(positions), size).any(axis=1))
+    y = y.reshape(size, len(positions), size)
+    # A NaN in a table comes out whatever goes in, so such an output is taken to be wired as due.
+    as_due = np.isnan(y).any(axis=1) & allowed_links(meter.spec.as_rotation())
+    return np.asarray((np.abs(y) > 0).any(axis=1) | as_due)
 
 
 def allowed_links(spec: RopeSpec) -> Array:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ropecheck import oracle
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.guess import Cause, Change, cause, setting
 from ropecheck.diagnose.table import Table
@@ -72,7 +73,7 @@ def _propose_still_pairs(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     turning = int(np.flatnonzero(moves.any(axis=0)).max(initial=-1)) + 1
     if turning == 0:
         yield from propose_no_turn(behaviour)
-    elif turning < pairs:
+    elif turning < pairs and oracle.frequencies(behaviour.model)[turning:].any():
         named = partial(
             cause,
             "tail-unrotated",

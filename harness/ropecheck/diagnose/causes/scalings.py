@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ropecheck.diagnose.behaviour import Behaviour
@@ -141,9 +142,18 @@ def _propose_ramp_lengths(spec: RopeSpec, scaling: Yarn | Llama3) -> Iterator[Ca
     def fixed(length: int) -> Cause:
         return placed("a fixed length", lambda *_: length, 1.4)
 
-    yield placed("the extended length", _extended, 1)
-    yield placed("the extended length", _stretched, 1.01)
-    yield from map(fixed, _USUAL_LENGTHS)
+    def is_telling(length: int) -> bool:
+        """A ramp that lies outside the head would come from many another slip too."""
+        if not isinstance(scaling, Yarn):
+            return True
+        moved = msgspec.structs.replace(scaling, original_max_position=length)
+        return 0 < _ends(spec, moved)[0] < spec.pairs - 1
+
+    for extended, cost in ((_extended, 1), (_stretched, 1.01)):
+        length = extended(scaling, spec)
+        if length > scaling.original_max_position and is_telling(length):
+            yield placed("the extended length", extended, cost)
+    yield from map(fixed, filter(is_telling, _USUAL_LENGTHS))
 
 
 def _stretched(scaling: Yarn | Llama3 | DynamicNTK, _: RopeSpec) -> int:
