@@ -82,8 +82,8 @@ def pairs(draws: int) -> None:
             found = _named(_drawn(draw, (first, second))) - {"unexplained"}
             counts.update(all=1, both=found == due, one=bool(found & due), wrong=bool(found - due))
     print(
-        f"two faults, of {counts['all']}: both named {counts['both']}, at least one {counts['one']}, "
-        f"with a cause that is not there {counts['wrong']}"
+        f"two faults, of {counts['all']}: both named {counts['both']}, "
+        f"at least one {counts['one']}, with a cause that is not there {counts['wrong']}"
     )
 
 

@@ -27,10 +27,10 @@ _NEEDS: dict[str, Config] = {
     "scaling_dropped": {"kinds": _SCALED},
     "wrong_factor": {"kinds": ("linear", "llama3", "yarn")},
     "heads_as_time": {"kinds": ("plain", "linear", "llama3", "yarn")},
-    **dict.fromkeys(
-        ("query_scale_missing", "query_scale_off"),
-        {"kinds": ("yarn",), "keys": {"llama_4_scaling_beta": 0.1}},
-    ),
+    **{
+        name: {"kinds": ("yarn",), "keys": {"llama_4_scaling_beta": 0.1}}
+        for name in ("query_scale_missing", "query_scale_off")
+    },
     **{
         name: {"kinds": ("longrope",)}
         for name in ("longrope_early", "longrope_one_table", "longrope_swapped", "longrope_loses_m")

@@ -4,13 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
 import ropecheck
 from rope_ports import port as correct
+from rope_ports import variants
 from rope_ports.faulty import build
 from rope_ports.faulty.stages import Stages
+from rope_ports.frequencies import mscale
 
 
 def with_frequencies(bend):
@@ -71,6 +74,24 @@ def test_a_theta_that_a_fast_pow_could_give_says_so(by, is_close):
     (finding,) = ropecheck.diagnose_port(port, model="smollm2-135m", select="edges").findings
     assert finding.id == "theta"
     assert ("--reference pow-ratio" in finding.fix) == is_close
+
+
+def test_an_input_scaled_in_bfloat16_adds_no_finding_to_the_true_one(found):
+    def port(q, k, positions, spec):
+        m = np.array(mscale(spec)).astype(q.dtype)
+        scaling = msgspec.structs.replace(spec.scaling, truncate=True, attention_factor=1.0)
+        return variants.narrow(q * m, k * m, positions, spec.replace(scaling=scaling))
+
+    assert list(found(port, "gpt-oss-20b", max_tokens=300, dtype="bfloat16")) == ["yarn-truncate"]
+
+
+def test_a_late_switch_that_runs_off_the_short_table_is_named(found):
+    def port(q, k, positions, spec):
+        if positions.max() > 4096:
+            return correct(q, k, positions, spec)
+        return build(table_unrotated={"rows": 4096})(q, k, positions, spec.replace(seq_len=4096))
+
+    assert list(found(port, "phi-4-mini")) == ["longrope-switch"]
 
 
 def test_a_stray_nan_is_said_to_be_one(found):

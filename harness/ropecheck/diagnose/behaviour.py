@@ -24,7 +24,7 @@ NARROW = {
     "TF32": FloatFormat(11, -126, 127),
 }
 # A faulty port may also round as production kernels do, and its fault must still be named.
-HONEST = Profile(math="fast-sine", flush="on", narrow="products")
+HONEST = Profile(math="fast-sine", flush="on", narrow="mscale")
 _HONEST_AND_ITERATED = HONEST.replace(frequency="iterated")
 # A port that scales everything to nothing is still allowed the errors of this magnitude.
 _LEAST_MAGNITUDE = 1e-3

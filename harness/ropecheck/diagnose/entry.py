@@ -12,7 +12,8 @@ from ropecheck.diagnose import extra_calls
 from ropecheck.diagnose.evidence import is_faulty
 from ropecheck.diagnose.findings import FindingId
 from ropecheck.diagnose.inquiry import Inquiry
-from ropecheck.diagnose.investigation import Investigation, measure
+from ropecheck.diagnose.investigating import measure
+from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.report import Measurement
 from ropecheck.diagnose.shrink import shrink

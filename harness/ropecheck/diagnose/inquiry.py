@@ -9,7 +9,8 @@ from ropecheck.diagnose.claims import Evidence, add_extent, hold_to_evidence
 from ropecheck.diagnose.evidence import LARGE_TOKENS, faulty_tokens
 from ropecheck.diagnose.fresh import fresh_cases, wider_case
 from ropecheck.diagnose.guess import replayed
-from ropecheck.diagnose.investigation import Investigation, explain_by_probes, investigate
+from ropecheck.diagnose.investigating import explain_by_probes, investigate
+from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import predicts
 from ropecheck.diagnose.scopes import without_length

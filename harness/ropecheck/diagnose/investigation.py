@@ -1,66 +1,22 @@
-"""The diagnosis of one failing observation, from the coarsest question to the finest."""
+"""`Investigation`: what was found out about one failing observation."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
-from ropecheck.arrays import Array
-from ropecheck.calls import PortFailure
-from ropecheck.cases.case import Case
-from ropecheck.cases.positions import first_axis
-from ropecheck.diagnose import dependence
-from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.describe import TOO_SMALL
-from ropecheck.diagnose.evidence import faulty_tokens
-from ropecheck.diagnose.failures import explain_failure, failed, unwritten
-from ropecheck.diagnose.findings import FindingId, unexplained
-from ropecheck.diagnose.fresh import fresh_case
 from ropecheck.diagnose.guess import Guess
-from ropecheck.diagnose.history import recall, stale_causes
 from ropecheck.diagnose.measurement import measurement
-from ropecheck.diagnose.meter import Meter, fit_heads
-from ropecheck.diagnose.misreads import block_as_dense, padded_width
-from ropecheck.diagnose.pooled import explain_bias
 from ropecheck.diagnose.port import Port
-from ropecheck.diagnose.prediction import predicts, unpredicted
 from ropecheck.diagnose.recovery import (
     Recovered,
-    predicting,
-    propose_outside_table,
-    recover_by_probes,
-    recover_from_outputs,
 )
 from ropecheck.diagnose.report import Measurement
-from ropecheck.diagnose.residue import (
-    check_kept_scores,
-    check_passed_channels,
-    check_stray_nonfinite,
-    describe_outputs,
-    explain_residue,
-)
-from ropecheck.diagnose.search import Context
-from ropecheck.diagnose.table import ladder, measure_table, table_from_outputs
-from ropecheck.errors import Unsupported
 from ropecheck.observation import Observation
 from ropecheck.results import Finding
-from ropecheck.spec import RopeSpec
 
-# With these, some outputs are garbage, which needs no further explanation.
-_GARBAGE: set[FindingId] = {"unwritten", "large-call", "width-padded"}
-# These are shown by setting the port against itself, and no behaviour predicts their outputs.
-_DEPENDENCES: set[FindingId] = {
-    "head-dependent",
-    "token-dependent",
-    "heads-as-time",
-    "sequence-not-reset",
-}
 # A cause that costs at most this much more than the one that is named is mentioned beside it.
 _AS_LIKELY = 0.15
-# Where probes compare the port with itself, besides some positions that the case gets wrong.
-_USUAL_POSITIONS, _OWN_POSITIONS = (1, 2, 61), 3
 
 
 class Investigation(NamedTuple):
@@ -112,169 +68,3 @@ def _with_rival(recovered: Recovered) -> list[Finding]:
     *most, last = findings
     message = f"{last.message}. It gives the same outputs here if it {rivals[0].message}"
     return [*most, msgspec.structs.replace(last, message=message)]
-
-
-def investigate(
-    port: Port,
-    seen: Observation,
-    earlier: Sequence[Observation],
-    others: Sequence[RopeSpec],
-    fellows: Sequence[Observation],
-) -> Investigation:
-    """
-    Args:
-        earlier: the calls before this one.
-        others: the specs of the model's other layer types.
-        fellows: the other observations of the same spec and type.
-    """
-    if port.can_probe and not (seen.failure and seen.failure.kind == "timeout"):
-        # A port may decline a probe, or fail on one. Then the outputs alone are left to go by.
-        with suppress(Unsupported, PortFailure):
-            return _investigate_by_probes(port.for_case(seen.case), seen, earlier, others)
-    if seen.failure:
-        return Investigation(port, seen, [failed(seen.failure)])
-    context = Context(port, others, stale_causes(seen.spec, earlier) if port.can_probe else ())
-    shown = list(dependence.compare_ways(port._replace(probe=None), seen))
-    if not any(finding.id == "run-to-run" for finding in shown) and (missing := unwritten(seen)):
-        return Investigation(port, seen, [*shown, missing])
-    return _explain_dense(seen, shown, context, fellows)
-
-
-def measure(port: Port, case: Case) -> Measurement | None:
-    """The rotation of a port that has no fault, if it takes the probes."""
-    if port.can_probe:
-        with suppress(Unsupported, PortFailure):
-            meter = Meter.like(fit_heads(port.for_case(case), case), case)
-            correct = Behaviour.correct(case.spec, iterated=True)
-            table = measure_table(meter, correct, ladder(meter.highest, np.arange(2)))
-            return measurement(case, correct, table)
-    return None
-
-
-def _investigate_by_probes(
-    port: Port, seen: Observation, earlier: Sequence[Observation], others: Sequence[RopeSpec]
-) -> Investigation:
-    if not seen.failure and (missing := unwritten(seen)):
-        return explain_by_probes(seen, [missing], Context(port, others))
-    fresh, restarted, stateful, culprit = recall(port, seen, earlier)
-    shown = [stateful] if stateful else []
-    if stateful and (stateful.id == "run-to-run" or not restarted):
-        return Investigation(port, seen, shown, culprit=culprit, spoiled=not restarted)
-    if fresh.failure:
-        shown.append(explain_failure(port, fresh.case, fresh.failure))
-        return Investigation(port, seen, shown, culprit=culprit)
-    context = Context(port, others, () if restarted else stale_causes(seen.spec, earlier))
-    return explain_by_probes(fresh, shown, context)._replace(seen=seen, culprit=culprit)
-
-
-def explain_by_probes(seen: Observation, shown: list[Finding], context: Context) -> Investigation:
-    """Of a call that gave outputs, and gives them again. `shown` is what is known already."""
-    shown = [*shown, *dependence.compare_ways(context.port, seen)]
-    return _explain_dense(seen, shown, context, None)
-
-
-def _explain_dense(
-    seen: Observation, shown: list[Finding], context: Context, fellows: Sequence[Observation] | None
-) -> Investigation:
-    """By probes, or else with the help of `fellows`."""
-    port, wrong = context.port, faulty_tokens(seen, context.port.profile)
-    if shown and (wrong is None or any(finding.id == "run-to-run" for finding in shown)):
-        return Investigation(port, seen, shown)
-    if misread := block_as_dense(seen):
-        return Investigation(port, seen, [*shown, misread], spoiled=True)
-    wrong = np.arange(0) if wrong is None else wrong
-    if wrong.size and not shown and (stray := check_stray_nonfinite(seen, wrong)):
-        return Investigation(port, seen, rest=[stray])
-    if fellows is None:
-        found = _probe(seen, shown, wrong, context._replace(port=fit_heads(port, seen.case)))
-    else:
-        found = _infer(seen, shown, wrong, context, fellows)
-    if found.findings:
-        return found
-    # Nothing is plainly wrong.
-    damaged = check_passed_channels(seen)
-    rest = [damaged] if damaged else list(explain_bias(seen))
-    described = found.recovered and found.recovered.rest
-    fallback = unexplained(described or TOO_SMALL)
-    return found._replace(rest=rest or [fallback], is_predictive=False)
-
-
-def _infer(
-    seen: Observation,
-    shown: list[Finding],
-    wrong: Array,
-    context: Context,
-    fellows: Sequence[Observation],
-) -> Investigation:
-    """Without probes, nothing is established but by the prediction as a whole."""
-    together = recover_from_outputs([seen, *fellows], wrong, context)
-    alone = together
-    if fellows and together.rest:
-        # The fellows may have been made on another path, with no fault or with another one.
-        alone = recover_from_outputs([seen], wrong, context)
-    if not alone.rest and predicts(alone.guess.behaviour, seen, wrong):
-        return Investigation(context.port, seen, shown, alone, is_predictive=not shown)
-    correct = Guess.of(seen.spec)
-    table = table_from_outputs(correct.behaviour, [seen])
-    found = Investigation(context.port, seen, shown, Recovered(correct, correct, table))
-    if not wrong.size:
-        return found
-    return found._replace(rest=[unexplained(describe_outputs(correct.behaviour, seen, wrong))])
-
-
-def _probe(
-    seen: Observation, shown: list[Finding], wrong: Array, context: Context
-) -> Investigation:
-    port, correct = context.port, Guess.of(seen.spec)
-    meter = Meter.like(port, seen.case)
-    outside = correct.each(propose_outside_table(correct.behaviour, seen))
-    fitting = predicting(outside, [seen], wrong) if wrong.size else []
-    # One token in one head fits many a cause by chance.
-    if fitting and (fitting := predicting(fitting, [port.call(fresh_case(seen))])):
-        recovered = Recovered(fitting[0], correct, alternatives=fitting[1:])
-        return Investigation(port, seen, shown, recovered, is_predictive=not shown)
-
-    has_garbage = any(finding.id in _GARBAGE for finding in shown)
-    wanted = first_axis(seen.positions)[wrong]
-    recovered = _measure(meter, seen.case, wanted[wanted >= 0] if has_garbage else wanted, context)
-    guess = recovered.guess
-    if has_garbage or any(finding.id in _GARBAGE | _DEPENDENCES for finding in guess.findings):
-        return Investigation(port, seen, shown, recovered)
-    left = unpredicted(guess.behaviour, seen, wrong)
-    if left.size and not recovered.rest:
-        more = guess.each(propose_outside_table(guess.behaviour, seen))
-        if fitting := predicting(more, [seen], left):
-            recovered = recovered._replace(guess=fitting[0], alternatives=fitting[1:])
-            left = np.arange(0)
-
-    if recovered.rest and left.size and (kept := check_kept_scores(meter, recovered.rest)):
-        return Investigation(port, seen, [kept])
-    if recovered.rest and (left.size or guess.findings):
-        return Investigation(port, seen, shown, recovered, [unexplained(recovered.rest)])
-    if left.size:
-        rest = explain_residue(meter, guess.behaviour, seen, left)
-        if rest.id == "unexplained" and guess.findings != recovered.start.findings:
-            # The causes fit the probes, but not the case, and no second fault is known.
-            start, table = recovered.start, recovered.table
-            recovered = Recovered(start, start, table)
-            rest = unexplained(describe_outputs(start.behaviour, seen, wrong, table))
-        return Investigation(port, seen, shown, recovered, [rest])
-    is_whole = not shown and guess.behaviour.ignored is None
-    return Investigation(port, seen, shown, recovered, is_predictive=is_whole)
-
-
-def _measure(meter: Meter, case: Case, wanted: Array, context: Context) -> Recovered:
-    positions = np.array([*_USUAL_POSITIONS, *wanted[:_OWN_POSITIONS]])[: meter.call_tokens]
-    causes = [*dependence.compare_tensors(meter, positions), *dependence.compare_tokens(meter)]
-    # A kernel may have a path of its own for a lone token.
-    heads = list(dependence.compare_heads(meter, case, positions[: case.tokens]))
-    if heads and (padded := padded_width(meter.port, case)):
-        guess = Guess.of(case.spec, [dependence.observed(padded)])
-        return Recovered(guess, guess)
-    start = Guess.of(case.spec, [*causes, *heads])
-    try:
-        return recover_by_probes(meter, start, wanted, context)
-    except (Unsupported, PortFailure):
-        # Its table may be too short for the whole context, though long enough for this case.
-        meter.highest = max(int(case.positions.max()), 1)
-        return recover_by_probes(meter, start, wanted, context)

@@ -22,9 +22,8 @@ from ropecheck.diagnose.guess import Cause, Guess, setting
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.prediction import predicts, sample
 from ropecheck.diagnose.search import Context, Search, best_explanations
-from ropecheck.diagnose.table import (
-    Bracket,
-    Table,
+from ropecheck.diagnose.table import Bracket, Table
+from ropecheck.diagnose.tabulation import (
     ladder,
     measure_matrices,
     measure_table,

@@ -16,7 +16,8 @@ from ropecheck.diagnose.findings import finding, unexplained
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.misreads import lanes, padding
 from ropecheck.diagnose.prediction import agrees, misfits, predict, predicts
-from ropecheck.diagnose.table import Table, ladder, table_from_outputs
+from ropecheck.diagnose.table import Table
+from ropecheck.diagnose.tabulation import ladder, table_from_outputs
 from ropecheck.diagnose.wording import listed, spans
 from ropecheck.judge.channels import damaged_elements
 from ropecheck.observation import Observation
@@ -110,6 +111,10 @@ def explain_residue(
         return described
     token, head, channel = np.argwhere(wrong)[0]
     value = np.concatenate((case.q[tokens[token]], case.k[tokens[token]]))[head, channel]
+    # On ordinary values, the probe may just have been too small to show what the case does.
+    sizes = np.abs(np.hstack((few.q, few.k)).astype(np.float64))
+    if (sizes < _TAME).all() and np.median(sizes) > 1 / _TAME:
+        return described
     return finding(
         "value-dependent",
         f"is right on values near 1, but not on this case's, such as {float(value):.4g} in "

@@ -246,3 +246,22 @@ def _propose_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
             _at_length(LongRope, lambda _, at: (at.seq_len or 0) + step),
             1.05,
         )
+    if length == original + 1:
+        yield cause(
+            "longrope-switch",
+            f"switches to LongRoPE's long factors a token late: at length {length} it has the "
+            f"short table, and leaves position {original}, which lies past its end, unrotated",
+            fix,
+            _past_short_table,
+            1.06,
+        )
+
+
+def _past_short_table(behaviour: Behaviour) -> Behaviour:
+    spec = behaviour.spec
+    if not isinstance(spec.scaling, LongRope):
+        return behaviour
+    original = spec.scaling.original_max_position
+    if spec.seq_len != original + 1:
+        return behaviour
+    return behaviour.on(seq_len=original).replace(rows=original, beyond="unrotated")
