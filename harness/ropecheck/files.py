@@ -12,6 +12,7 @@ from typing import Any
 from ropecheck.errors import InputError
 
 MAX_TOML_BYTES = 1 << 20
+_LFS_POINTER = b"version https://git-lfs."
 # What is left of a Markdown code block when its text is pasted whole.
 _FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 
@@ -43,6 +44,9 @@ def require_file(path: Path, limit: int) -> None:
         raise InputError("not a regular file")
     if found.st_size > limit:
         raise InputError(f"{found.st_size:,} bytes is past the limit of {limit:,}")
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError("a git-LFS pointer, not the file itself: run `git lfs pull`")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from ropecheck.files import naming, require_file, write_atomically
 
 SUFFIX = ".safetensors"
 MAX_FILE_BYTES = 5 << 28  # the largest case with its outputs, and room for its positions
-_LFS_POINTER = b"version https://git-lfs."
 _PLAIN_TYPES = {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
     for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
@@ -27,8 +26,6 @@ def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     """Read-only views of the file's tensors, and its metadata. Call it under `naming`."""
     require_file(path, MAX_FILE_BYTES)
     with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise InputError("a git-LFS pointer, not the file itself: run `git lfs pull`")
         try:
             with safe_open(path, "numpy") as checked:
                 metadata = checked.metadata() or {}

@@ -61,6 +61,7 @@ def test_a_name_that_is_not_utf8_can_be_written(tmp_path, make_run, make_case):
         (lambda data: data[:200], "not a whole run file"),
         (lambda data: b"", "not a whole run file"),
         (lambda data: b'{"model_type": "llama"}', "not a run file"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (lambda data: b"[1]", "not a run file"),
         (lambda data: b'{"format_version": 2}', "run format 2.*upgrade"),
         (lambda data: data.decode().encode("utf-16"), "save it as UTF-8"),
