@@ -60,7 +60,7 @@ timeout_option = click.option(
     "--timeout",
     type=float,
     metavar="SECONDS",
-    help="The time that the port gets for one case.  [default: 60]",
+    help="The time that the port gets for each call.  [default: 60]",
 )
 in_process_option = click.option(
     "--in-process",

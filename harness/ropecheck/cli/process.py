@@ -19,7 +19,7 @@ _STDIN, _STDOUT, _STDERR = range(3)
 
 
 def complain(message: str) -> None:
-    print(f"ropecheck: {printable(message)}", file=sys.stderr)
+    print(f"ropecheck: {printable(message)}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ _STATUS_WORDS: dict[Status, str] = {
 }
 # What happened in a call that gave nothing to measure, by `CaseResult.failure`.
 _MISHAPS: dict[str | None, str] = {
-    "raised": "raised an exception",
+    "raised": "reported an error",
     "crashed": "crashed",
     "exited": "exited",
     "timeout": "timed out",
