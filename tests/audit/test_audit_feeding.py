@@ -80,6 +80,12 @@ def test_an_engine_of_one_token_a_call_is_probed_further_only_once_it_shows_a_fa
     assert few == first < probe
 
 
+def test_positions_that_the_engine_cannot_be_taken_to_are_unchecked(audit):
+    engine = Simulated()
+    engine.loaded = engine.loaded._replace(reach=1000)
+    assert outcomes(audit(engine))["positions from 1000"] == "skip"
+
+
 def failing(error):
     def sequence(schedule, length):
         raise error

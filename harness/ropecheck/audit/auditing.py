@@ -11,7 +11,7 @@ from ropecheck.audit.feeding import judge_feeding
 from ropecheck.audit.layers import Judged, judge_layers, left_out
 from ropecheck.audit.opening import one_line, open_engine
 from ropecheck.audit.plan import FEEDINGS, Call, Feeding, calls_for
-from ropecheck.audit.refusal import explain_failure
+from ropecheck.audit.refusal import explain_failure, out_of_reach
 from ropecheck.audit.results import Place, crashed, grouped, unchecked
 from ropecheck.audit.softmax import SOFTMAX_SCALE, check_scales
 from ropecheck.audit.source import check_source
@@ -20,7 +20,7 @@ from ropecheck.calls import PortFailure
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.files import naming
 from ropecheck.models.sources import ModelSource
-from ropecheck.results import CaseResult, Run
+from ropecheck.results import Run
 from ropecheck.run.bench import Bench
 from ropecheck.run.outcome import with_known_failures
 from ropecheck.settings import Settings
@@ -65,7 +65,7 @@ class _Audit:
     Attributes:
         readings: of the lone token. The first token of each is at position 0.
         declined: why each way of feeding was left out.
-        mishaps: the calls that gave nothing.
+        mishaps: the calls that gave nothing, or cannot be made.
         reach: the first position that the engine was found to refuse.
     """
 
@@ -75,7 +75,7 @@ class _Audit:
         self.readings: list[tuple[Call, Reading]] = []
         self.reach: int | None = None
         self.declined: dict[str, str] = {}
-        self.mishaps: list[CaseResult] = []
+        self.mishaps = out_of_reach(engine.loaded, subject.model)
 
     @property
     def has_failed(self) -> bool:

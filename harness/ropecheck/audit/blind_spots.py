@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ropecheck.audit.engine import Loaded, Reading
 from ropecheck.audit.layers import Judged
-from ropecheck.audit.plan import longest_context
 from ropecheck.audit.results import layers_text
 from ropecheck.audit.softmax import SOFTMAX_SCALE
 from ropecheck.audit.source import MAGNITUDE, ORDER
@@ -61,8 +60,6 @@ def _of_engine(subject: Subject, loaded: Loaded, lone: Reading, made: set[str]) 
         yield "the softmax scale"
     if model.query_scale and model.query_scale_in == "unrotated":
         yield "the factor on q in the layers that do not rotate"
-    if loaded.reach is not None and loaded.reach < longest_context(model):
-        yield f"positions from {loaded.reach:,} on (their past would not fit in memory)"
     if not loaded.takes_axes and any(spec.axes for spec in model.specs):
         yield "which axis each pair follows (the engine was given the positions of text)"
     if subject.expectation.layer_type is not None:

@@ -195,7 +195,7 @@ def _gguf_matrices(path: Path) -> Iterator[tuple[str, Matrix]]:
         if not any(within):
             continue  # a header alone
         if not all(within):
-            raise InputError(f"{part.name} ends before its weights do")
+            raise InputError("the file ends before its weights do")
         for name, place in places.items():
             if _key(name):
                 yield name, _gguf_matrix(opener, place)

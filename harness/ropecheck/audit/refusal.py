@@ -1,11 +1,11 @@
-"""A call that gave nothing: from where on the engine refuses, and whether that is wrong."""
+"""Calls that gave nothing: from where on the engine refuses, and whether that is wrong."""
 
 from bisect import bisect_left
 
 import msgspec
 import numpy as np
 
-from ropecheck.audit.engine import Engine
+from ropecheck.audit.engine import Engine, Loaded
 from ropecheck.audit.opening import one_line
 from ropecheck.audit.plan import Call, longest_context
 from ropecheck.audit.results import crashed, unchecked
@@ -37,6 +37,13 @@ def explain_failure(
         fix="Build its tables, and allow positions, for the whole context.",
     )
     return msgspec.structs.replace(crashed(name, failure), findings=(finding,)), first
+
+
+def out_of_reach(loaded: Loaded, model: Model) -> list[CaseResult]:
+    """A case for the positions that the audit cannot put a token at, if there are any."""
+    if loaded.reach is None or loaded.reach >= longest_context(model):
+        return []
+    return [unchecked(f"positions from {loaded.reach}", "their past would not fit in memory")]
 
 
 def _first_refused(engine: Engine, call: Call) -> int | None:

@@ -26,7 +26,7 @@ def check_source(
     The first token of `lone` is at position 0.
     """
     source = subject.source
-    if not isinstance(source, str | Path):
+    if not isinstance(source, str | Path) or (token is None and subject.own is None):
         return
     key, why_not = KeyCheck(), _NOT_REPRODUCED
     try:
