@@ -184,7 +184,7 @@ def test_shortening_goes_by_the_lengths_of_pairs_that_are_finite_and_were_rounde
 
 @pytest.mark.parametrize(("length", "shortened"), [(2.0**-3, True), (0.99 * 2.0**-3, False)])
 def test_a_pair_that_flushing_could_shorten_as_much_shows_nothing(length, shortened):
-    assert is_shortened(turned([0], -(2.0**-11), length, dtype="float16"), "k") == shortened
+    assert is_shortened(turned([0], -(2.0**-11), -length, dtype="float16"), "k") == shortened
 
 
 def test_a_wild_pair_counts_as_twice_its_length():
@@ -194,10 +194,9 @@ def test_a_wild_pair_counts_as_twice_its_length():
 
 def test_shortening_is_read_where_pairs_are_written():
     spec = RopeSpec(head_dim=4, rotary_dim=4, pairing="interleaved", output_pairing="half")
-    observation = turned([0], -V, np.array([[[1, 1]]]), spec)
-    assert is_shortened(observation, "k")
-    observation.after["k"][..., 1] = 2
-    assert not is_shortened(observation, "k")
+    # The second pair has lost its angle.
+    got = np.float32([[[1, 0, 0, 1]]]) * (1 - V)
+    assert is_shortened(replace(turned([0], spec=spec), after={"k": got}), "k")
 
 
 def test_shortening_is_against_given_tables_and_is_never_of_float32():
@@ -297,7 +296,7 @@ def test_an_input_lopsided_by_16_shows_an_angle_as_much_smaller(angle, share, is
 def test_of_a_pairs_two_fits_the_higher_score_stays(noisy):
     angles, x = np.repeat([V, 1], 64), np.append(2.0 ** np.arange(64), distinct(64))
     is_noisy = np.repeat([noisy == "lopsided", noisy == "others"], 64)
-    drifts = np.where(is_noisy, 0.2 + 9 * np.tile(SIGNS, 2), 0.5)
+    drifts = np.where(is_noisy, 0.7 + 19 * np.tile(SIGNS, 2), 0.5)
     (fitted,) = fit_drifts(turned(angles, 1j * drifts * angles, x), "k")
     assert fitted.size == close(0.5)
 
@@ -311,6 +310,18 @@ def test_only_a_pairs_own_usable_samples_count_as_its_noise():
     quiet, noisy = fit_drifts(turned(angles, turns, x, spec), "k")
     (alone,) = drifts_of(angles[:64], x=x[:64])
     assert noisy.score < quiet.score == close(alone.score)
+
+
+def test_each_pair_is_held_to_the_rounding_of_its_own_inputs():
+    spec = RopeSpec(head_dim=4, rotary_dim=4, pairing="interleaved", exponents=(0, 0))
+    x = np.stack([distinct(64, seed=seed) for seed in (0, 1)], axis=-1)
+    together = drifts_of(np.ones(64), x=x[:, None], spec=spec)
+    apart = [drifts_of(np.ones(64), x=own)[0] for own in x.T]
+    assert [each.score for each in together] == close([each.score for each in apart])
+
+
+def test_a_zero_pair_does_not_hide_a_drift():
+    assert pooled_bias(turned(np.ones(65), 0.1j, np.append(distinct(64), 0)), "k").kind == "drift"
 
 
 def test_the_widest_angle_decides_whether_a_pair_is_slow():
@@ -352,3 +363,4 @@ def test_a_norm_is_not_taken_for_a_gain():
 
 def test_zeros_raise_no_warning():
     assert pooled_bias(turned(ANGLES / 2, x=0), "k") is None
+    assert not is_shortened(turned(ANGLES, x=0), "k")
