@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,29 @@ from safetensors.numpy import save_file
 
 import rope_ports
 import ropecheck
-from rope_ports.faulty import FAULTS
+from rope_ports.faulty import FAULTS, VISION_FAULTS
 from ropecheck.cases.selection import select_cases
 from ropecheck.run import archive
+
+FRACTIONAL_GRID = """
+[[case]]
+name = "grid"
+head_dim = 16
+axes = [0, 0, 0, 0, 1, 1, 1, 1]
+exponents = [0, 0.25, 0.5, 0.75, 0, 0.25, 0.5, 0.75]
+grid = [[0.25, 1.5, 7.75], [-0.5, 2.5, 9.25]]
+positions = [{ stop = 9 }]
+"""
+SCRIPT = """
+import ropecheck
+
+def rope(q, k, positions, spec):
+    return q, k
+
+if __name__ == "__main__":
+    for port in (rope, lambda *arguments: rope(*arguments)):
+        print(ropecheck.check(port, select="width-80", diagnose=False).cases[0].rerun)
+"""
 
 
 @pytest.mark.integration
@@ -24,6 +45,30 @@ def test_a_faults_rerun_command_reproduces_it(cli, name):
     faulty = [case for case in run.cases if case.verdict == "fault"]
     for command in {faulty[0].rerun, faulty[-1].rerun}:
         cli(*shlex.split(command)[1:], "--no-diagnose", status=1)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("name", VISION_FAULTS)
+def test_a_vision_faults_rerun_command_reproduces_it(cli, name):
+    Path("suite.toml").write_text(FRACTIONAL_GRID)
+    run = ropecheck.check(f"rope_ports.faulty:{name}", "suite.toml", contract="budget")
+    faulty = [case for case in run.cases if case.verdict == "fault"]
+    for command in {faulty[0].rerun, faulty[-1].rerun}:
+        cli(*shlex.split(command)[1:], "--no-diagnose", status=1)
+
+
+def test_a_stale_cache_is_rerun_without_a_diagnosis_too(cli):
+    run = ropecheck.check("rope_ports.faulty:cache_omits_width", select="width", diagnose=False)
+    (command,) = {case.rerun for case in run.cases if case.failed}
+    cli(*shlex.split(command)[1:], "--no-diagnose", status=1)
+
+
+def test_a_function_is_rerun_from_its_file_and_a_lambda_has_no_command(cli):
+    Path("script.py").write_text(SCRIPT)
+    printed = subprocess.check_output([sys.executable, "script.py"], text=True)
+    of_function, of_lambda = printed.splitlines()
+    cli(*shlex.split(of_function)[1:], "--no-diagnose", status=1)
+    assert not of_lambda
 
 
 def test_a_stale_cache_is_rerun_with_the_calls_that_fill_it(cli):

@@ -43,7 +43,9 @@ def run_checks(
         if settings.diagnose:
             profile = session.bench.profile
             results = with_findings(records, profile, session.probe, session.decoy_calls)
-        if any(finding.id in _OF_HISTORY for result in results for finding in result.findings):
+        # Without a diagnosis, any fault may be one that needs the calls before it.
+        found = {finding.id for result in results for finding in result.findings}
+        if found & _OF_HISTORY or not settings.diagnose:
             results = _with_rerun(results, session.reruns.of_whole_run())
         results += map(left_out, session.selection.left_out)
         return session.conclude_cases(results, records)

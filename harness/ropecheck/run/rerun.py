@@ -1,10 +1,12 @@
 """The command that repeats a failure."""
 
+import os
 import shlex
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ropecheck.cases.case import Source
-from ropecheck.runners.target import port_name
 from ropecheck.settings import Settings
 
 _DEFAULTS = Settings()
@@ -33,9 +35,25 @@ def model_flags(settings: Settings) -> list[str]:
     return _changed(settings, _OF_CASES) + overrides
 
 
+def _as_port_flag(function: Callable[..., Any]) -> str | None:
+    """None if no name leads to it, as for a lambda, a closure or a notebook's function."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    name = getattr(function, "__name__", "")
+    if module is None or getattr(module, name, None) is not function:
+        return None
+    if module.__spec__ is not None and module.__spec__.parent:
+        return f"{module.__spec__.name}:{name}"
+    # A script or a test module cannot be imported by its name.
+    file = getattr(module, "__file__", None) or ""
+    return f"{os.path.relpath(file)}:{name}" if file.endswith(".py") else None
+
+
 def command_line(settings: Settings, *words: str) -> str:
-    """`ropecheck WORDS…` with all that the check depends on spelled out."""
-    port = [] if settings.port == _DEFAULTS.port else _option("--port", port_name(settings.port))
+    """`ropecheck WORDS…` with all that the check depends on spelled out; empty if none can be."""
+    name = settings.port if isinstance(settings.port, str) else _as_port_flag(settings.port)
+    if name is None:
+        return ""
+    port = [] if name == _DEFAULTS.port else _option("--port", name)
     switches = {
         "--tables": settings.tables,
         "--query-scale": settings.query_scale,
