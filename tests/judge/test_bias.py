@@ -7,13 +7,13 @@ import pytest
 from outputs import FAR, PLAIN, YARN, changed, exact, normal, observe, with_drift, with_gain
 
 from rope_ports import production
-from rope_ports.production import KERNELS
+from rope_ports.production import KERNELS, Kernel
 from ropecheck import reference
 from ropecheck.arrays import numpy_dtype
 from ropecheck.contract import PAIR_ULP, ROUNDING, Contract
 from ropecheck.judge import is_rounding, judge
 from ropecheck.judge.bias import fit_drifts, fit_gain, pooled_bias
-from ropecheck.scaling import Linear, Proportional
+from ropecheck.scaling import Linear, Proportional, Yarn
 
 BFLOAT16 = numpy_dtype("bfloat16")
 MANY = np.arange(32768 - 512, 32768)
@@ -111,6 +111,19 @@ def test_lopsided_inputs_show_a_pair_that_turns_by_only_a_few_roundoffs(drift, s
     assert (bias.kind, bias.pair) == ("drift", 31)
     assert bias.size == pytest.approx(drift, abs=6e-3)
     assert not pooled_bias(narrow(with_drift(31, 1, narrow=steps), slow, positions), "k")
+
+
+@pytest.mark.parametrize("table", [0, 1])
+def test_a_small_magnitude_left_off_one_table_is_not_taken_for_truncation(table):
+    slight = PLAIN.replace(scaling=Yarn(1, 4096, attention_factor=1.035))
+
+    def sine(angles):
+        tables = [np.cos(angles), np.sin(angles)]
+        tables[table] /= np.float32(1.035)
+        return tables
+
+    assert not is_rounding(narrow(Kernel(sine=sine), slight, FAR[:16]))
+    assert is_rounding(narrow(production.shifted_everywhere, slight, FAR[:16]))
 
 
 def test_given_tables_leave_only_a_gain_to_find():

@@ -52,7 +52,8 @@ def score_as_rounding(
     allowed = granted(profile)
     scores = score(allowed)
     if scores.over and allowed.store == "nearest" and is_shortened(observation, name):
-        allowed = allowed.replace(store="truncate")
+        # With the magnitude truncated too, the budget would hide a magnitude left off one table.
+        allowed = allowed.replace(store="truncate", narrow="products")
         scores = score(allowed)
     if not scores.over or profile.uses_ratio or observation.tables is not None:
         return scores
