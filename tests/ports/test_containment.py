@@ -1,5 +1,6 @@
 """What a port must not do to ropecheck, and what ropecheck's machine must not do to a port."""
 
+import errno
 import os
 import shlex
 import subprocess
@@ -85,6 +86,7 @@ def run_in_shell(before, arguments, after=""):
 
 
 @pytest.mark.parametrize("closed", ["<&-", "2>&-"])
+@pytest.mark.integration
 def test_a_closed_stdin_or_stderr_does_not_blame_the_port(suite, port_file, closed):
     port = port_file("print('loading'); port = right")
     script = f"import ropecheck; exit(ropecheck.check({str(port)!r}, {str(suite)!r}).exit_status)"
@@ -93,12 +95,13 @@ def test_a_closed_stdin_or_stderr_does_not_blame_the_port(suite, port_file, clos
 
 
 @pytest.mark.parametrize("port", ["numpy", "cmd:true"])
+@pytest.mark.integration
 def test_no_room_for_ropechecks_own_files_is_not_the_ports_fault(port):
     arguments = ["run", "--model", "qwen3-8b", "-k", "first-257", "--port", port]
     result = run_in_shell("ulimit -f 64;", arguments)
     (line,) = result.stderr.splitlines()
     assert result.returncode == 2
-    assert "File too large" in line
+    assert os.strerror(errno.EFBIG) in line
 
 
 def test_no_memory_for_the_ports_buffers_is_not_its_fault(check, port_file):
@@ -126,6 +129,7 @@ def test_only_the_end_of_a_flood_of_output_is_kept(capsys):
     assert len(capsys.readouterr().err) < 100_000
 
 
+@pytest.mark.integration
 def test_what_a_port_prints_takes_no_disk(suite, port_file):
     port = port_file("os.write(1, b'.' * 3_000_000); port = right")
     assert run_in_shell("ulimit -f 1000;", ["run", suite, "--port", port]).returncode == 0
@@ -172,6 +176,7 @@ def bare_python(tmp_path):
     return tmp_path / "env/bin/python"
 
 
+@pytest.mark.integration
 def test_a_port_runs_under_an_interpreter_that_has_no_ropecheck(check, port_file, bare_python):
     import ml_dtypes
     import msgspec

@@ -80,6 +80,7 @@ def test_a_framework_example_with_a_sign_flipped_is_a_fault(root, check, example
     assert {case.verdict for case in run.cases} == {"fault"}
 
 
+@pytest.mark.integration
 def test_the_quickstart_goes_from_a_fault_through_rounding_to_a_pass(root, check_model):
     page = (root / "docs/quickstart.md").read_text("utf-8")
     kernel, fix = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

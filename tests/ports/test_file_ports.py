@@ -270,6 +270,7 @@ def test_a_command_that_cannot_be_run_is_bad_input(check, command, cause):
 # The example
 
 
+@pytest.mark.integration
 def test_the_example_works_as_a_command_and_on_a_directory(cli, check, suite, root):
     example = f"{PYTHON} {shlex.quote(str(root / 'examples/file_port.py'))}"
     as_command = check(f"cmd:{example}", contract="budget")

@@ -253,6 +253,7 @@ def test_a_kernel_that_reads_the_length_off_each_call_sees_the_cases(check, scal
     assert check(port, cases, args="x,offset,spec", contract="ulp:0").passed
 
 
+@pytest.mark.integration
 def test_the_timeout_is_for_each_call_and_not_for_the_whole_case(check, port_file):
     port = port_file("""
         def port(pos, q, k, spec):

@@ -46,8 +46,8 @@ def test_a_correct_library_passes_in_every_layout_that_it_asks_for(check, librar
 def test_each_flag_changes_what_is_asked_of_the_port(
     check, library, fault, harmless_with, harmful_with, reason
 ):
-    assert check(library(fault, harmless_with)).passed
-    for case in check(library(fault, harmful_with)).cases:
+    assert check(library(fault, harmless_with), in_process=True).passed
+    for case in check(library(fault, harmful_with), in_process=True).cases:
         assert (case.status, case.verdict) == ("fail", "fault")
         assert reason in case.reason
 
@@ -61,7 +61,7 @@ def test_each_flag_changes_what_is_asked_of_the_port(
     ],
 )
 def test_right_results_do_not_excuse_a_stray_write(check, library, fault, flags, reason):
-    for case in check(library(fault, flags)).cases:
+    for case in check(library(fault, flags), in_process=True).cases:
         assert case.status == "fail"
         assert reason in case.reason
 
@@ -104,6 +104,7 @@ def test_a_library_is_not_handed_a_rotation_that_it_cannot_see(check, plain_libr
     assert f"ROPECHECK_READS_{flag}" in case.reason
 
 
+@pytest.mark.integration
 def test_a_library_that_reads_them_gets_fractional_positions_and_the_operation(
     check, build_library
 ):
@@ -119,12 +120,14 @@ def test_a_library_can_run_in_this_process(check, library):
 
 
 @pytest.mark.parametrize(("fault", "status"), [("EXIT", 1), ("NONE", 0)])
+@pytest.mark.integration
 def test_an_exit_in_this_process_is_no_pass(cli, suite, library, fault, status):
     result = cli("run", suite, "--port", library(fault), "--in-process")
     assert result.returncode == status
     assert ("the port called exit()" in result.stderr) == bool(status)
 
 
+@pytest.mark.integration
 def test_a_library_that_cannot_be_used_is_bad_input(check, build_library, tmp_path):
     def built(text):
         (tmp_path / "port.c").write_text(text)

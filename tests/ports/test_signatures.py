@@ -97,6 +97,7 @@ def test_a_compiled_function_that_shows_no_parameters_is_a_usage_error_too(check
 
 
 @pytest.mark.parametrize("source", ["def port(q, k): ...", "def port(q, k, cos, sin): cos.float()"])
+@pytest.mark.integration
 def test_the_command_gives_one_line_and_exit_2(cli, suite, port_file, source):
     result = cli("run", suite, "--port", port_file(source))
     (line,) = result.stderr.splitlines()

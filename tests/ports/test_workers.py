@@ -57,6 +57,7 @@ def test_a_hang_fails_that_case_and_the_run_goes_on(cli, suite, port_file):
     )
 
 
+@pytest.mark.integration
 def test_a_slow_import_does_not_count_against_the_timeout(check, port_file):
     assert check(port_file("time.sleep(1.2); port = right"), timeout=1).passed
 
@@ -92,6 +93,7 @@ def test_a_port_never_sees_the_expected_outputs(check, port_file):
 # Unsupported
 
 
+@pytest.mark.integration
 def test_skips_are_counted_and_shown(cli, suite, port_file):
     port = port_file(on_second_case("raise ropecheck.Unsupported('theta is fixed')"))
     result = cli("run", suite, "--port", port)
@@ -100,6 +102,7 @@ def test_skips_are_counted_and_shown(cli, suite, port_file):
     assert "theta is fixed" in result.stdout
 
 
+@pytest.mark.integration
 def test_a_run_that_checked_nothing_exits_2(cli, suite, port_file):
     port = port_file("""
         class Mine(ropecheck.Unsupported):
@@ -136,22 +139,25 @@ def test_a_port_may_have_the_name_of_a_module_that_the_worker_has_loaded(check, 
         ("port = 3", "kernel.py", "not a function"),
         ("def port(:", "kernel.py", "SyntaxError"),
         ("import triton_absent", "kernel.py", "No module named 'triton_absent' (at kernel.py:5)"),
-        ("raise RuntimeError('two\\nlines')", "kernel.py", "RuntimeError: two"),
         ("sys.exit(0)", "kernel.py", "SystemExit"),
         ("os.abort()", "kernel.py", "killed by signal 6"),
         ("@ropecheck.port\ndef port(): ...", "kernel.py", "TypeError"),
         ("", "kernel", "expected module:function"),
     ],
 )
-def test_a_port_that_cannot_be_loaded_gets_one_line_and_exit_2(
-    cli, suite, port_file, source, name, cause
-):
+def test_a_port_that_cannot_be_loaded_is_bad_input(check, port_file, source, name, cause):
     port_file(source)
-    result = cli("run", suite, "--port", name)
+    with pytest.raises(ropecheck.InputError, match=f"^port {name}: ") as raised:
+        check(name)
+    assert cause in str(raised.value)
+
+
+@pytest.mark.integration
+def test_the_command_says_so_in_one_line_and_exits_2(cli, suite, port_file):
+    result = cli("run", suite, "--port", port_file("raise RuntimeError('two\\nlines')"))
     (line,) = result.stderr.splitlines()
     assert result.returncode == 2
-    assert line.startswith(f"ropecheck: port {name}: ")
-    assert cause in line
+    assert "RuntimeError: two" in line
 
 
 def test_an_adapter_whose_engine_is_missing_names_the_extra(check, port_file):
@@ -165,6 +171,7 @@ def test_numpy_arrays_cannot_be_on_a_device(check):
         check("numpy", device="cuda")
 
 
+@pytest.mark.integration
 def test_what_a_port_prints_goes_to_stderr_and_disturbs_nothing(cli, suite, port_file):
     port = port_file("""
         print("loading")
@@ -223,6 +230,7 @@ def open_files():
 
 
 @pytest.mark.parametrize("action", ["pass", "os.abort()", "time.sleep(600)"])
+@pytest.mark.integration
 def test_a_run_leaves_no_process_and_no_open_file(check, port_file, action):
     before = open_files()
     check(port_file(WITH_A_HELPER.format(action=action)), select="first", timeout=1)
@@ -239,11 +247,13 @@ def test_a_run_leaves_no_process_and_no_open_file(check, port_file, action):
         pytest.param(signal.SIGKILL, "sum(range(10**11))", marks=ON_LINUX),
     ],
 )
+@pytest.mark.integration
 def test_a_hanging_port_ends_with_ropecheck(suite, port_file, stop, action):
     port = port_file(WITH_A_HELPER.format(action=action))
     assert_all_end_on(stop, ["run", suite, "--port", port], workers=1)
 
 
+@pytest.mark.integration
 def test_a_sweep_with_two_hanging_workers_obeys_sigterm(port_file):
     port = port_file(WITH_A_HELPER.format(action="time.sleep(600)"))
     arguments = ["sweep", "--model", "qwen3-8b", "--port", port, "-j", "2"]
