@@ -76,6 +76,7 @@ def test_right_results_do_not_excuse_a_stray_write(check, library, fault, flags,
         ("DECLINE", "skip", "unsupported: theta is fixed"),
     ],
 )
+@pytest.mark.integration
 def test_the_run_goes_on_after_a_call_that_gives_no_result(check, library, fault, status, reason):
     run = check(library(fault), timeout=1 if fault == "HANG" else 60)
     assert [case.status for case in run.cases] == ["pass", status, "pass"]

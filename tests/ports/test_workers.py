@@ -46,6 +46,7 @@ def test_a_port_that_dies_fails_that_case_and_the_run_goes_on(check, port_file, 
     assert run.exit_status == 1
 
 
+@pytest.mark.integration
 def test_a_hang_fails_that_case_and_the_run_goes_on(cli, suite, port_file):
     port = port_file(on_second_case("print('waiting for the device'); time.sleep(600)"))
     result = cli("run", suite, "--port", port, "--timeout", 2, "--json", "r", "--no-diagnose")
