@@ -61,6 +61,7 @@ def test_it_is_inert_and_imports_nothing_unless_asked(session):
     assert " 1 passed in" in session("", 0)
 
 
+@pytest.mark.integration
 def test_each_case_is_a_test_that_can_be_selected(session):
     text = session("-v --ropecheck-port ports.py:narrowest_broken", 1)
     assert "1 failed, 2 passed" in text
@@ -72,6 +73,7 @@ def test_each_case_is_a_test_that_can_be_selected(session):
     assert "Port numpy against reference rounded, under ulp:4." in text
 
 
+@pytest.mark.integration
 def test_a_known_failure_is_xfail_and_is_reported_once_it_is_mended(session):
     Path("ropecheck.toml").write_text("cases = 'cases'\nknown-failures.width-2 = 'why'\n")
     assert "2 passed, 1 xfailed" in session("--ropecheck-port ports.py:narrowest_broken", 0)
@@ -79,6 +81,7 @@ def test_a_known_failure_is_xfail_and_is_reported_once_it_is_mended(session):
 
 
 @pytest.mark.parametrize("xdist", ["", "-p xdist.plugin -n 2"])
+@pytest.mark.integration
 def test_a_session_that_checked_nothing_fails(session, xdist):
     Path("test_own.py").write_text("def test_own():\n    pass\n")
     text = session(f"--ropecheck-port ports.py:declines {xdist}", 1)
@@ -86,6 +89,7 @@ def test_a_session_that_checked_nothing_fails(session, xdist):
     assert "Nothing was checked" in text
 
 
+@pytest.mark.integration
 def test_an_ordered_group_runs_whole_and_in_order_under_xdist(session, project):
     for step, name in enumerate(("width-20", "width-2", "width-6-half"), 1):
         shutil.move(f"cases/{name}.safetensors", f"cases/x@{step}.safetensors")
@@ -108,12 +112,14 @@ def test_a_baseline_fails_worse_and_missing_cases(session, cli):
     assert "base.json was made with the port numpy" in text
 
 
+@pytest.mark.integration
 def test_a_fault_that_needs_earlier_calls_gets_a_command_that_makes_them(session, cli):
     flags = "--ropecheck-port rope_ports.faulty:cache_omits_width --ropecheck-cases cases"
     command = session(flags, 1).partition("This makes them all: ropecheck")[2].splitlines()[0]
     assert "key of the cache" in cli(command, 1)
 
 
+@pytest.mark.integration
 def test_bad_input_is_one_line_and_no_pass(session):
     assert "ropecheck: contract 'x'" in session("--ropecheck-contract x", 2)
     text = session("--ropecheck-port absent.py", 1)
@@ -121,23 +127,27 @@ def test_bad_input_is_one_line_and_no_pass(session):
     assert "Traceback" not in text
 
 
+@pytest.mark.integration
 def test_the_baseline_of_another_port_needs_a_port_to_be_named(session, cli):
     cli("run --port ports.py:off_by_1 --json base.json", 0)
     assert "add --ropecheck-port ports.py:off_by_1" in session("--ropecheck-baseline base.json", 2)
 
 
+@pytest.mark.integration
 def test_what_went_unchecked_is_counted_and_fails_under_complete(session):
     assert "1 case unchecked." in session("--ropecheck-skip half", 0)
     text = session("--ropecheck-skip half --ropecheck-complete", 1)
     assert "width-6-half is not complete: skipped" in text
 
 
+@pytest.mark.integration
 def test_known_failures_do_not_pass_a_port_that_gives_no_output(session):
     Path("kernel.py").write_text("def port(q, k, positions, spec):\n    raise ValueError\n")
     Path("ropecheck.toml").write_text("cases = 'cases'\nknown-failures.'*' = 'not yet'")
     assert "Nothing was checked" in session("--ropecheck-port kernel.py --ropecheck-in-process", 1)
 
 
+@pytest.mark.integration
 def test_the_steps_of_a_gated_session_grow_no_faster_than_its_cases(session, cli):
     Path("conftest.py").write_text(COUNTING_STEPS)
     steps = []

@@ -65,7 +65,7 @@ def test_a_name_that_is_not_utf8_can_be_written(tmp_path, make_run, make_case):
         (lambda data: b"[1]", "not a run file"),
         (lambda data: b'{"format_version": 2}', "run format 2.*upgrade"),
         (lambda data: data.decode().encode("utf-16"), "save it as UTF-8"),
-        (lambda data: b'{"x":' + b"[" * 100_000, "nested too deeply"),
+        (lambda data: b'{"x":' + b"[" * 10_000_000, "nested too deeply"),
         (lambda data: data.replace(b'"limit":4', b'"limit":-4'), "a limit must be"),
     ],
 )

@@ -6,12 +6,14 @@ import sys
 
 import msgspec
 import numpy as np
+import pytest
 
 import rope_ports
 from ropecheck.render.html import render_html
 from ropecheck.results import Finding
 
 
+@pytest.mark.integration
 def test_a_thousand_failing_cases_stay_under_ten_megabytes(thousand):
     run, trend = thousand
     assert run.counts == {"fail": 1000}

@@ -49,7 +49,7 @@ def of_case(case: CaseResult, history: CaseTrend | None) -> dict[str, object]:
 
 def _sweep(run: Run) -> list[dict[str, object]]:
     """A series for each layer type, of `(lowest position, highest position, score)`."""
-    series: dict[str, list[tuple[int, int, float | None]]] = {}
+    series: dict[str, list[tuple[float, float, float | None]]] = {}
     for case in run.cases:
         if (errors := case.error_map) is not None:
             points = series.setdefault(case.series or "", [])
