@@ -168,3 +168,14 @@ def test_inputs_that_round_alike_show_no_bias(name, values):
     for spec in (PLAIN, YARN):
         for positions in (MANY[:256], np.full(256, 11111), np.arange(256)):
             assert pooled_bias(narrow(KERNELS[name], spec, positions, x=x), "k") is None
+
+
+def test_products_that_are_truncated_show_no_drift_in_lopsided_inputs():
+    spec = PLAIN.replace(scaling=Yarn(2, 4096))
+    sizes = np.exp(2 * normal(1, 1, spec, seed=1))
+    x = ((1 + 0.1 * normal(8, 256, spec)) * sizes).astype(BFLOAT16)
+    for position in (100, 1000, 4000):
+        at = np.full(8, position)
+        assert not pooled_bias(narrow(production.shifted_everywhere, spec, at, x=x), "k")
+    drifting = with_drift(31, 1.1, narrow="products", truncates="all")
+    assert pooled_bias(narrow(drifting), "k").pair == 31

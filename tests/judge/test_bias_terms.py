@@ -264,6 +264,24 @@ def test_a_drift_is_held_to_tables_angles_inputs_and_seven_standard_errors(dtype
     assert (fitted.size, fitted.score) == pytest.approx((drift, -drift / limit), rel=1e-4)
 
 
+def test_only_pairs_that_are_too_short_are_held_to_truncated_products():
+    angles, x = np.full(64, V), distinct(64).real * -0.03 + 1j * distinct(64).imag
+    x = turned(angles, x=x).before["k"].astype(float).view(complex).ravel()
+    plain, short = (
+        fit_drifts(turned(angles, (1 + 0.1j * V) * gain - 1, x), "k")[0] for gain in (1, 1 - V)
+    )
+
+    def cut(values):
+        return (bits(np.float32(values)) & 0xFFFF0000).view(np.float32).astype(float)
+
+    cos, sin = cut(np.cos(angles)), cut(np.sin(angles))
+    y0, y1 = cut(x.real * cos) - cut(x.imag * sin), cut(x.real * sin) + cut(x.imag * cos)
+    of_products = ((cut(y0) + 1j * cut(y1)) / (x * np.exp(1j * angles))).imag.mean()
+    of_others = max(abs(each.mean()) for each in honest_turns(x, angles, "bfloat16"))
+    widening = short.size / short.score - plain.size / plain.score
+    assert widening == pytest.approx((abs(of_products) - of_others) / V, rel=1e-2)
+
+
 @pytest.mark.parametrize(
     ("angle", "is_fitted"),
     [

@@ -4,6 +4,7 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck.arrays import FORMATS, Array, Floats, bits, numpy_dtype
+from ropecheck.judge.bias.gain import is_shortened
 from ropecheck.judge.bias.sample import (
     CHANCE,
     FEWEST_SAMPLES,
@@ -51,7 +52,10 @@ def fit_drifts(observation: Observation, name: str) -> list[Bias]:
     of_sine = oracle.rounding_budget(spec, "float32", WIDEST).length
     steady = _OF_TABLES * v * cos_times_sin + of_angles + of_sine + sample.floor
     angle = np.repeat(angles[:, pairs], heads, axis=0)
-    turns = [sample.error(y).imag for y in (sample.got, *_honest(sample, dtype))]
+    honest = _honest(sample, dtype)
+    if is_shortened(observation, name):
+        honest.append(_truncated_at_every_step(sample, dtype))
+    turns = [sample.error(y).imag for y in (sample.got, *honest)]
 
     usable = sample.usable & _is_first(sample.x, dtype)
     smaller = np.minimum(np.abs(sample.x.real), np.abs(sample.x.imag))
@@ -121,3 +125,13 @@ def _honest(sample: Sample, dtype: str) -> list[Array]:
         stored(stored(x * table.real) + stored(x * 1j * table.imag)),
         truncated_to(exact.real, dtype) + 1j * truncated_to(exact.imag, dtype),
     ]
+
+
+def _truncated_at_every_step(sample: Sample, dtype: str) -> Array:
+    """The outputs of a kernel that cuts its tables and products too, which turns lopsided pairs."""
+
+    def cut(values: Array) -> Array:
+        return truncated_to(values.real, dtype) + 1j * truncated_to(values.imag, dtype)
+
+    x, table = sample.x, cut(sample.table)
+    return cut(cut(x * table.real) + cut(x * 1j * table.imag))
