@@ -133,7 +133,9 @@ def test_a_case_without_output_has_its_reason_and_its_command(
 ):
     panel = open_case(visit(mixed), name).locator(".panel")
     assert reason in panel.inner_text()
-    assert f"-k {name}" in panel.locator("code").inner_text()
+    (command,) = (case.rerun for case in mixed.cases if case.name == name)
+    assert command.startswith("ropecheck run ")
+    assert panel.locator("code").text_content() == command
     assert panel.locator("figure").count() == 0
 
 
