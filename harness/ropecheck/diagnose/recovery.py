@@ -31,7 +31,7 @@ from ropecheck.diagnose.tabulation import (
     table_from_basis,
     table_from_outputs,
 )
-from ropecheck.diagnose.wiring import describe_links, measure_links, wirings
+from ropecheck.diagnose.wiring import allowed_links, describe_links, measure_links, wirings
 from ropecheck.errors import InputError, Unsupported
 from ropecheck.observation import Observation
 from ropecheck.spec import RopeSpec
@@ -107,6 +107,10 @@ def recover_by_probes(meter: Meter, start: Guess, wanted: Array, context: Contex
             return Recovered(start, start, rest=describe_links(due, links))
         return Recovered(start, start, rest=_describe_matrix(meter, due))
     recovered = _concluded(searches)
+    # A wiring that explains nothing further is named only if all its links were seen.
+    is_exact = (links == allowed_links(recovered.start.behaviour.spec)).all()
+    if recovered.rest and not is_exact and candidates[0].causes != start.causes:
+        return Recovered(start, start, rest=describe_links(due, links))
     if (on_axes := _measure_axes(meter, recovered.guess)) is None:
         return recovered
     alternatives = [each.given(on_axes) for each in recovered.alternatives]
