@@ -86,7 +86,10 @@ def check_suite(tmp_path_factory):
     def check(port, suite=SUITE, **settings):
         path = tmp_path_factory.mktemp("suite") / "suite.toml"
         path.write_text(suite)
-        return ropecheck.check(port, path, diagnose=False, **settings)
+        run = ropecheck.check(port, path, diagnose=False, **settings)
+        # No name leads to a port of this file once pytest has loaded another conftest.py.
+        cases = (msgspec.structs.replace(c, rerun=f"ropecheck run -k {c.name}") for c in run.cases)
+        return msgspec.structs.replace(run, cases=tuple(cases))
 
     return check
 
