@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from outputs import FAR, PLAIN, changed, emulating, exact, normal, observe, with_gain
+from outputs import FAR, PLAIN, YARN, changed, emulating, exact, normal, observe, with_gain
 
 import rope_ports
 from rope_ports import production
@@ -175,6 +175,17 @@ def test_declared_truncation_needs_no_evidence():
     observation = changed(observe(exact, PAIR, [0], x=x), (0, 0, 1), lambda _: 3 * 2.0**-8)
     assert not is_rounding(observation)
     assert is_rounding(observation, Profile(store="truncate"))
+
+
+@pytest.mark.parametrize(("error", "is_granted"), [(3.9, True), (4.2, False), (7.9, False)])
+def test_a_truncated_magnitude_has_to_be_declared(error, is_granted):
+    x = normal(1, 1, PAIR, "bfloat16")
+    x[:] = 1, 0
+    # The magnitude is 1.34657, which is stored too short.
+    observation = observe(exact, PAIR.replace(scaling=YARN.scaling), [0], x=x)
+    moved = changed(observation, (0, 0, 1), lambda _: error * 2.0**-8 * 1.34657)
+    assert is_rounding(moved) == is_granted
+    assert is_rounding(moved, Profile(store="truncate"))
 
 
 def test_a_ratios_errors_are_known_behind_a_fast_sine():
