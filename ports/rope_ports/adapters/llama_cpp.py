@@ -45,7 +45,7 @@ libllama.library()
 
 
 class Rope(NamedTuple):
-    """A rope node, with its `op_params` and its frequency factors as bytes, and its head's width."""
+    """A rope node: its `op_params` and frequency factors as bytes, and the width of a head."""
 
     parameters: bytes
     factors: bytes | None
