@@ -25,14 +25,18 @@ def departures(models, port, environment):
     return {model: status for model, (status, _) in found.items() if status != "pass"}
 
 
-def test_vllm():
-    found = departures([*SERVED, "llama-3.1-8b", "qwen3-8b-yarn-af", "glm-5"], "vllm", "vllm")
-    assert found == {"glm-5": "skip"}
+def test_vllm_has_too_short_a_table_for_dynamic_ntk():
+    found = departures(["internvl3-2b", *SERVED, "llama-3.1-8b", "glm-5"], "vllm", "vllm")
+    assert found == {"internvl3-2b": "fail", "glm-5": "skip"}
 
 
-def test_sglang_ignores_attention_factor():
+def test_vllm_is_checked_at_all_of_yarns_context():
+    assert statuses("qwen3-8b-yarn-af", "vllm", "vllm") == {"qwen3-8b-yarn-af": ("pass", 1)}
+
+
+def test_sglang_ignores_attention_factor_and_switches_longrope_late():
     found = departures(["qwen3-8b-yarn-af", *SERVED, "qwen3-8b-yarn"], "sglang", "sglang")
-    assert found == {"qwen3-8b-yarn-af": "fail"}
+    assert found == {"qwen3-8b-yarn-af": "fail", "phi-3-mini-128k": "fail"}
 
 
 @pytest.mark.parametrize("port", ["vllm", "sglang"])

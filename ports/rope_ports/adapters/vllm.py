@@ -13,6 +13,8 @@ from typing import Any
 
 # vLLM reads these as it is imported. With no GPU in sight, any of its wheels runs on the CPU.
 os.environ.update(VLLM_TARGET_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")
+# Without this it refuses the --max-model-len that model cards advise with YaRN.
+os.environ["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"
 os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
 
 import torch
@@ -32,7 +34,7 @@ from rope_ports.adapters.common import (
     require_text_rotation,
 )
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.scaling import LongRope
+from ropecheck.scaling import LongRope, Yarn
 
 ENGINE = "vLLM"
 
@@ -42,6 +44,7 @@ ENGINE = "vLLM"
     conventions=(
         "vLLM picks LongRoPE's table from max_model_len, not from the call: it gets its default, "
         "the original length, where the case fits in that, and otherwise the longest context",
+        "with YaRN, vLLM is started with --max-model-len at the model's longest context",
         serving.PERMUTATION,
     ),
 )
@@ -56,7 +59,7 @@ def _max_model_len(spec: RopeSpec) -> int | None:
     """What a user would pass for this case. None leaves vLLM's default."""
     if isinstance(spec.scaling, LongRope) and (spec.seq_len or 0) > (spec.original_length or 0):
         return spec.max_position or spec.seq_len
-    return None
+    return spec.max_position if isinstance(spec.scaling, Yarn) else None
 
 
 @lru_cache(maxsize=2)
