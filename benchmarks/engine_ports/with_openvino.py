@@ -19,20 +19,21 @@ def port(x: Any, cos: Any, sin: Any, spec: RopeSpec) -> Any:
         raise Unsupported("this port builds a float32 graph")
     # The operator rotates the start of a head, so a graph cuts off what comes before the block.
     before, rest = np.split(x, [spec.rotary_offset], axis=-1)
-    _, tokens, heads, width = rest.shape
+    batch, tokens, heads, width = rest.shape
     model = _compiled(heads, width, spec.rotary_dim, spec.pairing == "interleaved")
-    rows = np.arange(tokens, dtype=np.int64)[None]
-    (result,) = model([rest.reshape(1, tokens, -1), rows, cos[0], sin[0]]).values()
+    rows = np.arange(batch * tokens, dtype=np.int64).reshape(batch, tokens)
+    tables = [table.reshape(rows.size, spec.pairs) for table in (cos, sin)]
+    (result,) = model([rest.reshape(batch, tokens, heads * width), rows, *tables]).values()
     return np.concatenate((before, result.reshape(rest.shape)), axis=-1)
 
 
 @lru_cache(maxsize=16)
 def _compiled(heads: int, width: int, rotary_dim: int, interleaved: bool) -> Any:
     inputs = [
-        helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, "tokens", heads * width]),
-        helper.make_tensor_value_info("rows", TensorProto.INT64, [1, "tokens"]),
-        helper.make_tensor_value_info("cos", TensorProto.FLOAT, ["tokens", rotary_dim // 2]),
-        helper.make_tensor_value_info("sin", TensorProto.FLOAT, ["tokens", rotary_dim // 2]),
+        helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", "tokens", heads * width]),
+        helper.make_tensor_value_info("rows", TensorProto.INT64, ["batch", "tokens"]),
+        helper.make_tensor_value_info("cos", TensorProto.FLOAT, ["rows", rotary_dim // 2]),
+        helper.make_tensor_value_info("sin", TensorProto.FLOAT, ["rows", rotary_dim // 2]),
     ]
     node = helper.make_node(
         "RotaryEmbedding",
