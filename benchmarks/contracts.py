@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rope_ports import faulty, variants
+from rope_ports import faulty, production, variants
 from ropecheck import RopeSpec, check, write_case
 from ropecheck.cases.recipe import Recipe, Span
 from ropecheck.profile import Profile
@@ -44,12 +44,12 @@ def ports(folder: Path) -> dict[str, Port]:
         "exp(−e · ln theta)": variants.exp_log,
         "repeated multiplication": variants.iterated,
         "float64": variants.float64,
+        "a GPU's fast sine, emulated": production.flashinfer,
         "**fault:** theta off by 0.01%": faulty.build(theta_off={"by": 1e-4}),
         "**fault:** theta off by 0.001%": faulty.build(theta_off={"by": 1e-5}),
         "**fault:** float16 tables": faulty.build(tables_narrow={}),
         "**fault:** float16 frequencies": faulty.build(frequencies_narrow={}),
         "**fault:** position off by one": faulty.build(off_by_one={}),
-        "**fault:** float32 argument reduction": faulty.build(reduction_float32={}),
     }
 
 

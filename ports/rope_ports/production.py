@@ -6,7 +6,8 @@ and 16-bit steps. A name says whose habits it has; none of them runs that engine
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -86,7 +87,8 @@ def _sine_after_fmod(angles: Array) -> tuple[Array, Array]:
     return _float32_sine(np.fmod(angles, TAU))
 
 
-class Kernel(NamedTuple):
+@dataclass(frozen=True)
+class Kernel:
     """A port, by its arithmetic.
 
     Attributes:
