@@ -85,11 +85,12 @@ def test_an_input_scaled_in_bfloat16_adds_no_finding_to_the_true_one(found):
     assert list(found(port, "gpt-oss-20b", max_tokens=300, dtype="bfloat16")) == ["yarn-truncate"]
 
 
-def test_a_late_switch_that_runs_off_the_short_table_is_named(found):
+@pytest.mark.parametrize("past_end", ["table_unrotated", "table_wrapped"])
+def test_a_late_switch_that_runs_off_the_short_table_is_named(found, past_end):
     def port(q, k, positions, spec):
         if positions.max() > 4096:
             return correct(q, k, positions, spec)
-        return build(table_unrotated={"rows": 4096})(q, k, positions, spec.replace(seq_len=4096))
+        return build(**{past_end: {}})(q, k, positions, spec.replace(seq_len=4096))
 
     assert list(found(port, "phi-4-mini")) == ["longrope-switch"]
 

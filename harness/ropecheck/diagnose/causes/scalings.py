@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.behaviour import Behaviour, Beyond
 from ropecheck.diagnose.causes.frequency import on_scaling
 from ropecheck.diagnose.findings import FindingId
 from ropecheck.diagnose.guess import Cause, Change, cause
@@ -246,22 +246,26 @@ def _propose_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
             _at_length(LongRope, lambda _, at: (at.seq_len or 0) + step),
             1.05,
         )
-    if length == original + 1:
+    if length != original + 1:
+        return
+    # Where the long table is stored behind the short one, its row 0 comes next.
+    past_end: dict[Beyond, str] = {"unrotated": "is left unrotated", "wrapped": "gets row 0"}
+    for beyond, what in past_end.items():
         yield cause(
             "longrope-switch",
             f"switches to LongRoPE's long factors a token late: at length {length} it has the "
-            f"short table, and leaves position {original}, which lies past its end, unrotated",
+            f"short table, and position {original}, which lies past its end, {what}",
             fix,
-            _past_short_table,
+            partial(_past_short_table, beyond),
             1.06,
         )
 
 
-def _past_short_table(behaviour: Behaviour) -> Behaviour:
+def _past_short_table(beyond: Beyond, behaviour: Behaviour) -> Behaviour:
     spec = behaviour.spec
     if not isinstance(spec.scaling, LongRope):
         return behaviour
     original = spec.scaling.original_max_position
     if spec.seq_len != original + 1:
         return behaviour
-    return behaviour.on(seq_len=original).replace(rows=original, beyond="unrotated")
+    return behaviour.on(seq_len=original).replace(rows=original, beyond=beyond)
