@@ -113,8 +113,8 @@ BODY void fill_table(const oracle_job *job, int64_t token, int start, int count,
 BODY double per_spacing(format form, double length) {
     double clipped = larger(length, form.smallest_normal);
     clipped = clipped < form.largest ? clipped : form.largest;
-    int64_t exponent_bits = bits_of(clipped) & (0x7ffLL << 52);
-    return double_with_bits(((2045LL + form.precision) << 52) - exponent_bits);
+    int64_t biased_exponent = (int64_t)((uint64_t)bits_of(clipped) >> 52);
+    return double_with_bits((2045 + form.precision - biased_exponent) << 52);
 }
 
 /* Against the reference */
