@@ -95,9 +95,13 @@ def score() -> Iterator[Figure]:
         seen = Observation(spec=spec, positions=positions, before={"k": x}, after={"k": got})
         sides = (torch.from_numpy(y.astype(np.float32)) for y in (got, expected))
         tensors = [side.to(getattr(torch, dtype)) for side in sides]
-        (theirs,) = best_times(partial(torch.testing.assert_close, *tensors), rounds=3)
-        for isa in range(BEST_ISA, 0, -1):
-            (ours,) = best_times(partial(_score_with_heat_map, seen, isa))
+        isas = range(BEST_ISA, 0, -1)
+        theirs, *by_isa = best_times(
+            partial(torch.testing.assert_close, *tensors),
+            *(partial(_score_with_heat_map, seen, isa) for isa in isas),
+            rounds=9,
+        )
+        for isa, ours in zip(isas, by_isa, strict=True):
             what = f"{ISA_NAMES[isa]} score / assert_close, {dtype}, {heads} heads"
             speed = f"{x.size / ours / 1e6:,.0f} M elements/s"
             yield Figure(what, theirs / ours, speed, least=10 if isa == BEST_ISA else 0)

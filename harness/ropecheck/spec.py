@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -281,9 +282,9 @@ class RopeSpec(
             del fields["output_pairing"]
         for owner, values in ((typed, fields), (typed.scaling, fields.get("scaling", {}))):
             # msgspec omits a default float only if it is the very same object.
-            for field in msgspec.structs.fields(owner) if owner else ():
-                if field.name in values and values[field.name] == field.default:
-                    del values[field.name]
+            for name, default in _defaults(type(owner)).items() if owner else ():
+                if name in values and values[name] == default:
+                    del values[name]
         return fields
 
     def to_config(self) -> dict[str, Any]:
@@ -292,6 +293,11 @@ class RopeSpec(
             published: dict[str, Any] = json.loads(self.config)
             return published
         return transformers_style(self)
+
+
+@cache
+def _defaults(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    return {field.name: field.default for field in msgspec.structs.fields(kind)}
 
 
 def _without_magnitude(scaling: Scaling | None) -> Scaling | None:

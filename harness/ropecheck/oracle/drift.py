@@ -100,7 +100,7 @@ def _ratio_error(spec: RopeSpec, exponent: Floats, theta: float, profile: Profil
     # All pairs stand on one ladder, unless the spec has exponents: then each axis has its own.
     ladders = np.array(spec.axes) if spec.exponents and spec.axes else np.zeros(spec.pairs)
     count = np.empty(spec.pairs)
-    for ladder in np.unique(ladders):
+    for ladder in set(ladders.tolist()):
         on_it = ladders == ladder
         first, last = exponent[on_it][[0, -1]]
         rung = np.arange(np.count_nonzero(on_it), dtype=np.float64)
