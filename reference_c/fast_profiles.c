@@ -43,11 +43,13 @@ LANE_BODY __m256i to_bfloat16(rc_profile profile, __m256 x) {
     return _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), is_odd);
 }
 
+LANE_BODY __m256i upper_halves(__m256i lanes) {
+    return _mm256_andnot_si256(_mm256_set1_epi32(0xffff), lanes);
+}
+
 LANE_BODY __m256 narrowed(rc_profile profile, int dtype, __m256 x) {
     if (dtype == ROPECHECK_FLOAT16) x = _mm256_cvtph_ps(to_float16(profile, x));
-    if (dtype == ROPECHECK_BFLOAT16)
-        x = _mm256_castsi256_ps(
-            _mm256_andnot_si256(_mm256_set1_epi32(0xffff), to_bfloat16(profile, x)));
+    if (dtype == ROPECHECK_BFLOAT16) x = _mm256_castsi256_ps(upper_halves(to_bfloat16(profile, x)));
     return flushed_narrow(profile, dtype, x);
 }
 
@@ -77,8 +79,6 @@ LANE_BODY __m256 load(int dtype, const char *block, int index) {
 /* Eight values to `first` and eight to `second`. */
 LANE_BODY void store(rc_profile profile, int dtype, char *block, int first, int second, __m256 a,
                      __m256 b) {
-    if (profile.flush == RC_FLUSH_NARROW)
-        a = narrowed(profile, dtype, a), b = narrowed(profile, dtype, b);
     if (dtype == ROPECHECK_FLOAT32) {
         _mm256_storeu_ps((float *)block + first, a);
         _mm256_storeu_ps((float *)block + second, b);
@@ -102,26 +102,42 @@ LANE_BODY __m256 swap_middle_quarters(__m256 x) {
     return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(x), _MM_SHUFFLE(3, 1, 2, 0)));
 }
 
+/* Two neighbouring bfloat16 values are the halves of one 32-bit lane, and need no shuffle. */
 LANE_BODY void load_pairs(int dtype, int pairing, int pairs, const char *block, int pair,
                           __m256 *x0, __m256 *x1) {
     if (pairing == ROPECHECK_HALF) {
         *x0 = load(dtype, block, pair), *x1 = load(dtype, block, pairs + pair);
-        return;
+    } else if (dtype == ROPECHECK_BFLOAT16) {
+        __m256i both = _mm256_loadu_si256((const __m256i_u *)((const uint16_t *)block + 2 * pair));
+        *x0 = _mm256_castsi256_ps(_mm256_slli_epi32(both, 16));
+        *x1 = _mm256_castsi256_ps(upper_halves(both));
+    } else {
+        __m256 low = load(dtype, block, 2 * pair), high = load(dtype, block, 2 * pair + RC_LANES);
+        *x0 = swap_middle_quarters(_mm256_shuffle_ps(low, high, _MM_SHUFFLE(2, 0, 2, 0)));
+        *x1 = swap_middle_quarters(_mm256_shuffle_ps(low, high, _MM_SHUFFLE(3, 1, 3, 1)));
     }
-    __m256 low = load(dtype, block, 2 * pair), high = load(dtype, block, 2 * pair + RC_LANES);
-    *x0 = swap_middle_quarters(_mm256_shuffle_ps(low, high, _MM_SHUFFLE(2, 0, 2, 0)));
-    *x1 = swap_middle_quarters(_mm256_shuffle_ps(low, high, _MM_SHUFFLE(3, 1, 3, 1)));
 }
 
 LANE_BODY void store_pairs(rc_profile profile, int dtype, int pairing, int pairs, char *block,
                            int pair, __m256 y0, __m256 y1) {
+    if (profile.flush == RC_FLUSH_NARROW)
+        y0 = narrowed(profile, dtype, y0), y1 = narrowed(profile, dtype, y1);
     if (pairing == ROPECHECK_HALF) {
         store(profile, dtype, block, pair, pairs + pair, y0, y1);
-        return;
+    } else if (dtype == ROPECHECK_BFLOAT16) {
+        __m256i both = _mm256_or_si256(_mm256_srli_epi32(to_bfloat16(profile, y0), 16),
+                                       upper_halves(to_bfloat16(profile, y1)));
+        _mm256_storeu_si256((__m256i_u *)((uint16_t *)block + 2 * pair), both);
+    } else if (dtype == ROPECHECK_FLOAT16) {
+        __m128i first = to_float16(profile, y0), second = to_float16(profile, y1);
+        __m128i_u *to = (__m128i_u *)((uint16_t *)block + 2 * pair);
+        _mm_storeu_si128(to, _mm_unpacklo_epi16(first, second));
+        _mm_storeu_si128(to + 1, _mm_unpackhi_epi16(first, second));
+    } else {
+        y0 = swap_middle_quarters(y0), y1 = swap_middle_quarters(y1);
+        store(profile, dtype, block, 2 * pair, 2 * pair + RC_LANES, _mm256_unpacklo_ps(y0, y1),
+              _mm256_unpackhi_ps(y0, y1));
     }
-    y0 = swap_middle_quarters(y0), y1 = swap_middle_quarters(y1);
-    store(profile, dtype, block, 2 * pair, 2 * pair + RC_LANES, _mm256_unpacklo_ps(y0, y1),
-          _mm256_unpackhi_ps(y0, y1));
 }
 
 /* Heads */
