@@ -58,30 +58,24 @@ BODY float float16_value(uint32_t stored) {
 /* The nearest whole number, for sizes below 2^51. */
 BODY double nearest(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
 
-/* cos and sin of (head + tail) turns, each good to 1e-13. */
-BODY void exact_cos_sin(double head, double tail, double *cos, double *sin) {
+/* (head + tail) turns, as -2 to 2 whole quarters and the rest in radians. */
+BODY void split_turns(double head, double tail, double *quarters, double *radians) {
     double turns = (head - nearest(head)) + tail;
     turns -= nearest(turns);
-    double quarters = nearest(4 * turns); /* -2 to 2 */
-    double a = (turns - quarters / 4) * 6.283185307179586476925;
-    double aa = a * a;
+    *quarters = nearest(4 * turns);
+    *radians = (turns - *quarters / 4) * 6.283185307179586476925;
+}
 
-    /* Taylor's series. The angle is within an eighth of a turn, where the next term is 2e-14. */
-    double s = 1.0 / 6227020800;
-    s = s * aa - 1.0 / 39916800;
-    s = s * aa + 1.0 / 362880;
-    s = s * aa - 1.0 / 5040;
-    s = s * aa + 1.0 / 120;
-    s = s * aa - 1.0 / 6;
-    s = (s * aa + 1) * a;
-    double c = -1.0 / 87178291200;
-    c = c * aa + 1.0 / 479001600;
-    c = c * aa - 1.0 / 3628800;
-    c = c * aa + 1.0 / 40320;
-    c = c * aa - 1.0 / 720;
-    c = c * aa + 1.0 / 24;
-    c = c * aa - 1.0 / 2;
-    c = c * aa + 1;
+/* Taylor's series, good to 1e-13 within an eighth of a turn, where the next term is 2e-14. The
+ * terms are summed in twos, so that few operations wait for one another. */
+BODY void exact_cos_sin(double quarters, double a, double *cos, double *sin) {
+    double a2 = a * a, a4 = a2 * a2, a8 = a4 * a4;
+    double s = (1 - a2 * (1.0 / 6)) + a4 * (1.0 / 120 - a2 * (1.0 / 5040));
+    s += a8 * ((1.0 / 362880 - a2 * (1.0 / 39916800)) + a4 * (1.0 / 6227020800));
+    s *= a;
+    double c = (1 - a2 * (1.0 / 2)) + a4 * (1.0 / 24 - a2 * (1.0 / 720));
+    c += a8 * ((1.0 / 40320 - a2 * (1.0 / 3628800)) +
+               a4 * (1.0 / 479001600 - a2 * (1.0 / 87178291200)));
 
     double cos_quarters = 1 - fabs(quarters);
     double sin_quarters = quarters * (2 - fabs(quarters));

@@ -100,10 +100,13 @@ BODY void fill_table(const oracle_job *job, int64_t token, int start, int count,
     }
     if (job->metric == ORACLE_SHARED) return;
     const double *head = job->turns_head + start, *tail = job->turns_tail + start;
-    double magnitude = job->magnitude;
+    double magnitude = job->magnitude, quarters[RUN], radians[RUN];
+    /* Two short loops are faster than one long one, since the CPU overlaps more of their rounds. */
+    for (int i = 0; i < count; i++)
+        split_turns(position[i] * head[i], position[i] * tail[i], &quarters[i], &radians[i]);
     for (int i = 0; i < count; i++) {
         double cos, sin;
-        exact_cos_sin(position[i] * head[i], position[i] * tail[i], &cos, &sin);
+        exact_cos_sin(quarters[i], radians[i], &cos, &sin);
         into->cos[i] = cos * magnitude;
         into->sin[i] = sin * magnitude;
     }
