@@ -1,8 +1,9 @@
 """The speed and memory targets, as ratios within one run. docs/performance.md has the figures.
 
-    python benchmarks/speed.py [start] [sweep] [judging] [compare] [score] [rotate]
+    python benchmarks/speed.py [start] [sweep] [judging] [compare] [score] [rotate] [profiles]
 
 It needs torch and transformers, and an otherwise idle machine. It exits 1 if a target is missed.
+Time an ordinary install: an editable one starts more slowly.
 """
 
 import os
@@ -139,6 +140,20 @@ def rotate() -> Iterator[Figure]:
     yield Figure("reference / transformers", theirs / fast, speed, least=5)
 
 
+def profiles() -> Iterator[Figure]:
+    """The slowest row of profiles.py's table, for each shape."""
+    from profiles import PAIRINGS, SHAPES, TARGET, TRIED, shares
+
+    for shape in SHAPES:
+        share, tried, pairing = min(
+            (share, tried, pairing)
+            for pairing in PAIRINGS
+            for share, tried in zip(shares(*shape, pairing), TRIED, strict=True)
+        )
+        what = "slowest profile / default, {} tokens, {}+{} heads".format(*shape)
+        yield Figure(what, share, " ".join((*tried, pairing)), least=TARGET)
+
+
 _in_port = 0.0
 
 
@@ -259,7 +274,8 @@ def start() -> Iterator[Figure]:
 
 
 def main(names: list[str]) -> int:
-    parts = {part.__name__: part for part in (start, sweep, judging, compare, score, rotate)}
+    every_part = (start, sweep, judging, compare, score, rotate, profiles)
+    parts = {part.__name__: part for part in every_part}
     machine = environment("", "")
     print(f"{machine.cpu}, {machine.simd}, Python {machine.python}, numpy {machine.numpy}")
     missed = False
