@@ -63,7 +63,7 @@ def assert_rope_close(
     if shares_memory(out_q, q) or shares_memory(out_k, k):
         raise InputError("an output shares memory with its input: copy q and k before the call")
     settings = Settings(contract=contract, reference=reference)
-    _passing(judge_observations([observation], settings, command="judge", subject="out_q, out_k"))
+    _passing(judge_observations([observation], settings, subject="out_q, out_k"))
 
 
 def _passing(run: Run) -> Run:

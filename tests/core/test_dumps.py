@@ -58,6 +58,25 @@ def test_every_format_passes_when_right_and_names_a_wrong_theta(cli, suffix, dty
         assert found == ({"theta-default"} if status else set())
 
 
+@pytest.mark.parametrize(
+    ("position", "scale", "reason"), [(0, 1, "every position is 0"), (100, 0, "all zero")]
+)
+def test_a_dump_in_which_nothing_turns_cannot_pass(cli, position, scale, reason):
+    k = scale * rotated()[0]["k"][:1]
+    judge = (*JUDGE[:3], "--positions", f"{position}:{position + 1}")
+    assert reason in cli(*judge, *files(".npy", k, k), status=2)
+    assert "fault" in cli(*judge, *files(".npy", k, k + 1), status=1)
+
+
+def test_a_note_says_how_little_of_the_context_a_dump_reaches():
+    def notes(positions):
+        before, after = rotated(positions=positions)
+        return " ".join(ropecheck.judge_tensors(before, after, positions, model="qwen3-8b").notes)
+
+    assert "reach 139 in a context of 40,960" in notes(POSITIONS)
+    assert not notes(POSITIONS + 40_000)
+
+
 @pytest.mark.parametrize("layout", ["thd", "bthd", "bhtd", "flat"])
 def test_every_layout(cli, layout):
     before, after = (to_layout(side["q"], layout) for side in rotated())

@@ -11,7 +11,7 @@ import numpy as np
 from ropecheck.arrays import FORMATS, Array, numpy_dtype
 from ropecheck.cases.case import MAX_ELEMENTS, MAX_TOKENS, require_size
 from ropecheck.cases.for_model import rotating_specs
-from ropecheck.cases.positions import require_reach, spec_for_call
+from ropecheck.cases.positions import context, require_reach, spec_for_call
 from ropecheck.cases.selection import settings_model
 from ropecheck.dumps.fitting import observation_of
 from ropecheck.dumps.matching import Match, match_tensors
@@ -83,11 +83,33 @@ def run_judge(
     return judge_observations(
         observations,
         settings,
-        command="judge",
         subject=", ".join(dict.fromkeys(outputs)),
-        notes=notes,
+        notes=[*notes, *_notes_on_reach(observations, spec)],
         warnings=model.warnings,
+        why_unchecked=_why_nothing_turns,
     )
+
+
+def _why_nothing_turns(observation: Observation) -> str | None:
+    """Any angles at all pass on such a dump, as on one of a sequence's first token."""
+    is_turned = np.atleast_2d(observation.positions).any(axis=0)
+    if not is_turned.any():
+        return "every position is 0, where nothing turns; dump later tokens"
+    (tensor,) = observation.before.values()
+    members = (tensor[..., channels] for channels in observation.spec.channels())
+    if not any(member.any(axis=(1, 2))[is_turned].any() for member in members):
+        return "the inputs that should turn are all zero"
+    return None
+
+
+def _notes_on_reach(observations: Sequence[Observation], spec: RopeSpec) -> list[str]:
+    farthest = max(np.abs(each.positions).max() for each in observations)
+    if spec.exponents is not None or not 0 < farthest < context(spec) // 2:
+        return []
+    return [
+        f"The positions reach {farthest:,} in a context of {context(spec):,}. A fault in the slow "
+        "pairs or in the scaling may show only further on."
+    ]
 
 
 def _only_spec(model: Model) -> RopeSpec:

@@ -1,7 +1,7 @@
-"""From observations that are already made, such as an audit's or a dump's, to a whole run."""
+"""From observations that are already made, such as a dump's, to a whole run."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -12,6 +12,7 @@ from ropecheck.probe import Probe
 from ropecheck.profile import Profile
 from ropecheck.results import CaseResult, Run
 from ropecheck.run.bench import Bench, Record
+from ropecheck.run.outcome import skipped
 from ropecheck.settings import Settings
 
 if TYPE_CHECKING:
@@ -23,30 +24,30 @@ def judge_observations(
     observations: Sequence[Observation],
     settings: Settings,
     *,
-    command: Literal["audit", "judge"],
     subject: str,
-    probe: Probe | None = None,
     notes: Sequence[str] = (),
     warnings: Sequence[str] = (),
-    ids: Sequence[str] | None = None,
+    why_unchecked: Callable[[Observation], str | None] = lambda _: None,
 ) -> Run:
     """A run with a case for each observation.
 
     Args:
         subject: what is under test, which the run calls its port.
-        ids: by which a baseline knows the cases. By default they come from the inputs.
+        why_unchecked: gives a reason where a pass would show nothing. That case is skipped.
     """
     with Bench(settings) as bench:
         records = []
-        for observation, case_id in zip(observations, ids or map(_id, observations), strict=True):
-            result = bench.result_of(observation, case_id)
+        for observation in observations:
+            result = bench.result_of(observation, _id(observation))
+            if result.status == "pass" and (reason := why_unchecked(observation)):
+                result = skipped(result.id, result.name, reason, result.elements)
             described = msgspec.structs.replace(result, description=observation.describe())
             records.append(Record(described, observation))
         results = [record.result for record in records]
         if settings.diagnose:
-            results = with_findings(records, bench.profile, probe)
+            results = with_findings(records, bench.profile, probe=None)
         return bench.conclude(
-            results, records, notes=notes, command=command, port=subject, warnings=tuple(warnings)
+            results, records, notes=notes, command="judge", port=subject, warnings=tuple(warnings)
         )
 
 

@@ -28,10 +28,6 @@ class Grid(msgspec.Struct, frozen=True):
         return math.prod(self.shape)
 
     @property
-    def fractional(self) -> bool:
-        return any(value != int(value) for axis in self.coordinates for value in axis)
-
-    @property
     def reach(self) -> int:
         """The whole number just above every coordinate: the rows that a table would need."""
         return math.floor(max(map(max, self.coordinates))) + 1
