@@ -93,3 +93,32 @@ def test_a_cause_in_one_layer_is_said_to_be_there_alone():
         for layer in range(4)
     ]
     assert "That holds in layer 2" in findings_of(*layers)["theta-default"]
+
+
+def uneven_rates(q, k, positions, spec):
+    """A fault that has no name: all but the first four pairs turn twice as fast."""
+    right, fast = (correct(q, k, at, spec)[1] for at in (positions, 2 * positions))
+    wrong = np.where(np.arange(spec.head_dim) % spec.pairs < 4, right, fast)
+    return wrong, wrong
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("positions", [PREFILL, LADDER], ids=["prefill", "ladder"])
+@pytest.mark.parametrize(
+    "faulty", [uneven_rates, build(frequencies_zero={}), build(theta_default={})]
+)
+def test_a_fault_in_one_head_is_not_put_down_to_the_frequencies(faulty, positions, dtype):
+    def port(q, k, positions, spec):
+        result = correct(q, k, positions, spec)[1]
+        result[:, 1] = faulty(q, k, positions, spec)[1][:, 1]
+        return result, result
+
+    message = findings_of(dump(port, positions, dtype=dtype))["unexplained"]
+    assert "of head 1" in message
+    assert "frequencies" not in message
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_fault_in_every_head_is_placed_in_its_stage(dtype):
+    message = findings_of(dump(uneven_rates, LADDER, dtype=dtype))["unexplained"]
+    assert "the frequencies are wrong: pairs 4 to" in message

@@ -101,7 +101,7 @@ def _merged(group: list[tuple[Place, CaseResult]]) -> CaseResult:
     name = place.name(each.layer for each, _ in group)
     description = worst.description
     if len(group) > 1 and worst.measured:
-        description = f"{description} The elements shown are layer {place.layer}'s.".strip()
+        description = f"{description}; the elements shown are layer {place.layer}'s".lstrip("; ")
     distances = [result.max_ulp for result in results]
     firsts = [result.first_failing_position for result in results]
     return msgspec.structs.replace(

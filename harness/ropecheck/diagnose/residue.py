@@ -15,7 +15,7 @@ from ropecheck.diagnose.evidence import some_tokens
 from ropecheck.diagnose.findings import finding, unexplained
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.misreads import lanes, padding
-from ropecheck.diagnose.prediction import agrees, misfits, predict, predicts
+from ropecheck.diagnose.prediction import agrees, misfits, predict, predicts, sample
 from ropecheck.diagnose.table import Table
 from ropecheck.diagnose.tabulation import ladder, table_from_outputs
 from ropecheck.diagnose.wording import listed, spans
@@ -28,6 +28,8 @@ _FEW = 8
 _FAR = 0.5
 # No step of a rotation overflows on smaller inputs, in any type.
 _TAME = 1000
+# Two heads have the same table if its entries are within this many times their noise.
+_HEADS_AGREE = 4
 
 
 def describe_outputs(
@@ -37,28 +39,30 @@ def describe_outputs(
     if table is None and tokens.size:
         table = table_from_outputs(behaviour, [seen])
         # What is read from one head says nothing, unless the other heads bear it out.
-        if table.fits(behaviour) or not _is_one_table(behaviour, seen, table):
+        if table.fits(behaviour) or not _is_one_table(behaviour, seen):
             return _describe_misfits(behaviour, seen, tokens)
     return TOO_SMALL if table is None else describe_table(behaviour, table)
 
 
-def _is_one_table(behaviour: Behaviour, seen: Observation, table: Table) -> bool:
-    """Whether the pairs that `behaviour` supposes are turned at all, and not mixed with others."""
-    if table.has_length(table.magnitude or 0):
-        return True
-    if not any(x.shape[1] > 1 for x in seen.before.values()):
-        return False
-    firsts, lasts = (
-        table_from_outputs(behaviour, [_one_head(seen, head)])
-        for head in (slice(1), slice(-1, None))
-    )
-    same = agrees(firsts.values, lasts.values, 8 * table.noise * np.abs(firsts.values))
-    return bool(same[firsts.known & lasts.known].all())
+def _is_one_table(behaviour: Behaviour, seen: Observation) -> bool:
+    """Whether all heads are turned alike, and their pairs are not mixed with others."""
+    seen = seen.take(sample(seen))
+    table = table_from_outputs(behaviour, [seen])
+    heads = [
+        _one_head(seen, name, head) for name, x in seen.before.items() for head in range(x.shape[1])
+    ]
+    if len(heads) == 1:
+        return table.has_length(table.magnitude or 0)
+    for head in heads:
+        own = table_from_outputs(behaviour, [head])
+        tolerance = _HEADS_AGREE * max(table.noise, own.noise) * np.abs(table.values)
+        if not agrees(own.values, table.values, tolerance)[own.known & table.known].all():
+            return False
+    return True
 
 
-def _one_head(seen: Observation, head: slice) -> Observation:
-    name = max(seen.before, key=lambda name: seen.before[name].shape[1])
-    before, after = ({name: side[name][:, head]} for side in (seen.before, seen.after))
+def _one_head(seen: Observation, name: str, head: int) -> Observation:
+    before, after = ({name: side[name][:, head : head + 1]} for side in (seen.before, seen.after))
     return replace(seen, before=before, after=after, other_ways={})
 
 
