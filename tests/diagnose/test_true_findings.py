@@ -158,3 +158,23 @@ def test_a_sample_of_the_mutants_is_caught_and_never_misnamed(flags):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "a cause that predicts the outputs" in done.stdout
+
+
+def test_positions_counted_from_the_calls_least_are_no_fault_of_large_calls(found):
+    findings = found(lambda q, k, at, spec: correct(q, k, at - at.min(), spec), "smollm2-135m")
+    assert list(findings) == ["token-dependent"]
+    assert "other tokens' positions" in findings["token-dependent"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_norm_that_was_not_declared_is_not_taken_for_a_magnitude(found, dtype):
+    def normed(x):
+        wide = x.astype(np.float64)
+        return (wide / np.sqrt((wide * wide).mean(-1, keepdims=True) + 1e-6)).astype(x.dtype)
+
+    def port(q, k, positions, spec):
+        return correct(normed(q), normed(k), positions, spec)
+
+    findings = found(port, "qwen3-8b", dtype=dtype)
+    assert list(findings) == ["value-dependent"]
+    assert "as a fused RMSNorm does" in findings["value-dependent"]

@@ -62,6 +62,14 @@ def test_no_more_is_said_of_a_tables_end_than_the_positions_show(fault, id, word
     assert words in findings[id]
 
 
+def test_in_one_run_a_tables_end_may_be_that_of_the_token_loop():
+    port, rival = build(table_unrotated={"rows": 132}), "stops after the first 32 tokens"
+    run = dump(port, PREFILL + 100)
+    assert rival in findings_of(run)["table-short"]
+    assert rival not in findings_of(run, dump(port, PREFILL + 120))["table-short"]
+    assert rival not in findings_of(dump(port, PREFILL[::-1] + 100))["table-short"]
+
+
 def test_one_position_for_all_far_tokens_is_not_blamed_on_the_frequencies():
     (message,) = findings_of(dump(build(table_clamped={}), FAR)).values()
     assert "the positions are wrong" in message

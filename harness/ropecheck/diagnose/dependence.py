@@ -45,6 +45,11 @@ _SPLIT = finding(
     "gives another result when the same tokens are cut into shorter runs",
     "Look at how each run's offset and length are used, and at the tail of the token loop.",
 )
+BY_NEIGHBOURS = finding(
+    "token-dependent",
+    "gives a token another result when only the other tokens' positions change",
+    "Look for a use of the call's first, least or largest position.",
+)
 _BATCH_ROWS: tuple[Way, ...] = ("batch row 0", "batch row 1")
 _TENSORS: tuple[Tensor, Tensor] = ("q", "k")
 # Two calls in which each wrong reading makes other tokens equal than the right one does.
@@ -226,7 +231,11 @@ def _compare_sizes(meter: Meter, x: Array, alone: Array) -> Iterator[Cause]:
         seen = meter.ask(x, np.full(tokens, _PATTERNS[0][0]))
         return bool(apart(seen, meter.result(seen)[:tokens], alone, np.arange(tokens)).any())
 
-    if changes(meter.call_tokens):
+    if not changes(meter.call_tokens):
+        return
+    if changes(_PATTERN_TOKENS):
+        yield observed(BY_NEIGHBOURS)
+    else:
         tokens = bisect_left(range(meter.call_tokens), True, lo=_PATTERN_TOKENS + 1, key=changes)
         meter.call_tokens = tokens - 1
         in_call = tokens + int(meter.spec.depends_on_length)

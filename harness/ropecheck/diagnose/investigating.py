@@ -31,12 +31,14 @@ from ropecheck.diagnose.recovery import (
     propose_outside_table,
     recover_by_probes,
     recover_from_outputs,
+    with_short_loop,
 )
 from ropecheck.diagnose.report import Measurement
 from ropecheck.diagnose.residue import (
     check_kept_scores,
     check_passed_channels,
     check_stray_nonfinite,
+    check_undeclared_norm,
     describe_outputs,
     explain_residue,
 )
@@ -159,6 +161,7 @@ def _infer(
         # The fellows may have been made on another path, with no fault or with another one.
         alone = recover_from_outputs([seen], wrong, context)
     if not alone.rest and predicts(alone.guess.behaviour, seen, wrong):
+        alone = with_short_loop(alone, [seen, *fellows])
         return Investigation(context.port, seen, shown, alone, is_predictive=not shown)
     correct = Guess.of(seen.spec)
     table = table_from_outputs(correct.behaviour, [seen])
@@ -179,6 +182,9 @@ def _probe(
     if fitting and (fitting := predicting(fitting, [port.call(fresh_case(seen))])):
         recovered = Recovered(fitting[0], correct, alternatives=fitting[1:])
         return Investigation(port, seen, shown, recovered, is_predictive=not shown)
+
+    if wrong.size and (undeclared := check_undeclared_norm(meter)):
+        return Investigation(port, seen, [*shown, undeclared])
 
     has_garbage = any(finding.id in _GARBAGE for finding in shown)
     wanted = first_axis(seen.positions)[wrong]
@@ -218,6 +224,9 @@ def _measure(meter: Meter, case: Case, wanted: Array, context: Context) -> Recov
         guess = Guess.of(case.spec, [dependence.observed(padded)])
         return Recovered(guess, guess)
     start = Guess.of(case.spec, [*causes, *heads])
+    if dependence.BY_NEIGHBOURS in start.findings:
+        # Its table would depend on the positions at which it was measured.
+        return Recovered(start, start)
     try:
         return recover_by_probes(meter, start, wanted, context)
     except (Unsupported, PortFailure):

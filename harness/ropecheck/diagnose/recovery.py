@@ -10,13 +10,14 @@ import numpy as np
 
 from ropecheck.arrays import Array
 from ropecheck.calls import PortFailure
-from ropecheck.cases.positions import is_fractional
+from ropecheck.cases.positions import first_axis, is_fractional
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.causes import axes, positions, rotation
 from ropecheck.diagnose.causes.fusions import propose_fusions
 from ropecheck.diagnose.dependence import unrotated
 from ropecheck.diagnose.describe import describe_table
 from ropecheck.diagnose.evidence import apart
+from ropecheck.diagnose.findings import finding
 from ropecheck.diagnose.forms import FORMS
 from ropecheck.diagnose.guess import Cause, Guess, setting
 from ropecheck.diagnose.meter import Meter
@@ -230,6 +231,23 @@ def recover_from_outputs(
             guess = _with_narrow_tables(guess, table)
             searches.append(Search(guess, table, context, table.bracket, lambda *_: True))
     return _concluded(searches[: _MAX_WIRINGS + 1])
+
+
+def with_short_loop(recovered: Recovered, observations: Sequence[Observation]) -> Recovered:
+    """Add the alternative to a table that ends: in one run, a token loop that ends looks alike."""
+    guess, at = recovered.guess, first_axis(observations[0].positions)
+    rows = guess.behaviour.rows
+    if rows is None or rows <= at[0] or guess.behaviour.beyond not in ("unrotated", "zeroed"):
+        return recovered
+    run = at[0] + np.arange(len(at))
+    if not all(np.array_equal(first_axis(seen.positions), run) for seen in observations):
+        return recovered
+    loop = finding("large-call", f"stops after the first {rows - at[0]:.0f} tokens of a call")
+    causes = tuple(
+        cause._replace(finding=loop) if cause.id == "table-short" else cause
+        for cause in guess.causes
+    )
+    return recovered._replace(alternatives=[*recovered.alternatives, guess._replace(causes=causes)])
 
 
 def _find_unrotated(seen: Observation) -> list[Cause]:

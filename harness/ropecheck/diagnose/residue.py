@@ -28,6 +28,8 @@ _FEW = 8
 _FAR = 0.5
 # No step of a rotation overflows on smaller inputs, in any type.
 _TAME = 1000
+# A norm's outputs for two sizes of input differ by less than this share, from its eps and rounding.
+_SAME_SIZE = 0.02
 # Two heads have the same table if its entries are within this many times their noise.
 _HEADS_AGREE = 4
 
@@ -163,6 +165,21 @@ def check_passed_channels(seen: Observation) -> Finding | None:
         "changes bits of the channels that are not rotated, such as the sign of a zero or the "
         "payload of a NaN",
         "Copy those channels; do not convert them, or multiply them by 1 and 0.",
+    )
+
+
+def check_undeclared_norm(meter: Meter) -> Finding | None:
+    """Outputs that follow the input's sign, but not its size. Basis vectors would misread them."""
+    if meter.spec.norm is not None:
+        return None
+    x = meter.values(1, 1)
+    plain, scaled = (meter.result(meter.ask(each, np.array([1])))[0] for each in (x, -4 * x))
+    if not np.linalg.norm(plain + scaled) < _SAME_SIZE * np.linalg.norm(plain):
+        return None
+    return finding(
+        "value-dependent",
+        "gives results of the same size for inputs four times as large, as a fused RMSNorm does",
+        "If a norm is fused with the rotation, declare it: --norm before or --norm after",
     )
 
 
