@@ -11,9 +11,11 @@ import pytest
 import ropecheck
 from rope_ports import port as correct
 from rope_ports import variants
+from rope_ports.core import cos_sin
 from rope_ports.faulty import build
 from rope_ports.faulty.stages import Stages
-from rope_ports.frequencies import mscale
+from rope_ports.frequencies import inv_freq, mscale
+from rope_ports.numpy_port import apply_tables
 
 
 def with_frequencies(bend):
@@ -178,3 +180,13 @@ def test_a_norm_that_was_not_declared_is_not_taken_for_a_magnitude(found, dtype)
     findings = found(port, "qwen3-8b", dtype=dtype)
     assert list(findings) == ["value-dependent"]
     assert "as a fused RMSNorm does" in findings["value-dependent"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_angles_that_stop_growing_are_not_put_down_to_the_frequencies(found, dtype):
+    def port(q, k, positions, spec):
+        angles = np.minimum(positions[:, None] * inv_freq(spec), 1000).astype(np.float32)
+        tables = cos_sin(angles, mscale(spec))
+        return apply_tables(q, *tables, spec), apply_tables(k, *tables, spec)
+
+    assert "the angles are wrong" in found(port, "qwen3-8b-yarn", dtype=dtype)["unexplained"]

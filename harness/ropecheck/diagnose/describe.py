@@ -26,6 +26,8 @@ def describe_table(behaviour: Behaviour, table: Table) -> str:
     is_right_near = table.near.fits(behaviour) and table.has_length(behaviour.m)
     if is_right_near and (moved := _describe_moved(behaviour, table)):
         return moved
+    if is_right_near and _strays_beyond_its_rates(behaviour, table):
+        return _describe_angles(behaviour, table)
     parts = []
     if lost := _pairs_in(table.near.known & ~np.isfinite(table.near.values)):
         parts.append(f"the results of {lost} are not finite")
@@ -39,6 +41,16 @@ def describe_table(behaviour: Behaviour, table: Table) -> str:
     if parts:
         return "; and ".join(parts)
     return _describe_moved(behaviour, table) or _describe_angles(behaviour, table)
+
+
+def _strays_beyond_its_rates(behaviour: Behaviour, table: Table) -> bool:
+    """Whether some angle is much further off than the measured frequencies would put it."""
+    (due, drift), (rates, error) = behaviour.replace(iterated=True).rates(), table.rates
+    if len(due) != len(rates):
+        return False
+    apart = np.angle(table.values * behaviour.table(table.positions, table.dtype)[0].conj())
+    by_rates = (np.abs(wrapped(rates - due)) + 2 * error + drift) * np.abs(table.positions)
+    return bool((table.known & (np.abs(apart) > 2 * by_rates + 4 * table.noise)).any())
 
 
 def _pairs_in(entries: Array) -> str | None:
