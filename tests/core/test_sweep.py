@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 import rope_ports
 import ropecheck
 from rope_ports import production
+from ropecheck.run.bench import Bench
 
 
 def wrong_at(position, pair):
@@ -63,6 +65,32 @@ def test_one_wrong_element_is_found_and_saved(tmp_path, contract, position):
     assert low <= position <= high
     assert ropecheck.check(port, saved, contract=contract, diagnose=False).exit_status == 1
     assert ropecheck.check("numpy", saved, contract=contract).passed
+
+
+@pytest.mark.parametrize("raises_from", [np.inf, 8192])
+def test_a_call_that_is_slow_to_judge_still_comes_first(monkeypatch, raises_from):
+    judge, second_is_judged = Bench.judge, threading.Event()
+
+    def slow_on_the_first(bench, observation, *arguments, **named):
+        if observation.positions[0] == 0:
+            assert second_is_judged.wait(60)
+            time.sleep(0.1)
+        found = judge(bench, observation, *arguments, **named)
+        second_is_judged.set()
+        return found
+
+    def port(q, k, positions, spec):
+        assert positions.max() < raises_from
+        q, k = rope_ports.port(q, k, positions, spec)
+        k[np.isin(positions, (77, 4096 + 77)), 0, 63] += 0.5
+        return q, k
+
+    monkeypatch.setattr(Bench, "judge", slow_on_the_first)
+    run = ropecheck.sweep_model(
+        "llama-3.1-8b", port, max_position=2**19, shard="1/32", diagnose=False
+    )
+    (segment,) = run.cases
+    assert (segment.first_failing_position, segment.first_fault_position) == (77, 77)
 
 
 def test_the_first_position_at_which_a_port_raises_is_found():

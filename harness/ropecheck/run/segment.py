@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -56,10 +56,12 @@ class _Judging:
         self.first_fault: float | None = None
 
     @standard_mode()
-    def add(self, observation: Observation, tokens: range) -> None:
+    def add(self, observation: Observation, tokens: range, previous: Future[None]) -> None:
+        """Judge a call, and add it once the `previous` one is in. Raises what that one raised."""
         # Every call has the same values, so only the farthest adds to the pooled evidence.
         is_last = tokens.stop == self._segment.positions.stop
         found = self._bench.judge(observation, self._spans, pool=is_last).later(tokens.start)
+        previous.result()
         so_far = self.judgement
         if found.blame == "port" and not (so_far and so_far.blame == "port"):
             self.first_fault = first_fault_position(observation, self._bench.profile)
@@ -114,17 +116,19 @@ def sweep_segment(
 ) -> Swept:
     """`advance` is told of each number of positions that is done with."""
     judging = _Judging(bench, segment, advance)
-    # One call is judged while the port works on the next.
-    with ThreadPoolExecutor(1) as judges:
-        pending = judges.submit(lambda: None)
+    # Calls are judged while the port works on the next. Two at once, since a failing call can take
+    # longer to judge than the port took to answer it.
+    with ThreadPoolExecutor(2) as judges:
+        previous = latest = judges.submit(lambda: None)
         try:
-            for tokens in segment.calls():
-                try:
+            try:
+                for tokens in segment.calls():
                     observation = _call(bench, runner, segment.series, tokens)
-                finally:
-                    pending.result()
-                pending = judges.submit(judging.add, observation, tokens)
-            pending.result()
+                    previous.result()
+                    previous = latest
+                    latest = judges.submit(judging.add, observation, tokens, previous)
+            finally:
+                latest.result()
         except (Unsupported, PortFailure, ReferenceFailure) as problem:
             advance(segment.positions.stop - judging.reached)
             return _cut_short(segment, judging, problem)
