@@ -97,7 +97,7 @@ def _why_nothing_turns(observation: Observation) -> str | None:
         return "every position is 0, where nothing turns; dump later tokens"
     (tensor,) = observation.before.values()
     members = (tensor[..., channels] for channels in observation.spec.channels())
-    if not any(member.any(axis=(1, 2))[is_turned].any() for member in members):
+    if not any((member.any(axis=(1, 2)) & is_turned).any() for member in members):
         return "the inputs that should turn are all zero"
     return None
 
