@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from ropecheck.audit import auditing
+from ropecheck.audit import driver
 from ropecheck.audit.engine import Engine
 from ropecheck.audit.opening import open_engine
 from ropecheck.audit.targets import usual_engine
@@ -59,8 +59,8 @@ def measure(target: str, engine: str) -> Cost:
         return opened
 
     before = so_far("self")
-    with mock.patch.object(auditing, "open_engine", open_and_watch):
-        run = auditing.audit_model(target, engine=engine, model=MODEL)
+    with mock.patch.object(driver, "open_engine", open_and_watch):
+        run = driver.audit_model(target, engine=engine, model=MODEL)
     after, (loaded, done) = so_far("self"), worker
     if not run.passed:
         raise RuntimeError(f"{target} does not pass in {engine}")

@@ -13,7 +13,7 @@ from typing import Any
 from rope_ports import faulty, production, variants
 from ropecheck import RopeSpec, check, write_case
 from ropecheck.cases.recipe import Recipe, Span
-from ropecheck.profile import Profile
+from ropecheck.core.profile import Profile
 from ropecheck.reference import BEST_ISA
 from ropecheck.reference.building import build_library
 from ropecheck.render.summary import figure

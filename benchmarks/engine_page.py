@@ -6,8 +6,8 @@ from pathlib import Path
 
 from engine_columns import ENGINES, ROOT, Column, Effect, Fault, fault_script
 
-from ropecheck.matrix.results import Cell
 from ropecheck.models import preset_names
+from ropecheck.run.matrix.results import Cell
 
 Columns = Mapping[str, Column]
 

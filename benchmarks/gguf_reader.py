@@ -29,13 +29,13 @@ from rope_ports.adapters.common import loading
 from rope_ports.adapters.llama_cpp import Rope, watch_one_token
 from rope_ports.adapters.tiny_checkpoint import VOCABULARY, write_tiny_checkpoint
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.arrays import Array
 from ropecheck.audit import libllama
+from ropecheck.core.arrays import Array
+from ropecheck.core.scalings import LongRope
 from ropecheck.models import DoesNotRotate, load_model, preset_names
-from ropecheck.models.gguf_config import read_gguf
-from ropecheck.models.gguf_header import read_header
+from ropecheck.models.gguf.config import read_gguf
+from ropecheck.models.gguf.header import read_header
 from ropecheck.oracle import frequencies, magnitude
-from ropecheck.scaling import LongRope
 
 LEAST_ARCHITECTURES = 20
 CONTEXT = 256

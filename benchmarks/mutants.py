@@ -23,19 +23,19 @@ from mutation import models, port
 from mutation.distance import DTYPES, Trial, excesses, trial_of
 from mutation.operators import Mutant, Rotate, mutants
 
-from ropecheck.arrays import DType, numpy_dtype
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
+from ropecheck.cases.probe import Probe
 from ropecheck.cases.selection import select_cases
+from ropecheck.core.arrays import DType, numpy_dtype
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.profile import ROUNDED
 from ropecheck.diagnose import Explanation, diagnose
 from ropecheck.diagnose.evidence import is_faulty
 from ropecheck.diagnose.guess import replayed
 from ropecheck.diagnose.prediction import predict_alike, predicts
-from ropecheck.observation import Observation
-from ropecheck.probe import Probe
-from ropecheck.profile import ROUNDED
+from ropecheck.options.settings import Settings
 from ropecheck.results import Finding
-from ropecheck.settings import Settings
 
 MODELS_OF_EACH_KIND = 16
 # The verdict is asked for on the cases in which a mutant differs least, as those are the hardest.

@@ -17,12 +17,12 @@ import numpy as np
 from rope_ports.frequencies import inv_freq, mscale
 from rope_ports.production import KERNELS, Kernel
 from ropecheck import Case, RopeSpec, Settings
-from ropecheck.arrays import FORMATS, Array, numpy_dtype
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.selection import select_cases
-from ropecheck.contract import ROUNDING
+from ropecheck.core.arrays import FORMATS, Array, numpy_dtype
+from ropecheck.core.contract import ROUNDING
 from ropecheck.judge import judge
 from ropecheck.models.sources import preset_names
-from ropecheck.observation import Observation
 
 GAIN = np.float32(1.002)
 

@@ -12,10 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from ropecheck.arrays import numpy_dtype
-from ropecheck.profile import Profile
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import Pairing, RopeSpec
 from ropecheck.reference import BEST_ISA, ISA_NAMES, Plan
-from ropecheck.spec import Pairing, RopeSpec
 
 TARGET = 0.5
 ROUNDS = 15

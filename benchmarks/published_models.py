@@ -12,8 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 from ropecheck import InputError
-from ropecheck.diff import ModelDiff, diff_models
 from ropecheck.models import DoesNotRotate, load_model
+from ropecheck.models.diff import ModelDiff, diff_models
 
 TARGET = 0.95
 

@@ -24,12 +24,12 @@ import ropecheck
 from rope_ports.core import cos_sin
 from rope_ports.frequencies import inv_freq
 from rope_ports.numpy_port import apply_tables
-from ropecheck.arrays import Array, Positions, numpy_dtype
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import Array, Positions, numpy_dtype
+from ropecheck.core.profile import Profile
 from ropecheck.judge.heatmap import error_map, rows_for
 from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.yardstick import Yardstick
-from ropecheck.observation import Observation
-from ropecheck.profile import Profile
 from ropecheck.reference import BEST_ISA, ISA_NAMES, Plan
 from ropecheck.run.environment import environment
 

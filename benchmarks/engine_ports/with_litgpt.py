@@ -10,7 +10,7 @@ from wrapping import own_entry
 
 import ropecheck
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.scaling import Yarn
+from ropecheck.core.scalings import Yarn
 
 NAMES = {
     "gemma-2-9b": "Gemma-2-9b",

@@ -8,7 +8,7 @@ from wrapping import in_pairing
 
 import ropecheck
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.scaling import Linear
+from ropecheck.core.scalings import Linear
 
 
 @ropecheck.port(args="x,offset,spec", layout="bhtd", framework="torch")

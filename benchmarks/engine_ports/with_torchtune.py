@@ -9,7 +9,7 @@ from wrapping import in_pairing, own_entry
 import ropecheck
 from rope_ports.adapters.serving import WithoutWeights
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.spec import Pairing
+from ropecheck.core.spec import Pairing
 
 # Each builder's module and name, and the pairing that the conversion of its weights gives.
 BUILDERS: dict[str, tuple[str, str, Pairing]] = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from rope_ports.adapters.common import reordered
 from ropecheck import RopeSpec, Unsupported, load_model
-from ropecheck.spec import Pairing
+from ropecheck.core.spec import Pairing
 
 Value = TypeVar("Value")
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from mutation import port
 from mutation.operators import Rotate
-from ropecheck.arrays import FORMATS, DType
 from ropecheck.cases.case import Case
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import FORMATS, DType
+from ropecheck.core.spec import RopeSpec
 
 DTYPES: tuple[DType, ...] = ("float32", "bfloat16")
 # It does if, in float64, a pair moves by more than this many roundings: of its length, in the

@@ -4,11 +4,19 @@ import math
 from random import Random
 
 from mutation import port
-from ropecheck.arrays import DType
 from ropecheck.cases.case import Case
 from ropecheck.cases.recipe import Recipe, Span
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Scaling, Yarn
-from ropecheck.spec import RopeSpec, section_axes
+from ropecheck.core.arrays import DType
+from ropecheck.core.scalings import (
+    DynamicNTK,
+    Linear,
+    Llama3,
+    LongRope,
+    Proportional,
+    Scaling,
+    Yarn,
+)
+from ropecheck.core.spec import RopeSpec, section_axes
 
 KINDS = ("plain", "linear", "proportional", "dynamic", "llama3", "longrope", "yarn", "yarn")
 _CONTEXT = 131_072

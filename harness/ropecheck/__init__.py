@@ -7,92 +7,92 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ropecheck.audit.auditing import audit_model as audit_model
+    from ropecheck.audit.driver import audit_model as audit_model
     from ropecheck.cases.case import Case as Case
     from ropecheck.cases.casefile import read_case as read_case
     from ropecheck.cases.casefile import write_case as write_case
     from ropecheck.cases.generate import generate as generate
-    from ropecheck.diagnose.report import Diagnosis as Diagnosis
-    from ropecheck.diff import ModelDiff as ModelDiff
-    from ropecheck.diff import diff_models as diff_models
-    from ropecheck.dumps.judging import judge_tensors as judge_tensors
-    from ropecheck.errors import InputError as InputError
-    from ropecheck.errors import Unsupported as Unsupported
-    from ropecheck.gate.api import compare_runs as compare_runs
-    from ropecheck.gate.api import merge_runs as merge_runs
-    from ropecheck.gate.api import run_trend as run_trend
-    from ropecheck.gate.runfile import read_run as read_run
-    from ropecheck.gate.runfile import write_run as write_run
+    from ropecheck.core.errors import InputError as InputError
+    from ropecheck.core.errors import Unsupported as Unsupported
+    from ropecheck.core.spec import RopeSpec as RopeSpec
+    from ropecheck.diagnose.result import Diagnosis as Diagnosis
+    from ropecheck.dumps.driver import judge_tensors as judge_tensors
     from ropecheck.judge.ulp import compare as compare
     from ropecheck.judge.ulp import ulp_distance as ulp_distance
-    from ropecheck.matrix.checking import check_matrix as check_matrix
-    from ropecheck.matrix.file import read_matrix as read_matrix
-    from ropecheck.matrix.known import KnownCell as KnownCell
-    from ropecheck.matrix.results import Cell as Cell
-    from ropecheck.matrix.results import Matrix as Matrix
     from ropecheck.models import DoesNotRotate as DoesNotRotate
     from ropecheck.models import load_model as load_model
+    from ropecheck.models.diff import ModelDiff as ModelDiff
+    from ropecheck.models.diff import diff_models as diff_models
     from ropecheck.models.model import Model as Model
+    from ropecheck.options.settings import KnownFailure as KnownFailure
+    from ropecheck.options.settings import Settings as Settings
+    from ropecheck.ports.declare.traits import port as port
     from ropecheck.results import CaseResult as CaseResult
     from ropecheck.results import Finding as Finding
     from ropecheck.results import Run as Run
     from ropecheck.results import Trend as Trend
-    from ropecheck.run.checking import check as check
-    from ropecheck.run.checking import run_checks as run_checks
-    from ropecheck.run.diagnosing import diagnose_port as diagnose_port
+    from ropecheck.results.files import read_run as read_run
+    from ropecheck.results.files import write_run as write_run
+    from ropecheck.results.gate.api import compare_runs as compare_runs
+    from ropecheck.results.gate.api import merge_runs as merge_runs
+    from ropecheck.results.gate.api import run_trend as run_trend
+    from ropecheck.run.check import check as check
+    from ropecheck.run.check import run_checks as run_checks
+    from ropecheck.run.diagnosis import diagnose_port as diagnose_port
     from ropecheck.run.export import export_cases as export_cases
-    from ropecheck.run.sweeping import sweep_model as sweep_model
-    from ropecheck.runners.traits import port as port
-    from ropecheck.settings import KnownFailure as KnownFailure
-    from ropecheck.settings import Settings as Settings
-    from ropecheck.spec import RopeSpec as RopeSpec
-    from ropecheck.testing import assert_port_holds as assert_port_holds
-    from ropecheck.testing import assert_rope_close as assert_rope_close
+    from ropecheck.run.matrix.driver import check_matrix as check_matrix
+    from ropecheck.run.matrix.file import read_matrix as read_matrix
+    from ropecheck.run.matrix.known import KnownCell as KnownCell
+    from ropecheck.run.matrix.results import Cell as Cell
+    from ropecheck.run.matrix.results import Matrix as Matrix
+    from ropecheck.run.sweep import sweep_model as sweep_model
+    from ropecheck.testing.assertions import assert_port_holds as assert_port_holds
+    from ropecheck.testing.assertions import assert_rope_close as assert_rope_close
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Case": "cases.case",
     "CaseResult": "results",
-    "Cell": "matrix.results",
-    "Diagnosis": "diagnose.report",
+    "Cell": "run.matrix.results",
+    "Diagnosis": "diagnose.result",
     "DoesNotRotate": "models",
     "Finding": "results",
-    "InputError": "errors",
-    "KnownCell": "matrix.known",
-    "KnownFailure": "settings",
-    "Matrix": "matrix.results",
+    "InputError": "core.errors",
+    "KnownCell": "run.matrix.known",
+    "KnownFailure": "options.settings",
+    "Matrix": "run.matrix.results",
     "Model": "models.model",
-    "ModelDiff": "diff",
-    "RopeSpec": "spec",
+    "ModelDiff": "models.diff",
+    "RopeSpec": "core.spec",
     "Run": "results",
-    "Settings": "settings",
+    "Settings": "options.settings",
     "Trend": "results",
-    "Unsupported": "errors",
-    "assert_port_holds": "testing",
-    "assert_rope_close": "testing",
-    "audit_model": "audit.auditing",
-    "check": "run.checking",
-    "check_matrix": "matrix.checking",
+    "Unsupported": "core.errors",
+    "assert_port_holds": "testing.assertions",
+    "assert_rope_close": "testing.assertions",
+    "audit_model": "audit.driver",
+    "check": "run.check",
+    "check_matrix": "run.matrix.driver",
     "compare": "judge.ulp",
-    "compare_runs": "gate.api",
-    "diagnose_port": "run.diagnosing",
-    "diff_models": "diff",
+    "compare_runs": "results.gate.api",
+    "diagnose_port": "run.diagnosis",
+    "diff_models": "models.diff",
     "export_cases": "run.export",
     "generate": "cases.generate",
-    "judge_tensors": "dumps.judging",
+    "judge_tensors": "dumps.driver",
     "load_model": "models",
-    "merge_runs": "gate.api",
-    "port": "runners.traits",
+    "merge_runs": "results.gate.api",
+    "port": "ports.declare.traits",
     "read_case": "cases.casefile",
-    "read_matrix": "matrix.file",
-    "read_run": "gate.runfile",
-    "run_checks": "run.checking",
-    "run_trend": "gate.api",
-    "sweep_model": "run.sweeping",
+    "read_matrix": "run.matrix.file",
+    "read_run": "results.files",
+    "run_checks": "run.check",
+    "run_trend": "results.gate.api",
+    "sweep_model": "run.sweep",
     "ulp_distance": "judge.ulp",
     "write_case": "cases.casefile",
-    "write_run": "gate.runfile",
+    "write_run": "results.files",
 }
 
 if not TYPE_CHECKING:

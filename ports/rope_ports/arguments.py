@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ropecheck.arrays import Array
+from ropecheck.core.arrays import Array
+from ropecheck.core.spec import MAX_HEAD_DIM
 from ropecheck.interface_errors import BadBase, BadRotaryDim
-from ropecheck.spec import MAX_HEAD_DIM
 
 
 def require_float32(*arrays: Array, in_place: bool = False) -> None:

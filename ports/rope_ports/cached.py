@@ -6,7 +6,7 @@ import numpy as np
 
 from rope_ports.arguments import require_base, require_float32, require_width
 from rope_ports.core import F32, cos_sin, exponents, power, turn
-from ropecheck.arrays import Array
+from ropecheck.core.arrays import Array
 from ropecheck.interface_errors import BadMaxSeqLen, EmptyInput, SeqTooLong, XLength
 
 

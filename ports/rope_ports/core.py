@@ -7,7 +7,7 @@ float32 versions change with the CPU.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ropecheck.arrays import Array
+from ropecheck.core.arrays import Array
 
 F32 = np.float32
 TAU = F32(2 * np.pi)

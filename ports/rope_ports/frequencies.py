@@ -4,9 +4,9 @@ import numpy as np
 
 from rope_ports.core import F32, TAU, exponents, log, power
 from rope_ports.yarn import compute_yarn_inv_freq, yarn_get_mscale, yarn_get_mscale_full
-from ropecheck.arrays import Array
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.core.spec import RopeSpec
 
 
 def inv_freq(spec: RopeSpec) -> Array:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from rope_ports.core import F32
-from ropecheck.arrays import Array, Positions
-from ropecheck.spec import QueryScale, RopeSpec
+from ropecheck.core.arrays import Array, Positions
+from ropecheck.core.spec import QueryScale, RopeSpec
 
 
 def rms_norm(x: Array, weight: tuple[float, ...], eps: float) -> Array:

@@ -2,7 +2,7 @@
 
 from rope_ports.arguments import require_base, require_float32, require_width
 from rope_ports.core import F32, cos_sin, periods, turn
-from ropecheck.arrays import Array
+from ropecheck.core.arrays import Array
 from ropecheck.interface_errors import KLength, NegativePosition, QLength, TableLength, XMultiple
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from rope_ports.core import F32, cos_sin, turn
 from rope_ports.frequencies import inv_freq, mscale
 from rope_ports.fusions import with_fusions
-from ropecheck.arrays import Array, Positions
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array, Positions
+from ropecheck.core.spec import RopeSpec
 
 
 def port(q: Array, k: Array, positions: Positions, spec: RopeSpec) -> tuple[Array, Array]:

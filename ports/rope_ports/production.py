@@ -14,9 +14,9 @@ import numpy as np
 from rope_ports.core import F32, TAU, cos_sin, log, power
 from rope_ports.frequencies import effective_base, inv_freq, mscale, pair_exponents
 from rope_ports.numpy_port import signed_positions
-from ropecheck.arrays import FORMATS, Array, Positions, bits
-from ropecheck.errors import Unsupported
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import FORMATS, Array, Positions, bits
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.spec import RopeSpec
 
 # Angles: float32 positions `[tokens, pairs or 1]` and a spec give float32 `[tokens, pairs]`.
 

@@ -12,9 +12,9 @@ from rope_ports.core import F32, TAU, cos_sin, log, power
 from rope_ports.frequencies import effective_base, inv_freq, mscale, pair_exponents
 from rope_ports.fusions import with_fusions
 from rope_ports.numpy_port import apply_tables, signed_positions
-from ropecheck.arrays import FORMATS, Array, Positions, bits
-from ropecheck.errors import Unsupported
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import FORMATS, Array, Positions, bits
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.spec import RopeSpec
 
 Pair = tuple[Array, Array]
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from rope_ports.core import F32, TAU, log, periods
-from ropecheck.arrays import Array
-from ropecheck.scaling import Formula
+from ropecheck.core.arrays import Array
+from ropecheck.core.scalings import Formula
 
 
 def yarn_find_correction_dim(

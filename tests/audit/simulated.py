@@ -3,9 +3,9 @@
 import numpy as np
 
 from rope_ports import port
-from ropecheck.arrays import numpy_dtype
 from ropecheck.audit.engine import Attended, Loaded
 from ropecheck.cases.positions import on_every_axis, spec_for_call
+from ropecheck.core.arrays import numpy_dtype
 from ropecheck.models import load_model
 
 CONFIG = {

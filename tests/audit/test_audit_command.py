@@ -10,7 +10,7 @@ import simulated
 from click.testing import CliRunner
 
 from ropecheck.cli import commands
-from ropecheck.gate.runfile import read_run
+from ropecheck.results.files import read_run
 
 ENGINE = """
 import os

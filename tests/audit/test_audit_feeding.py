@@ -3,9 +3,9 @@
 import pytest
 from simulated import CONFIG, Simulated, findings, outcomes
 
-from ropecheck.audit import auditing
-from ropecheck.calls import PortFailure
-from ropecheck.errors import Unsupported
+from ropecheck.audit import driver
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
 
 WAYS = ("prefill", "decoding", "chunked prefill", "left-padded batch")
 NUMBERINGS = {
@@ -23,8 +23,8 @@ NUMBERINGS = {
 @pytest.fixture
 def audit(monkeypatch):
     def run(engine, **settings):
-        monkeypatch.setattr(auditing, "open_engine", lambda *_, **__: engine)
-        return auditing.audit_model(engine=print, model=CONFIG, **settings)
+        monkeypatch.setattr(driver, "open_engine", lambda *_, **__: engine)
+        return driver.audit_model(engine=print, model=CONFIG, **settings)
 
     return run
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from simulated import CONFIG, cache_of, findings, layer_input, outcomes, rotated
 
-from ropecheck.audit.auditing import audit_model
+from ropecheck.audit.driver import audit_model
 from ropecheck.audit.results import layers_text
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import Linear
 from ropecheck.models import load_model
-from ropecheck.scaling import Linear
 
 WITHOUT_ROTATION = CONFIG | {"model_type": "smollm3", "no_rope_layers": [1, 1, 1, 0]}
 SPEC = load_model(CONFIG).specs[0]

@@ -5,8 +5,8 @@ import pytest
 from simulated import CONFIG, findings, outcomes
 from tiny import tiny_model
 
-from ropecheck.audit.auditing import audit_model
-from ropecheck.errors import InputError
+from ropecheck.audit.driver import audit_model
+from ropecheck.core.errors import InputError
 
 pytestmark = pytest.mark.integration
 

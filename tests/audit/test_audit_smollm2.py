@@ -8,8 +8,8 @@ import pytest
 from converters import fetch_converter, quantised, to_gguf, to_onnx
 from simulated import findings, outcomes
 
-from ropecheck.audit.auditing import audit_model
-from ropecheck.errors import InputError
+from ropecheck.audit.driver import audit_model
+from ropecheck.core.errors import InputError
 
 pytestmark = pytest.mark.integration
 
@@ -145,7 +145,7 @@ def test_a_missing_permutation_is_named(checkpoint, gguf, folder):
 
 
 def test_a_file_that_is_cut_short_is_bad_input(checkpoint, gguf, folder):
-    from ropecheck.diff import diff_models
+    from ropecheck.models.diff import diff_models
 
     cut = folder / "cut.gguf"
     with gguf.open("rb") as whole:

@@ -4,8 +4,8 @@ import pytest
 from simulated import findings, outcomes
 from tiny import decoder_architectures, tiny_model
 
-from ropecheck.audit.auditing import audit_model
-from ropecheck.errors import InputError
+from ropecheck.audit.driver import audit_model
+from ropecheck.core.errors import InputError
 
 pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore")]
 

@@ -8,11 +8,11 @@ from safetensors.numpy import save_file
 from simulated import CONFIG, findings, outcomes, rotated
 
 from ropecheck import oracle
-from ropecheck.audit import auditing
+from ropecheck.audit import driver
 from ropecheck.audit.engine import Attended, Loaded
-from ropecheck.audit.weights import check_order
-from ropecheck.errors import Unsupported
+from ropecheck.core.errors import Unsupported
 from ropecheck.models import load_model
+from ropecheck.models.weights.row_order import check_order
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048}
 MODEL = CONFIG | {"num_hidden_layers": 1, "rope_scaling": YARN}
@@ -63,8 +63,8 @@ def audit(tmp_path, monkeypatch):
     source = saved(tmp_path / "source", weights())
 
     def run(engine):
-        monkeypatch.setattr(auditing, "open_engine", lambda *_, **__: engine)
-        return auditing.audit_model(engine=print, model=source)
+        monkeypatch.setattr(driver, "open_engine", lambda *_, **__: engine)
+        return driver.audit_model(engine=print, model=source)
 
     return run
 

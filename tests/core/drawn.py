@@ -6,9 +6,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from ropecheck.cases.recipe import Recipe
-from ropecheck.profile import CHOICES, Profile
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import Norm, QueryScale, RopeSpec
+from ropecheck.core.profile import CHOICES, Profile
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.core.spec import Norm, QueryScale, RopeSpec
 
 PAIRINGS = st.sampled_from(["half", "interleaved"])
 DTYPES = st.sampled_from(["float32", "float16", "bfloat16"])

@@ -4,9 +4,9 @@ import drawn
 import numpy as np
 
 from ropecheck import RopeSpec, oracle
-from ropecheck.arrays import numpy_dtype
-from ropecheck.profile import ROUNDED
-from ropecheck.scaling import Yarn
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.profile import ROUNDED
+from ropecheck.core.scalings import Yarn
 
 PLAIN = RopeSpec(head_dim=128, rotary_dim=128, theta=1e4)
 YARN = PLAIN.replace(scaling=Yarn(32, 4096))

@@ -5,9 +5,9 @@ import pytest
 from scored import PLAIN, POSITIONS, WEIGHTS, YARN, call_of, score
 
 from ropecheck import oracle, reference
-from ropecheck.profile import Profile
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import Norm, QueryScale
 from ropecheck.reference import Plan
-from ropecheck.spec import Norm, QueryScale
 
 pytestmark = pytest.mark.integration
 

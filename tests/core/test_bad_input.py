@@ -12,10 +12,10 @@ from safetensors.numpy import save_file
 import ropecheck
 from ropecheck.cases.selection import select_cases
 from ropecheck.cases.suite import read_suite
-from ropecheck.files import write_atomically
-from ropecheck.installed import BUNDLED_CASES
-from ropecheck.settings import Settings
-from ropecheck.tensorfile import read_tensors, write_tensors
+from ropecheck.core.files import write_atomically
+from ropecheck.core.installed import BUNDLED_CASES
+from ropecheck.core.tensorfile import read_tensors, write_tensors
+from ropecheck.options.settings import Settings
 
 GOOD = BUNDLED_CASES / "width-20.safetensors"
 SUITE = '[[case]]\nname = "a"\nhead_dim = 8\npositions = [0, 5]\n'

@@ -11,10 +11,10 @@ from rope_ports.core import F32
 from rope_ports.frequencies import inv_freq
 from rope_ports.numpy_port import apply_tables
 from ropecheck import compare, oracle, reference
-from ropecheck.arrays import bits
-from ropecheck.profile import Profile
+from ropecheck.core.arrays import bits
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import Norm, QueryScale
 from ropecheck.reference import Plan
-from ropecheck.spec import Norm, QueryScale
 
 
 @given(drawn.calls(), drawn.PROFILES)

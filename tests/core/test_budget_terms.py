@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from ropecheck import oracle
+from ropecheck.core.profile import ROUNDED, Profile
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.core.spec import RopeSpec
 from ropecheck.oracle.budget import narrowing
-from ropecheck.profile import ROUNDED, Profile
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import RopeSpec
 
 EPS = 2.0**-24
 PLAIN = RopeSpec(head_dim=8, rotary_dim=8, theta=1e4)

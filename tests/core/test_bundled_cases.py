@@ -5,9 +5,9 @@ import pytest
 
 import ropecheck
 from ropecheck.cases.suite import read_suite
-from ropecheck.installed import BUNDLED_CASES
+from ropecheck.core.installed import BUNDLED_CASES
+from ropecheck.core.scalings import Yarn
 from ropecheck.reference import interfaces
-from ropecheck.scaling import Yarn
 
 CASES = Path(__file__).parents[2] / "cases"
 

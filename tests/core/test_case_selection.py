@@ -7,14 +7,14 @@ import pytest
 
 import ropecheck
 from ropecheck import InputError
-from ropecheck.arrays import FORMATS, numpy_dtype
 from ropecheck.cases.positions import as_positions
 from ropecheck.cases.recipe import Recipe
 from ropecheck.cases.segments import select_segments
 from ropecheck.cases.selection import select_cases
 from ropecheck.cases.suite import read_suite
+from ropecheck.core.arrays import FORMATS, numpy_dtype
+from ropecheck.options.settings import Settings
 from ropecheck.oracle import exact_rotation
-from ropecheck.settings import Settings
 
 SMALL = 1000
 

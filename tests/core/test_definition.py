@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import rope_ports
 from ropecheck import RopeSpec, oracle, reference
 from ropecheck.cases.recipe import Recipe
+from ropecheck.core.scalings import Yarn
 from ropecheck.reference import Plan, interfaces
-from ropecheck.scaling import Yarn
 
 SIDES = pytest.mark.parametrize("side", [interfaces, rope_ports], ids=["c", "python"])
 # DeepSeek-V3: pair, published, scaled-base.

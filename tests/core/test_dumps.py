@@ -11,8 +11,8 @@ from safetensors.numpy import save_file
 import rope_ports
 import ropecheck
 from rope_ports import production
-from ropecheck.arrays import numpy_dtype
-from ropecheck.layouts import to_layout
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.layouts import to_layout
 
 (SPEC,) = ropecheck.load_model("qwen3-8b").specs
 POSITIONS = np.arange(100, 140)

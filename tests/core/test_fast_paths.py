@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from ropecheck import RopeSpec, compare
 from ropecheck._native import lib
-from ropecheck.arrays import FORMATS, bits, numpy_dtype, same_bits
-from ropecheck.profile import CHOICES, ROUNDED, Profile
+from ropecheck.core.arrays import FORMATS, bits, numpy_dtype, same_bits
+from ropecheck.core.profile import CHOICES, ROUNDED, Profile
+from ropecheck.core.scalings import Yarn
 from ropecheck.reference import BEST_ISA, ISA_NAMES, Plan
 from ropecheck.reference.batched import pointer
-from ropecheck.scaling import Yarn
 
 pytestmark = pytest.mark.parametrize("isa", range(BEST_ISA + 1), ids=ISA_NAMES.__getitem__)
 

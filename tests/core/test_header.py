@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scored import PLAIN, POSITIONS, WEIGHTS, call_of
 
-from ropecheck import abi, compare, reference
+from ropecheck import compare, reference
 from ropecheck._port_abi import ffi
+from ropecheck.core import abi
+from ropecheck.core.spec import Norm, QueryScale
 from ropecheck.reference.building import build_library
-from ropecheck.spec import Norm, QueryScale
 
 RELEASED_FLAGS = 15
 LATER = {

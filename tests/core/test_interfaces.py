@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import rope_ports
 from ropecheck import RopeSpec, compare, reference
 from ropecheck import interface_errors as errors
-from ropecheck.profile import Profile
+from ropecheck.core.profile import Profile
+from ropecheck.core.scalings import Yarn
 from ropecheck.reference import interfaces
-from ropecheck.scaling import Yarn
 
 BATCHED = {interfaces: reference.rotate, rope_ports: rope_ports.port}
 POSITIONS = st.integers(0, 2**31 - 1) | st.integers(0, 4096)

@@ -9,7 +9,7 @@ import rope_ports
 import ropecheck
 from rope_ports import production
 from ropecheck import RopeSpec, assert_rope_close
-from ropecheck.layouts import to_layout
+from ropecheck.core.layouts import to_layout
 from ropecheck.reference.building import build_library
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c" / "rope.c"

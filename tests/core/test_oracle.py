@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from ropecheck import oracle
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.core.spec import Norm, QueryScale, RopeSpec
 from ropecheck.oracle.frequencies import effective_theta, ramp_ends
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import Norm, QueryScale, RopeSpec
 
 PLAIN = RopeSpec(head_dim=11, rotary_dim=8, rotary_offset=1, theta=1e4, seq_len=65)
 TABLES = (1, 2, 3, 4), (5, 6, 0.5, 7)

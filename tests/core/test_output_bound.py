@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ropecheck import oracle
-from ropecheck.profile import Profile
-from ropecheck.scaling import Linear, Yarn
-from ropecheck.spec import Norm, QueryScale, RopeSpec
+from ropecheck.core.profile import Profile
+from ropecheck.core.scalings import Linear, Yarn
+from ropecheck.core.spec import Norm, QueryScale, RopeSpec
 
 EPS = 2.0**-24
 # One pair of length 5 between two other channels. At position 0 it is only doubled.

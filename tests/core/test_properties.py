@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import rope_ports
 from ropecheck import compare, oracle, reference
-from ropecheck.arrays import same_bits
+from ropecheck.core.arrays import same_bits
 from ropecheck.judge.channels import unrotated_channels
 from ropecheck.reference import Plan
 

@@ -13,11 +13,11 @@ import rope_ports
 import ropecheck
 from rope_ports import variants
 from ropecheck import RopeSpec, reference
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.recipe import Recipe
-from ropecheck.contract import BUDGET
+from ropecheck.core.contract import BUDGET
+from ropecheck.core.profile import WORDS, Profile
 from ropecheck.judge.verdict import holds
-from ropecheck.observation import Observation
-from ropecheck.profile import WORDS, Profile
 from ropecheck.reference import BEST_ISA
 from ropecheck.reference.building import build_library
 

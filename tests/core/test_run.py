@@ -10,7 +10,7 @@ import pytest
 
 import rope_ports
 import ropecheck
-from ropecheck.installed import BUNDLED_CASES
+from ropecheck.core.installed import BUNDLED_CASES
 
 NUDGED = """
 import numpy as np

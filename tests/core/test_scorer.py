@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ropecheck import RopeSpec, reference
-from ropecheck.arrays import bits, numpy_dtype
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import bits, numpy_dtype
 from ropecheck.judge.heatmap import rows_for
 from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.yardstick import Yardstick
-from ropecheck.observation import Observation
 from ropecheck.reference import BEST_ISA, Plan
 
 METRICS = st.sampled_from(["ulp", "pair-ulp", "budget", "shared"])

@@ -3,9 +3,9 @@
 import msgspec
 import pytest
 
-from ropecheck.errors import InputError
-from ropecheck.scaling import DynamicNTK, Yarn
-from ropecheck.spec import Norm, QueryScale, RopeSpec
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import DynamicNTK, Yarn
+from ropecheck.core.spec import Norm, QueryScale, RopeSpec
 
 PLAIN = RopeSpec(head_dim=4, rotary_dim=4)
 NORM = Norm("before", 1e-6, (1, 2, 3, 4), (4, 3, 2, 1))

@@ -13,7 +13,7 @@ import pytest
 import rope_ports
 import ropecheck
 from rope_ports import production
-from ropecheck.run.bench import Bench
+from ropecheck.run.builder import RunBuilder
 
 
 def wrong_at(position, pair):
@@ -69,13 +69,13 @@ def test_one_wrong_element_is_found_and_saved(tmp_path, contract, position):
 
 @pytest.mark.parametrize("raises_from", [np.inf, 8192])
 def test_a_call_that_is_slow_to_judge_still_comes_first(monkeypatch, raises_from):
-    judge, second_is_judged = Bench.judge, threading.Event()
+    judge, second_is_judged = RunBuilder.judge, threading.Event()
 
-    def slow_on_the_first(bench, observation, *arguments, **named):
+    def slow_on_the_first(builder, observation, *arguments, **named):
         if observation.positions[0] == 0:
             assert second_is_judged.wait(60)
             time.sleep(0.1)
-        found = judge(bench, observation, *arguments, **named)
+        found = judge(builder, observation, *arguments, **named)
         second_is_judged.set()
         return found
 
@@ -85,7 +85,7 @@ def test_a_call_that_is_slow_to_judge_still_comes_first(monkeypatch, raises_from
         k[np.isin(positions, (77, 4096 + 77)), 0, 63] += 0.5
         return q, k
 
-    monkeypatch.setattr(Bench, "judge", slow_on_the_first)
+    monkeypatch.setattr(RunBuilder, "judge", slow_on_the_first)
     run = ropecheck.sweep_model(
         "llama-3.1-8b", port, max_position=2**19, shard="1/32", diagnose=False
     )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ropecheck import InputError, compare, ulp_distance
-from ropecheck.arrays import FORMATS, bits, numpy_dtype
+from ropecheck.core.arrays import FORMATS, bits, numpy_dtype
 from ropecheck.judge.ulp import UNBOUNDED_ULP
 
 

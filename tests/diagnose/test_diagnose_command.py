@@ -9,7 +9,7 @@ from rope_ports.faulty import FAULTS, build
 from ropecheck import check, diagnose_port, load_model, read_case
 from ropecheck.cases.for_model import model_recipes
 from ropecheck.cli import commands
-from ropecheck.tensorfile import write_tensors
+from ropecheck.core.tensorfile import write_tensors
 
 
 @pytest.fixture

@@ -13,12 +13,12 @@ import ropecheck
 from rope_ports import port as correct
 from rope_ports.faulty import FAULTS, VISION_FAULTS, build
 from ropecheck import diagnose_port
-from ropecheck.calls import PortFailure
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.recipe import Recipe
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.profile import ROUNDED
 from ropecheck.diagnose import diagnose
 from ropecheck.diagnose.findings import FindingId
-from ropecheck.observation import Observation
-from ropecheck.profile import ROUNDED
 
 PLAIN = "head_dim = 16"
 YARN = 'scaling = { type = "yarn", factor = 4, original_max_position = 2048'

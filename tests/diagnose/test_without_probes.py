@@ -7,10 +7,10 @@ from rope_ports import port as correct
 from rope_ports.faulty import FAULTS, build
 from rope_ports.faulty.stages import Stages
 from ropecheck import load_model
-from ropecheck.arrays import numpy_dtype
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.profile import ROUNDED
 from ropecheck.diagnose import diagnose
-from ropecheck.observation import Observation
-from ropecheck.profile import ROUNDED
 
 PREFILL = np.arange(48)
 FAR = np.arange(20_000, 20_016)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ropecheck.matrix.checking import check_matrix
+from ropecheck.run.matrix.driver import check_matrix
 
 HOME = Path(os.environ["ROPECHECK_ENGINES"])
 # A first call imports much of the engine.

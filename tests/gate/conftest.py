@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from ropecheck.cli import commands
-from ropecheck.contract import Contract
-from ropecheck.installed import BUNDLED_CASES
+from ropecheck.core.contract import Contract
+from ropecheck.core.installed import BUNDLED_CASES
 from ropecheck.results import FORMAT_VERSION, CaseResult, Environment, Run
 
 PORTS = """

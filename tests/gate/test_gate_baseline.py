@@ -2,12 +2,12 @@ import pytest
 
 from rope_ports import port, production
 from ropecheck import check
-from ropecheck.errors import InputError
-from ropecheck.gate.api import compare_runs, run_trend
-from ropecheck.gate.baseline import Rules, with_baseline
-from ropecheck.gate.changes import Growth
-from ropecheck.gate.trend import trend_of
+from ropecheck.core.errors import InputError
 from ropecheck.results import Shard
+from ropecheck.results.gate.api import compare_runs, run_trend
+from ropecheck.results.gate.baseline import Rules, with_baseline
+from ropecheck.results.gate.changes import Growth
+from ropecheck.results.trend import trend_of
 
 
 def kinds(run):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from ropecheck.gate.runfile import read_run, write_run
+from ropecheck.results.files import read_run, write_run
 
 # A port that cannot be loaded: a refusal that names something else came before the run.
 NEVER_RUN = "run cases --port absent.py"

@@ -11,11 +11,11 @@ import pytest
 from rope_ports import port
 from ropecheck import RopeSpec, check, read_case
 from ropecheck.cases import casefile
-from ropecheck.diagnose.report import Diagnosis
-from ropecheck.gate.api import compare_runs, merge_runs
-from ropecheck.gate.runfile import read_run, run_as_json, run_schema
+from ropecheck.core.scalings import Yarn
+from ropecheck.diagnose.result import Diagnosis
 from ropecheck.results import FORMAT_VERSION
-from ropecheck.scaling import Yarn
+from ropecheck.results.files import read_run, run_as_json, run_schema
+from ropecheck.results.gate.api import compare_runs, merge_runs
 
 STORED = Path(__file__).parent / "stored"
 CASE, RUN = STORED / "case-format-1.safetensors", STORED / "run-format-1.json"

@@ -8,13 +8,13 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from ropecheck.gate.baseline import with_baseline
-from ropecheck.gate.trend import trend_of
 from ropecheck.render.changes import print_comparison, print_trend, sides
 from ropecheck.render.junit import render_junit
 from ropecheck.render.markdown import MAX_BYTES, render_markdown
 from ropecheck.render.text import printable
 from ropecheck.results import Standing
+from ropecheck.results.gate.baseline import with_baseline
+from ropecheck.results.trend import trend_of
 
 HOSTILE = (
     "<img src=x> ]]> &amp; [bold]x[/] [a](b) ![i](j) | \\| `` ``` *e* _u_ ~~s~~ $m$ @team #1 "

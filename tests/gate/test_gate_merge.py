@@ -3,11 +3,11 @@ import pytest
 
 import ropecheck
 from rope_ports import port
-from ropecheck.contract import Contract
-from ropecheck.errors import InputError
-from ropecheck.gate.baseline import with_baseline
-from ropecheck.gate.merge import merge_shards
+from ropecheck.core.contract import Contract
+from ropecheck.core.errors import InputError
 from ropecheck.results import Advice, Shard
+from ropecheck.results.gate.baseline import with_baseline
+from ropecheck.results.merge import merge_shards
 
 
 @pytest.fixture

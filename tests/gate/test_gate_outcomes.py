@@ -6,8 +6,6 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
-from ropecheck.gate.api import merge_runs
-from ropecheck.gate.runfile import read_run, write_run
 from ropecheck.render.html import render_html
 from ropecheck.render.junit import render_junit
 from ropecheck.render.markdown import render_markdown
@@ -15,6 +13,8 @@ from ropecheck.render.plain import run_text
 from ropecheck.render.summary import headline
 from ropecheck.render.terminal import print_run, print_verdict
 from ropecheck.results import Distance, Finding, Shard
+from ropecheck.results.files import read_run, write_run
+from ropecheck.results.gate.api import merge_runs
 
 PASS, SKIP = {}, {"status": "skip"}
 FAIL = {"status": "fail", "score": 9}

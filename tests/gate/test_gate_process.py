@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ropecheck.gate.runfile import write_run
+from ropecheck.results.files import write_run
 
 # Python ignores SIGXFSZ, so a write past this limit fails as it does on a full disk.
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))"
@@ -64,6 +64,6 @@ def test_standard_output_that_cannot_be_written_is_an_error(report):
     ],
 )
 def test_an_accident_is_no_verdict(report, accident, last_line, has_traceback):
-    done = report(f"import ropecheck.gate.runfile as f; f.read_run = lambda path: {accident}")
+    done = report(f"import ropecheck.results.files as f; f.read_run = lambda path: {accident}")
     assert (done.returncode, done.stderr.splitlines()[-1]) == (2, last_line)
     assert ("Traceback" in done.stderr) == has_traceback

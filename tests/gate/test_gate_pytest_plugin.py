@@ -23,9 +23,10 @@ import pathlib, sys
 
 steps = 0
 
+OURS = ("ropecheck.results.gate", "ropecheck.testing")
 def count(frame, event, argument):
     global steps
-    if frame.f_globals.get("__name__", "").startswith(("ropecheck.gate", "ropecheck.pytest")):
+    if frame.f_globals.get("__name__", "").startswith(OURS):
         steps += 1
         return count
 
@@ -41,7 +42,14 @@ def pytest_sessionfinish():
 def session(project):
     def run(flags, status):
         done = subprocess.run(
-            [sys.executable, "-m", "pytest", "-p", "ropecheck.pytest_plugin", *flags.split()],
+            [
+                sys.executable,
+                "-m",
+                "pytest",
+                "-p",
+                "ropecheck.testing.pytest_plugin",
+                *flags.split(),
+            ],
             env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
             capture_output=True,
             text=True,

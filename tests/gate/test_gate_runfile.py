@@ -8,9 +8,9 @@ import pytest
 
 import ropecheck
 from rope_ports import port
-from ropecheck.errors import InputError
-from ropecheck.gate.baseline import with_baseline
-from ropecheck.gate.runfile import MAX_RUN_BYTES, read_run, run_schema, write_run
+from ropecheck.core.errors import InputError
+from ropecheck.results.files import MAX_RUN_BYTES, read_run, run_schema, write_run
+from ropecheck.results.gate.baseline import with_baseline
 
 HERE = Path(__file__).parent
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from ropecheck.cli.run import run as run_command
-from ropecheck.errors import InputError
-from ropecheck.gate.runfile import read_run
-from ropecheck.settings import KnownFailure, Settings
-from ropecheck.settings_file import find_settings_file
+from ropecheck.core.errors import InputError
+from ropecheck.options.file import find_settings_file
+from ropecheck.options.settings import KnownFailure, Settings
+from ropecheck.results.files import read_run
 
 
 def settings(text, **flags):

@@ -8,10 +8,10 @@ import pytest
 
 import rope_ports
 import ropecheck
-from ropecheck.gate.baseline import with_baseline
-from ropecheck.gate.trend import trend_of
 from ropecheck.render.html import render_html
 from ropecheck.results import Finding
+from ropecheck.results.gate.baseline import with_baseline
+from ropecheck.results.trend import trend_of
 
 # A case's width tells `moody_port` what to do with it.
 SUITE = """

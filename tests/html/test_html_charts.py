@@ -6,7 +6,7 @@ import pytest
 
 import rope_ports
 from ropecheck.results import UNBOUNDED
-from ropecheck.run.sweeping import sweep_model
+from ropecheck.run.sweep import sweep_model
 
 pytestmark = pytest.mark.integration
 

@@ -7,10 +7,10 @@ import numpy as np
 from rope_ports.frequencies import inv_freq
 from rope_ports.production import Kernel
 from ropecheck import RopeSpec, oracle, reference
-from ropecheck.arrays import numpy_dtype
-from ropecheck.observation import Observation
-from ropecheck.profile import Profile
-from ropecheck.scaling import Yarn
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.profile import Profile
+from ropecheck.core.scalings import Yarn
 
 PLAIN = RopeSpec(head_dim=64, rotary_dim=64, theta=1e6, max_position=32768)
 # Its magnitude is 1.34657, which bfloat16 rounds down by 0.21% and float16 up by 0.008%.

@@ -9,11 +9,11 @@ from outputs import FAR, PLAIN, YARN, changed, exact, normal, observe, with_drif
 from rope_ports import production
 from rope_ports.production import KERNELS, Kernel
 from ropecheck import reference
-from ropecheck.arrays import numpy_dtype
-from ropecheck.contract import PAIR_ULP, ROUNDING, Contract
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.contract import PAIR_ULP, ROUNDING, Contract
+from ropecheck.core.scalings import Linear, Proportional, Yarn
 from ropecheck.judge import is_rounding, judge
 from ropecheck.judge.bias import fit_drifts, fit_gain, pooled_bias
-from ropecheck.scaling import Linear, Proportional, Yarn
 
 BFLOAT16 = numpy_dtype("bfloat16")
 MANY = np.arange(32768 - 512, 32768)

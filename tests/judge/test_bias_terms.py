@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from ropecheck import RopeSpec, oracle
-from ropecheck.arrays import bits, numpy_dtype
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import bits, numpy_dtype
+from ropecheck.core.profile import Profile
+from ropecheck.core.scalings import Yarn
+from ropecheck.core.spec import Norm
 from ropecheck.judge.bias import fit_drifts, fit_gain, is_shortened, pooled_bias
-from ropecheck.observation import Observation
-from ropecheck.profile import Profile
-from ropecheck.scaling import Yarn
-from ropecheck.spec import Norm
 
 pytestmark = pytest.mark.filterwarnings("error")
 V = 2.0**-8

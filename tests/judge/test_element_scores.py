@@ -7,15 +7,15 @@ import pytest
 from outputs import normal
 
 from ropecheck import RopeSpec, oracle
-from ropecheck.arrays import numpy_dtype
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.profile import ROUNDED, Profile
+from ropecheck.core.scalings import Linear, Yarn
+from ropecheck.core.spec import Norm, QueryScale
 from ropecheck.judge.heatmap import rows_for
 from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.yardstick import UNCHECKED, Yardstick
-from ropecheck.observation import Observation
-from ropecheck.profile import ROUNDED, Profile
 from ropecheck.reference import BEST_ISA
-from ropecheck.scaling import Linear, Yarn
-from ropecheck.spec import Norm, QueryScale
 
 pytestmark = pytest.mark.filterwarnings("error")
 EPS, V = 2.0**-24, 2.0**-8

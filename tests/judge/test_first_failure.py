@@ -9,12 +9,12 @@ from outputs import PLAIN, changed, emulating, observe
 import rope_ports
 from rope_ports.production import KERNELS
 from ropecheck import RopeSpec
-from ropecheck.arrays import bits
-from ropecheck.contract import BUDGET, ULP
+from ropecheck.core.arrays import bits
+from ropecheck.core.contract import BUDGET, ULP
+from ropecheck.core.spec import Norm
 from ropecheck.judge import judge
 from ropecheck.judge.elements import worst_elements
 from ropecheck.judge.rounding import first_fault_position
-from ropecheck.spec import Norm
 
 WIDE = RopeSpec(head_dim=256, rotary_dim=256)
 AXES = PLAIN.replace(axes=(0,) * 16 + (1,) * 16)

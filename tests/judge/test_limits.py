@@ -10,14 +10,14 @@ from outputs import FAR, PLAIN, YARN, changed, emulating, exact, normal, observe
 import rope_ports
 from rope_ports import production
 from ropecheck import RopeSpec
-from ropecheck.arrays import UNWRITTEN_BYTE, bits
-from ropecheck.contract import BUDGET, PAIR_ULP, ROUNDING, ULP, Contract
+from ropecheck.core.arrays import UNWRITTEN_BYTE, bits
+from ropecheck.core.contract import BUDGET, PAIR_ULP, ROUNDING, ULP, Contract
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import QueryScale
 from ropecheck.judge import holds, is_rounding, judge, merged
 from ropecheck.judge.bias import Bias
 from ropecheck.judge.channels import damaged_elements, unrotated_channels
 from ropecheck.judge.yardstick import UNCHECKED
-from ropecheck.profile import Profile
-from ropecheck.spec import QueryScale
 
 pytestmark = pytest.mark.filterwarnings("error")
 EPS = 2.0**-24

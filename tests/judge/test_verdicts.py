@@ -11,14 +11,14 @@ import rope_ports
 from rope_ports import production
 from rope_ports.production import KERNELS, Kernel
 from ropecheck import RopeSpec, oracle, reference
-from ropecheck.arrays import UNWRITTEN_BYTE, bits
-from ropecheck.contract import BUDGET, PAIR_ULP, ROUNDING, ULP, Contract
+from ropecheck.core.arrays import UNWRITTEN_BYTE, bits
+from ropecheck.core.contract import BUDGET, PAIR_ULP, ROUNDING, ULP, Contract
+from ropecheck.core.profile import ROUNDED, Profile
+from ropecheck.core.spec import Norm, QueryScale
 from ropecheck.judge import holds, is_rounding, judge, merged
 from ropecheck.judge.advice import advise
 from ropecheck.judge.elements import worst_elements
 from ropecheck.judge.rounding import first_fault_position
-from ropecheck.profile import ROUNDED, Profile
-from ropecheck.spec import Norm, QueryScale
 
 CONTRACTS = [ULP, PAIR_ULP, BUDGET, ROUNDING]
 PARTIAL = PLAIN.replace(rotary_dim=32, rotary_offset=8)

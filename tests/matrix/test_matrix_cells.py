@@ -7,10 +7,10 @@ import pytest
 import rope_ports
 import ropecheck
 from ropecheck import InputError, Unsupported
-from ropecheck.matrix.checking import check_matrix
-from ropecheck.matrix.known import KnownCell
-from ropecheck.matrix.models import expand_models
 from ropecheck.models import preset_names
+from ropecheck.run.matrix.driver import check_matrix
+from ropecheck.run.matrix.known import KnownCell
+from ropecheck.run.matrix.models import expand_models
 
 
 def loses_theta(q, k, positions, spec):

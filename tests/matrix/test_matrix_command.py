@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from ropecheck import InputError
-from ropecheck.matrix.file import read_matrix
+from ropecheck.run.matrix.file import read_matrix
 
 LOSES_THETA = """
     def port(q, k, positions, spec):

@@ -215,7 +215,7 @@ def test_no_other_config_beside_a_rotation_is_misread(config_classes, tmp_path):
 
 
 def test_default_context_lengths_and_head_counts(config_classes):
-    from ropecheck.models.architectures import find_architecture
+    from ropecheck.models.config.architectures import find_architecture
 
     for model_type, config_class in config_classes.items():
         architecture = find_architecture(model_type)
@@ -352,7 +352,7 @@ def shape(kinds):
 def test_models_said_not_to_rotate_have_no_rotation_in_their_code():
     import transformers
 
-    from ropecheck.models.architectures import lacks_rotation
+    from ropecheck.models.config.architectures import lacks_rotation
 
     names = list(filter(lacks_rotation, transformers.CONFIG_MAPPING))
     assert len(names) > 70

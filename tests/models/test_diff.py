@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from ropecheck.cli import commands
-from ropecheck.diff import Side, diff_models
 from ropecheck.models import load_model
+from ropecheck.models.diff import Side, diff_models
 
 ORIGINAL = "original_max_position_embeddings"
 LLAMA = {"model_type": "llama", "head_dim": 8, "max_position_embeddings": 1001, "rope_theta": 1e4}

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from safetensors.numpy import save_file
 
 from ropecheck.cli import commands
-from ropecheck.diff import diff_models
+from ropecheck.models.diff import diff_models
 
 pytestmark = pytest.mark.integration
 

@@ -5,10 +5,10 @@ import math
 import pytest
 
 from ropecheck import InputError, RopeSpec
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.core.spec import section_axes
 from ropecheck.models import load_model, preset_names
 from ropecheck.oracle import magnitude
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import section_axes
 
 LLAMA = {"model_type": "llama", "hidden_size": 512, "num_attention_heads": 8}
 ORIGINAL = "original_max_position_embeddings"

@@ -3,10 +3,10 @@
 import pytest
 
 from ropecheck import InputError
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, Yarn
+from ropecheck.core.spec import QueryScale
 from ropecheck.models import DoesNotRotate, load_model
 from ropecheck.oracle import magnitude
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, Yarn
-from ropecheck.spec import QueryScale
 
 SIZES = {"hidden_size": 4096, "num_attention_heads": 32, "max_position_embeddings": 8192}
 GLM = {"model_type": "chatglm", "kv_channels": 128, "seq_length": 32768, "original_rope": True}

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from ropecheck import InputError
-from ropecheck.diff import diff_models
+from ropecheck.core.scalings import Linear, Yarn
+from ropecheck.core.spec import QueryScale
 from ropecheck.models import DoesNotRotate, load_model
+from ropecheck.models.diff import diff_models
 from ropecheck.oracle import frequencies, magnitude
-from ropecheck.scaling import Linear, Yarn
-from ropecheck.spec import QueryScale
 
 pytestmark = pytest.mark.integration
 

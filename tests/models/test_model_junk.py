@@ -7,10 +7,11 @@ import random
 import pytest
 
 from ropecheck import InputError
-from ropecheck.diff import diff_models
-from ropecheck.models import gguf_config, load_model, preset_names
-from ropecheck.models.gguf_families import families
-from ropecheck.models.gguf_header import Header
+from ropecheck.models import load_model, preset_names
+from ropecheck.models.diff import diff_models
+from ropecheck.models.gguf import config as gguf_config
+from ropecheck.models.gguf.families import families
+from ropecheck.models.gguf.header import Header
 from ropecheck.models.summary import summarise
 
 JUNK = [None, True, 0, -1, 3, 0.5, 1e308, 10**400, float("nan"), "", "yarn", [], [0], [[]], {}]

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from ropecheck import InputError
+from ropecheck.core.scalings import Linear, Proportional, Yarn
 from ropecheck.models import load_model, preset_names
 from ropecheck.oracle import magnitude
-from ropecheck.scaling import Linear, Proportional, Yarn
 
 ORIGINAL = "original_max_position_embeddings"
 YARN = {"rope_type": "yarn", "factor": 4, ORIGINAL: 2048}

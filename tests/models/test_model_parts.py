@@ -7,9 +7,9 @@ from click.testing import CliRunner
 
 from ropecheck import InputError
 from ropecheck.cli.spec import spec as spec_command
+from ropecheck.core.scalings import Proportional
+from ropecheck.core.spec import QueryScale
 from ropecheck.models import load_model
-from ropecheck.scaling import Proportional
-from ropecheck.spec import QueryScale
 
 
 def layout(spec):

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from ropecheck import InputError
 from ropecheck.cli.spec import presets, spec
 from ropecheck.models import load_model, preset_names
-from ropecheck.models.json_config import MAX_CONFIG_BYTES
+from ropecheck.models.config.json_config import MAX_CONFIG_BYTES
 
 TEXT = json.dumps({"model_type": "llama", "rope_theta": 777, "name": "é"}, ensure_ascii=False)
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.arrays import FORMATS, numpy_dtype
+from ropecheck.core.arrays import FORMATS, numpy_dtype
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.core.spec import section_axes
 from ropecheck.models import load_model, preset_names
 from ropecheck.oracle import exact_rotation
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import section_axes
 
 pytestmark = pytest.mark.integration
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ropecheck
-from ropecheck.installed import C_SOURCES
+from ropecheck.core.installed import C_SOURCES
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,8 +8,8 @@ import pytest
 
 import rope_ports
 import ropecheck
-from ropecheck.matrix.checking import check_matrix
 from ropecheck.models import load_model
+from ropecheck.run.matrix.driver import check_matrix
 
 pytestmark = pytest.mark.integration
 

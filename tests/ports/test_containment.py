@@ -15,11 +15,11 @@ import pytest
 import ropecheck
 from rope_ports import port as right
 from ropecheck.cases.case import Case
-from ropecheck.float_mode import STANDARD, FloatMode, current_mode, set_mode
-from ropecheck.profile import ROUNDED
-from ropecheck.runners.given import call_for
-from ropecheck.runners.log import Log
-from ropecheck.runners.opening import open_runner
+from ropecheck.core.float_mode import STANDARD, FloatMode, current_mode, set_mode
+from ropecheck.core.profile import ROUNDED
+from ropecheck.ports.call.given_tables import call_for
+from ropecheck.ports.factory import open_runner
+from ropecheck.ports.process.log import Log
 
 FLUSHING, UPWARD = FloatMode(flush=0xFFFFFFFF), FloatMode(rounding=1)
 SUBNORMAL = "[[case]]\nname = 'a'\nhead_dim = 16\npositions = [0, 1, 900]\ninputs = 'subnormal'"
@@ -106,7 +106,7 @@ def test_no_room_for_ropechecks_own_files_is_not_the_ports_fault(port):
 
 def test_no_memory_for_the_ports_buffers_is_not_its_fault(check, port_file):
     port = port_file("""
-        from ropecheck.runners import buffers
+        from ropecheck.ports.call import buffers
         buffers.GUARD_BYTES = 1 << 60
         port = right
     """)

@@ -7,12 +7,12 @@ from sample_kernels import TWINS
 
 import ropecheck
 from rope_ports import port as right
-from ropecheck.arrays import same_bits
 from ropecheck.cases.case import Case
-from ropecheck.profile import ROUNDED
-from ropecheck.runners.observing import observe
-from ropecheck.runners.opening import open_runner
-from ropecheck.scaling import DynamicNTK
+from ropecheck.core.arrays import same_bits
+from ropecheck.core.profile import ROUNDED
+from ropecheck.core.scalings import DynamicNTK
+from ropecheck.ports.factory import open_runner
+from ropecheck.ports.observe import observe
 
 RUNS = st.lists(st.tuples(st.integers(0, 40), st.integers(1, 9)), min_size=1, max_size=5)
 

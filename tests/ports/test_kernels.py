@@ -7,7 +7,7 @@ from sample_kernels import TWINS, by_tables, from_cache, packed_positions, run_f
 
 import ropecheck
 from rope_ports import port as right
-from ropecheck.layouts import from_layout, to_layout
+from ropecheck.core.layouts import from_layout, to_layout
 
 YARN = """
     [defaults]
@@ -197,8 +197,8 @@ def test_a_run_from_zero_is_filled_to_reach_far_positions(check):
 
 
 def test_a_filled_call_past_the_size_limit_is_split_by_heads(check, monkeypatch):
-    monkeypatch.setattr("ropecheck.runners.cutting._COMFORTABLE_ELEMENTS", 1000 * 16 * 3)
-    monkeypatch.setattr("ropecheck.runners.cutting.MAX_ELEMENTS", 1000 * 16 * 4)
+    monkeypatch.setattr("ropecheck.ports.call.call_plan._COMFORTABLE_ELEMENTS", 1000 * 16 * 3)
+    monkeypatch.setattr("ropecheck.ports.call.call_plan.MAX_ELEMENTS", 1000 * 16 * 4)
     heads = set()
 
     def port(q, k, q_heads, kv_heads, spec):

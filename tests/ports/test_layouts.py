@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ropecheck import InputError
-from ropecheck.layouts import from_layout, to_layout
+from ropecheck.core.layouts import from_layout, to_layout
 
 X = np.arange(5 * 3 * 4).reshape(5, 3, 4)
 

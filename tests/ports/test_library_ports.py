@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import ropecheck
-from ropecheck.installed import C_SOURCES
+from ropecheck.core.installed import C_SOURCES
 
 IN_PLACE, BATCH, STRIDED = "ROPECHECK_IN_PLACE", "ROPECHECK_BATCH", "ROPECHECK_STRIDED"
 

@@ -9,7 +9,7 @@ import pytest
 import ropecheck
 from rope_ports import apply_rotary_emb, apply_rotary_emb_yarn
 from rope_ports import port as right
-from ropecheck.runners.signature import WORDS, parse_signature
+from ropecheck.ports.declare.signature import WORDS, parse_signature
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from ropecheck.cases.segments import select_segments
 from ropecheck.cases.selection import select_cases
 from ropecheck.models import load_model
 from ropecheck.models.vision import vision_parts
-from ropecheck.settings import Settings
+from ropecheck.options.settings import Settings
 
 PIXTRAL = {"model_type": "pixtral", "hidden_size": 16, "num_attention_heads": 2, "image_size": 64}
 DINO = {"model_type": "dinov3_vit", "image_size": [32, 64]}

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ropecheck.arrays import Array
-from ropecheck.runners.serving import tick
+from ropecheck.core.arrays import Array
+from ropecheck.ports.process.worker_main import tick
 
 # Past the special tokens that begin a vocabulary, some of which have an embedding of zeros.
 _ORDINARY_TOKEN = 1234

@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 
 from ropecheck.audit.engine import Attended, Reading
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import LongRope, Proportional, Yarn
+from ropecheck.core.spec import Pairing, RopeSpec
 from ropecheck.models import Model
-from ropecheck.scaling import LongRope, Proportional, Yarn
-from ropecheck.spec import Pairing, RopeSpec
 
 
 class Expectation(NamedTuple):

@@ -13,13 +13,13 @@ import msgspec
 from ropecheck.audit.expectation import unrotated
 from ropecheck.audit.layers import Judged, measure
 from ropecheck.audit.results import Place
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
-from ropecheck.float_mode import standard_mode
+from ropecheck.core.float_mode import standard_mode
 from ropecheck.judge.rounding import is_rounding
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
-from ropecheck.run.bench import Bench
-from ropecheck.run.judging import with_findings
+from ropecheck.run.builder import RunBuilder
+from ropecheck.run.observations import with_findings
 
 # How often layers that have no cause in common are split in halves, to look for one in each.
 _HALVINGS = 2
@@ -31,7 +31,7 @@ _UNROTATED = Finding(
 
 
 @standard_mode()
-def with_causes(bench: Bench, judged: Sequence[Judged]) -> list[Judged]:
+def with_causes(builder: RunBuilder, judged: Sequence[Judged]) -> list[Judged]:
     """The faults get findings, unless they have some or none are wanted.
 
     A rotation that changes the pairs' lengths looks like noise in its input. So a layer that was
@@ -44,18 +44,18 @@ def with_causes(bench: Bench, judged: Sequence[Judged]) -> list[Judged]:
         strict
         for each in judged
         if each.sighting and not each.sighting.is_known and each.record.result.status == "skip"
-        if (strict := measure(bench, each.place, each.sighting.taken_as_exact()))
+        if (strict := measure(builder, each.place, each.sighting.taken_as_exact()))
         and strict.has_fault
     ]
-    changed = [*filter(_is_named, _diagnosed(bench, doubted, types, 0))]
-    if bench.settings.diagnose:
-        changed += _diagnosed(bench, faulty, types, _HALVINGS)
+    changed = [*filter(_is_named, _diagnosed(builder, doubted, types, 0))]
+    if builder.settings.diagnose:
+        changed += _diagnosed(builder, faulty, types, _HALVINGS)
     by_place = {each.place: each for each in changed}
     return [by_place.get(each.place, each) for each in judged]
 
 
 def _diagnosed(
-    bench: Bench, faulty: Sequence[Judged], types: Sequence[Observation], halvings: int
+    builder: RunBuilder, faulty: Sequence[Judged], types: Sequence[Observation], halvings: int
 ) -> list[Judged]:
     """`types` has a call of each layer type, so that a theta taken from another one is known."""
     diagnosed = []
@@ -66,21 +66,21 @@ def _diagnosed(
         else:
             alike[each.place._replace(layer=0)].append(each)
     for layers in alike.values():
-        diagnosed += _together(bench, layers, types, halvings)
+        diagnosed += _together(builder, layers, types, halvings)
     return diagnosed
 
 
 def _together(
-    bench: Bench, layers: list[Judged], types: Sequence[Observation], halvings: int
+    builder: RunBuilder, layers: list[Judged], types: Sequence[Observation], halvings: int
 ) -> list[Judged]:
-    results = with_findings([each.record for each in layers], bench.profile, None, types)
+    results = with_findings([each.record for each in layers], builder.profile, None, types)
     found = [each.with_result(result) for each, result in zip(layers, results, strict=True)]
     found = [_without_detail(each) for each in found]
     if all(map(_is_named, found)):
         return found
     if halvings and (middle := len(layers) // 2):
         halves = layers[:middle], layers[middle:]
-        apart = [each for half in halves for each in _together(bench, half, types, halvings - 1)]
+        apart = [each for half in halves for each in _together(builder, half, types, halvings - 1)]
         if any(map(_is_named, apart)):
             return apart
     # What is only described differs from layer to layer. One description keeps them in one case.

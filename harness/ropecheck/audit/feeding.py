@@ -9,18 +9,18 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from ropecheck.arrays import Array, Floats
 from ropecheck.audit.engine import Reading, joined, taken
 from ropecheck.audit.expectation import Expectation
 from ropecheck.audit.layers import Judged, judge_layers
 from ropecheck.audit.plan import Call, Feeding
 from ropecheck.audit.results import checked
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis, on_every_axis
+from ropecheck.core.arrays import Array, Floats
+from ropecheck.core.profile import ROUNDED
 from ropecheck.judge.verdict import reference_outputs
-from ropecheck.observation import Observation
-from ropecheck.profile import ROUNDED
 from ropecheck.results import Finding
-from ropecheck.run.bench import Bench, Record
+from ropecheck.run.builder import Record, RunBuilder
 
 # Where a token of so short a sequence may have been put by mistake.
 _CANDIDATES = np.arange(-16, 33)
@@ -32,7 +32,7 @@ _CLEARLY_FURTHER = 2
 
 
 def judge_feeding(
-    bench: Bench,
+    builder: RunBuilder,
     expectation: Expectation,
     feeding: Feeding,
     sequence: Reading,
@@ -46,7 +46,7 @@ def judge_feeding(
     due = list(range(feeding.tokens.start, feeding.tokens.stop))
     reading = joined([taken(lone, slice(1)), taken(sequence, feeding.tokens)])
     call = Call(np.array([0, *due], np.int64), lone_call.seq_len, label=feeding.name)
-    for judged in judge_layers(bench, expectation, reading, call):
+    for judged in judge_layers(builder, expectation, reading, call):
         result = judged.record.result
         judged = judged._replace(place=judged.place._replace(layer_type=None))
         is_settled = judged.is_right and not result.unchecked

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Array, Floats
-from ropecheck.audit.checkpoint import Checkpoint, Key, Role
-from ropecheck.audit.weights import by_pair, order_finding, with_other_pairing
+from ropecheck.core.arrays import Array, Floats
+from ropecheck.core.spec import RopeSpec
 from ropecheck.models import Model
+from ropecheck.models.weights.checkpoint import Checkpoint, Key, Role
+from ropecheck.models.weights.row_order import by_pair, order_finding, with_other_pairing
 from ropecheck.results import Finding
-from ropecheck.spec import RopeSpec
 
 _DEFAULT_EPS = 1e-6
 # The sine of the angle between two keys that are the same but for quantised weights.

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from ropecheck.arrays import Array
 from ropecheck.audit.engine import Attended, Reading
 from ropecheck.audit.expectation import Expectation, as_rotated
 from ropecheck.audit.observing import NORM_AFTER_ROTATION, Sighting, observe
 from ropecheck.audit.plan import Call
 from ropecheck.audit.results import Place, unchecked
 from ropecheck.cases.positions import first_axis, on_every_axis
+from ropecheck.core.arrays import Array
+from ropecheck.core.spec import RopeSpec
 from ropecheck.judge.rounding import is_rounding
 from ropecheck.results import CaseResult
-from ropecheck.run.bench import Bench, Record
-from ropecheck.run.judging import shows_fault
-from ropecheck.spec import RopeSpec
+from ropecheck.run.builder import Record, RunBuilder
+from ropecheck.run.observations import shows_fault
 
 # Noise is only estimated. Where there is any, a fault must exceed the budget so many times.
 _BEYOND_DOUBT = 3
@@ -47,7 +47,7 @@ class Judged(NamedTuple):
 
 
 def judge_layers(
-    bench: Bench, expectation: Expectation, reading: Reading, call: Call
+    builder: RunBuilder, expectation: Expectation, reading: Reading, call: Call
 ) -> Iterator[Judged]:
     """Every layer of the reading, which has a token for each of the call's positions."""
     for layer, attended in sorted(reading.items()):
@@ -62,7 +62,7 @@ def judge_layers(
         place = place._replace(layer_type="no rotation" if spec is None else spec.layer_type)
         if sighting is None:
             yield left_out(place, "the key at position 0 is zero or not finite", attended.k.size)
-        elif sighting.is_known and (judged := measure(bench, place, sighting)):
+        elif sighting.is_known and (judged := measure(builder, place, sighting)):
             yield judged
         else:
             yield left_out(place, UNKNOWN_INPUT, attended.k.size)._replace(sighting=sighting)
@@ -72,10 +72,10 @@ def left_out(place: Place, reason: str, elements: int = 0) -> Judged:
     return Judged(place, Record(unchecked(place.name(), reason, elements)))
 
 
-def measure(bench: Bench, place: Place, sighting: Sighting) -> Judged | None:
+def measure(builder: RunBuilder, place: Place, sighting: Sighting) -> Judged | None:
     """None if it looks like a fault, but so slight a one that it may be the noise."""
     observation = replace(sighting.observation, name=place.name())
-    result = bench.result_of(observation, place.name())
+    result = builder.result_of(observation, place.name())
     distance = result.port_distance and result.port_distance.rounding
     if not sighting.is_exact and distance and 1 < distance < _BEYOND_DOUBT:
         return None

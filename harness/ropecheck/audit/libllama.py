@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import cffi
 import numpy as np
 
-from ropecheck.arrays import Array, numpy_dtype
-from ropecheck.errors import InputError
+from ropecheck.core.arrays import Array, numpy_dtype
+from ropecheck.core.errors import InputError
 
 _FLOAT_TYPES = {0: "float32", 1: "float16", 30: "bfloat16"}  # ggml_type
 _LOG_ERROR = 4  # ggml_log_level

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS, Array, Floats, numpy_dtype
 from ropecheck.audit.engine import Attended
-from ropecheck.observation import Observation
-from ropecheck.spec import RopeSpec
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import FORMATS, Array, Floats, numpy_dtype
+from ropecheck.core.spec import RopeSpec
 
 # The key at position 0 was itself rounded: with the magnitude, in a product and in the cache.
 _ROUNDINGS = 3

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ropecheck.arrays import Array
 from ropecheck.audit.engine import Engine, Loaded, Reading, Request, Schedule
-from ropecheck.calls import PortFailure
-from ropecheck.errors import InputError, Unsupported
-from ropecheck.runners.tracebacks import describe
-from ropecheck.runners.worker import Worker
-from ropecheck.settings import Settings
+from ropecheck.core.arrays import Array
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import InputError, Unsupported
+from ropecheck.options.settings import Settings
+from ropecheck.ports.process.tracebacks import describe
+from ropecheck.ports.process.worker import Worker
 
 THE_ENGINE = "the engine"
 # Each engine's module in `engines`, which is also the name of the extra that it needs.

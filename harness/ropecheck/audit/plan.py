@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import Array
 from ropecheck.audit.engine import Loaded, Schedule
 from ropecheck.cases.positions import context
+from ropecheck.core.arrays import Array
+from ropecheck.core.scalings import DynamicNTK, LongRope
 from ropecheck.models import Model
-from ropecheck.scaling import DynamicNTK, LongRope
 
 # Each rung of a ladder is this many times the one before. An engine that takes one token a call
 # starts with few rungs, and is probed with many only once it has shown a fault.

@@ -9,12 +9,12 @@ from ropecheck.audit.engine import Engine, Loaded
 from ropecheck.audit.opening import one_line
 from ropecheck.audit.plan import Call, longest_context
 from ropecheck.audit.results import crashed, unchecked
-from ropecheck.calls import PortFailure
 from ropecheck.cases.positions import context
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.scalings import DynamicNTK, Linear
+from ropecheck.core.spec import RopeSpec
 from ropecheck.models import Model
 from ropecheck.results import CaseResult, Finding
-from ropecheck.scaling import DynamicNTK, Linear
-from ropecheck.spec import RopeSpec
 
 
 def explain_failure(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from ropecheck.audit.opening import one_line
-from ropecheck.calls import PortFailure
+from ropecheck.core.calls import PortFailure
 from ropecheck.results import CaseResult, Finding
 
 _ID_LENGTH = 12

@@ -7,11 +7,11 @@ from typing import Any
 from ropecheck.audit.engine import Reading
 from ropecheck.audit.expectation import Expectation
 from ropecheck.audit.results import Place, checked
+from ropecheck.core.scalings import Yarn
+from ropecheck.core.spec import RopeSpec
 from ropecheck.models import Model
-from ropecheck.models.architectures import find_architecture
+from ropecheck.models.config.architectures import find_architecture
 from ropecheck.results import CaseResult, Finding
-from ropecheck.scaling import Yarn
-from ropecheck.spec import RopeSpec
 
 SOFTMAX_SCALE = "softmax scale"
 _TEXT_KEYS = ("text_config", "llm_config", "language_config")

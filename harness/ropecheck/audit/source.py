@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ropecheck.audit.checkpoint import Checkpoint, open_checkpoint
 from ropecheck.audit.engine import Reading
 from ropecheck.audit.expectation import as_rotated
 from ropecheck.audit.first_key import KeyCheck, check_first_key
 from ropecheck.audit.results import checked, unchecked
 from ropecheck.audit.subject import Subject
-from ropecheck.audit.weights import OrderCheck, check_order
-from ropecheck.errors import InputError
-from ropecheck.files import naming
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming
+from ropecheck.models.weights.checkpoint import Checkpoint, open_checkpoint
+from ropecheck.models.weights.row_order import OrderCheck, check_order
 from ropecheck.results import CaseResult
 
 MAGNITUDE, ORDER = "magnitude", "order of Q and K"

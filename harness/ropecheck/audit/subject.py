@@ -11,12 +11,12 @@ from ropecheck.audit.expectation import Expectation
 from ropecheck.audit.opening import is_function
 from ropecheck.audit.targets import as_engine_takes_it, is_named, usual_engine
 from ropecheck.cases.for_model import rotating_specs
-from ropecheck.errors import InputError
-from ropecheck.files import naming
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming
+from ropecheck.core.spec import Pairing
 from ropecheck.models import TEXT, Model, load_model
 from ropecheck.models.sources import ModelSource
-from ropecheck.settings import Settings
-from ropecheck.spec import Pairing
+from ropecheck.options.settings import Settings
 
 
 class Subject(NamedTuple):

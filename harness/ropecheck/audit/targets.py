@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
 
 # Neither the later parts of a split GGUF nor a vision projector is a model to run.
 _NOT_A_MODEL = re.compile(r"mmproj|-(?!00001)\d{5}-of-\d{5}")

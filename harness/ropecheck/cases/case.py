@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from ropecheck.arrays import Array, numpy_dtype
 from ropecheck.cases.positions import require_positions
-from ropecheck.errors import InputError
-from ropecheck.profile import Profile
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array, numpy_dtype
+from ropecheck.core.errors import InputError
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import RopeSpec
 
 MAX_TOKENS = 2**20
 MAX_ELEMENTS = 2**27

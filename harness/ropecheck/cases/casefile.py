@@ -9,11 +9,11 @@ import msgspec
 
 from ropecheck import reference
 from ropecheck.cases.case import Case, Marks, Source, Stored, declared_group
-from ropecheck.errors import InputError
-from ropecheck.files import naming
-from ropecheck.profile import ROUNDED, Profile
-from ropecheck.spec import RopeSpec
-from ropecheck.tensorfile import read_tensors, write_tensors
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming
+from ropecheck.core.profile import ROUNDED, Profile
+from ropecheck.core.spec import RopeSpec
+from ropecheck.core.tensorfile import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 METADATA_KEY = "ropecheck"

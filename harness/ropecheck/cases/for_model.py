@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ropecheck.arrays import numpy_dtype
 from ropecheck.cases.case import MAX_ELEMENTS
 from ropecheck.cases.positions import context
 from ropecheck.cases.recipe import Recipe, Span
-from ropecheck.errors import InputError
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import MAX_LENGTH
+from ropecheck.core.spec import RopeSpec
 from ropecheck.models.model import Model
-from ropecheck.scaling import MAX_LENGTH
-from ropecheck.spec import RopeSpec
 
 # One past the largest CUDA grid dimension, and past any 16-bit token index.
 LARGE_CALL = 65_537

@@ -8,12 +8,12 @@ from ropecheck.cases.case import Case
 from ropecheck.cases.casefile import read_case, require_replaceable, write_case
 from ropecheck.cases.selection import model_sources, settings_request
 from ropecheck.cases.suite import read_suite
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import NormOrder, Operation
+from ropecheck.core.tensorfile import SUFFIX
 from ropecheck.models.model import Model
-from ropecheck.profile import Profile
-from ropecheck.settings import Settings
-from ropecheck.spec import NormOrder, Operation
-from ropecheck.tensorfile import SUFFIX
+from ropecheck.options.settings import Settings
 
 _NAMED_FILES = 3
 

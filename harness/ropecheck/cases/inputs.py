@@ -11,9 +11,9 @@ from typing import Literal
 
 import numpy as np
 
-from ropecheck.arrays import FORMATS, Array, Floats, Positions, numpy_dtype
+from ropecheck.core.arrays import FORMATS, Array, Floats, Positions, numpy_dtype
+from ropecheck.core.spec import RopeSpec
 from ropecheck.reference import Plan
-from ropecheck.spec import RopeSpec
 
 InputKind = Literal["normal", "wide", "basis", "cancel", "small", "subnormal", "nonfinite"]
 Shape = tuple[int, int, int]

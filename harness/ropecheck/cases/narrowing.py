@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
+from ropecheck.options.settings import Settings
 from ropecheck.results import Shard
-from ropecheck.settings import Settings
 
 Cause = Literal["skip", "max-tokens"]
 

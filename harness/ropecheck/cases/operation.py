@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ropecheck.arrays import Array
 from ropecheck.cases.case import Case, Source
 from ropecheck.cases.inputs import Stream
-from ropecheck.errors import InputError
-from ropecheck.files import naming
-from ropecheck.spec import Norm, NormOrder, Operation, QueryScale, RopeSpec
+from ropecheck.core.arrays import Array
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming
+from ropecheck.core.spec import Norm, NormOrder, Operation, QueryScale, RopeSpec
 
 # The two that models use. Cases of no model have either, so that a built-in eps shows.
 _USUAL_EPS = (1e-6, 1e-5)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from ropecheck.cases.case import Source, declared_group
 from ropecheck.cases.casefile import file_source
-from ropecheck.errors import InputError
-from ropecheck.files import naming, read_toml
-from ropecheck.tensorfile import SUFFIX, visible_files
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming, read_toml
+from ropecheck.core.tensorfile import SUFFIX, visible_files
 
 _SUITE_SUFFIX = ".toml"
 

@@ -10,9 +10,9 @@ plus one. So every call for such a spec holds `spec.anchor`, `seq_len − 1`, an
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ropecheck.arrays import Array
-from ropecheck.errors import InputError
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array
+from ropecheck.core.errors import InputError
+from ropecheck.core.spec import RopeSpec
 
 MAX_POSITION = 2**31 - 1
 # For a spec that states no length of its own.

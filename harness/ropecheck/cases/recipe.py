@@ -8,12 +8,12 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from ropecheck.arrays import Array, DType
 from ropecheck.cases.case import Case, Marks, Source, declared_group, require_size
 from ropecheck.cases.inputs import InputKind, Stream, make_input
 from ropecheck.cases.positions import Coordinates, first_axis, on_every_axis, on_grid, require_reach
-from ropecheck.errors import InputError
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array, DType
+from ropecheck.core.errors import InputError
+from ropecheck.core.spec import RopeSpec
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import Array, numpy_dtype
 from ropecheck.cases.case import Case, digest, require_size
 from ropecheck.cases.for_model import name_prefix, rotating_specs
 from ropecheck.cases.inputs import Stream, make_input
@@ -22,11 +21,12 @@ from ropecheck.cases.positions import (
     with_anchor,
 )
 from ropecheck.cases.selection import model_notes, settings_model, settings_request
-from ropecheck.errors import InputError
+from ropecheck.core.arrays import Array, numpy_dtype
+from ropecheck.core.errors import InputError
+from ropecheck.core.spec import RopeSpec
 from ropecheck.models.model import Model
+from ropecheck.options.settings import Settings
 from ropecheck.results import Shard
-from ropecheck.settings import Settings
-from ropecheck.spec import RopeSpec
 
 MAX_SEGMENTS = 32
 # Of q and k together in one call: enough that the cost of making a call does not count.

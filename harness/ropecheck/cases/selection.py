@@ -8,10 +8,10 @@ from ropecheck.cases.case import Source, digest
 from ropecheck.cases.narrowing import LeftOut, narrow
 from ropecheck.cases.operation import USUAL_QUERY_SCALE, Request
 from ropecheck.cases.paths import find_cases
-from ropecheck.errors import InputError
-from ropecheck.installed import BUNDLED_CASES
+from ropecheck.core.errors import InputError
+from ropecheck.core.installed import BUNDLED_CASES
+from ropecheck.options.settings import Settings
 from ropecheck.results import Shard
-from ropecheck.settings import Settings
 
 if TYPE_CHECKING:
     from ropecheck.models.model import Model

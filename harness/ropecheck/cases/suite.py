@@ -7,14 +7,14 @@ from typing import Any, get_args
 
 import msgspec
 
-from ropecheck.arrays import DType
 from ropecheck.cases.inputs import InputKind
 from ropecheck.cases.operation import drawn_norm
 from ropecheck.cases.recipe import Recipe, Span
-from ropecheck.errors import InputError
-from ropecheck.files import naming, read_toml
-from ropecheck.scaling import Formula, Scaling
-from ropecheck.spec import Norm, NormOrder, Operation, Pairing, RopeSpec
+from ropecheck.core.arrays import DType
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming, read_toml
+from ropecheck.core.scalings import Formula, Scaling
+from ropecheck.core.spec import Norm, NormOrder, Operation, Pairing, RopeSpec
 
 MAX_CASES = 10_000
 _SPEC_KEYS = set(RopeSpec.__struct_fields__) - {"config", "layer_index"}

@@ -10,7 +10,7 @@ import click
 
 from ropecheck import __version__
 from ropecheck.cli.process import INTERRUPTED, NO_VERDICT, complain, guarded
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
 
 # Each command's module, imported only when it is needed.
 _COMMANDS = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ropecheck.audit.auditing import run_audit
+from ropecheck.audit.driver import run_audit
 from ropecheck.cli.check_options import (
     complete_option,
     contract_option_with,
@@ -18,7 +18,7 @@ from ropecheck.cli.check_options import (
 )
 from ropecheck.cli.model_options import model_options
 from ropecheck.cli.reporting import publish, report_options, take_report_options
-from ropecheck.settings import Settings
+from ropecheck.options.settings import Settings
 
 
 @click.command()

@@ -6,11 +6,11 @@ from typing import Any, get_args
 import click
 
 from ropecheck.cli.model_options import model_options, part_option, together
-from ropecheck.layouts import Layout
+from ropecheck.core.layouts import Layout
+from ropecheck.core.spec import NormOrder, Operation
+from ropecheck.options.file import find_settings_file
+from ropecheck.options.settings import Framework, Settings
 from ropecheck.render.text import printable
-from ropecheck.settings import Framework, Settings
-from ropecheck.settings_file import find_settings_file
-from ropecheck.spec import NormOrder, Operation
 
 _COMMANDS_OF_ONE_PORT = ("run", "sweep", "diagnose")
 

@@ -15,11 +15,11 @@ from ropecheck.cli.check_options import (
     skip_options,
 )
 from ropecheck.cli.reporting import require_safe_outputs
-from ropecheck.files import write_atomically
+from ropecheck.core.files import write_atomically
+from ropecheck.options.file import find_settings_file
 from ropecheck.render.diagnosis import print_diagnosis
 from ropecheck.render.text import console
-from ropecheck.run.diagnosing import run_diagnosis
-from ropecheck.settings_file import find_settings_file
+from ropecheck.run.diagnosis import run_diagnosis
 
 _FILE = click.Path(path_type=Path, readable=False)
 

@@ -3,10 +3,10 @@
 import click
 
 from ropecheck.cli.spec import echo_json
-from ropecheck.diff import diff_models
+from ropecheck.core.spec import Pairing
+from ropecheck.models.diff import diff_models
 from ropecheck.render.diff import show_diff
 from ropecheck.render.text import console
-from ropecheck.spec import Pairing
 
 
 @click.command()

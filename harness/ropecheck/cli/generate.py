@@ -15,11 +15,11 @@ from ropecheck.cli.check_options import (
     tables_option,
 )
 from ropecheck.cli.model_options import model_options, part_option
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
+from ropecheck.options.file import SettingsFile
 from ropecheck.render.summary import counted
 from ropecheck.render.text import printable
 from ropecheck.run.export import export_inputs
-from ropecheck.settings_file import SettingsFile
 
 _out = click.option(
     "--out", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where to write."

@@ -2,8 +2,8 @@
 
 import click
 
-from ropecheck.installed import C_SOURCES
-from ropecheck.profile import WORDS
+from ropecheck.core.installed import C_SOURCES
+from ropecheck.core.profile import WORDS
 
 
 @click.command()

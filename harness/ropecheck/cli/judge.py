@@ -17,10 +17,10 @@ from ropecheck.cli.check_options import (
 )
 from ropecheck.cli.model_options import model_options, part_option
 from ropecheck.cli.reporting import publish, report_options, take_report_options
-from ropecheck.dumps.judging import run_judge
+from ropecheck.core.errors import InputError
+from ropecheck.core.layouts import LAYOUTS
+from ropecheck.dumps.driver import run_judge
 from ropecheck.dumps.reading import split_name
-from ropecheck.errors import InputError
-from ropecheck.layouts import LAYOUTS
 
 
 @click.command()

@@ -9,22 +9,22 @@ import click
 
 from ropecheck.cli import check_options as options
 from ropecheck.cli.model_options import model_options, part_option
+from ropecheck.cli.outputs import inputs_of
 from ropecheck.cli.reporting import report_options, require_safe_outputs, take_report_options
-from ropecheck.errors import InputError
-from ropecheck.files import write_atomically
-from ropecheck.gate.gate import GateFlags
-from ropecheck.gate.outputs import inputs_of
-from ropecheck.matrix.baseline import admit, compare_matrices
-from ropecheck.matrix.checking import DEFAULT_CONTRACT, fill_matrix
-from ropecheck.matrix.file import matrix_as_json, merge_matrices, read_matrix
-from ropecheck.matrix.memory import keep_freed_memory
-from ropecheck.matrix.models import expand_models
-from ropecheck.matrix.render.terminal import print_matrix
-from ropecheck.matrix.results import Matrix
-from ropecheck.matrix.settings import MatrixSettings
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import write_atomically
+from ropecheck.options.file import find_settings_file
+from ropecheck.render.matrix.terminal import print_matrix
 from ropecheck.render.progress import progress_bar
 from ropecheck.render.text import console, printable
-from ropecheck.settings_file import find_settings_file
+from ropecheck.results.gate.gate import GateFlags
+from ropecheck.run.matrix.baseline import admit, compare_matrices
+from ropecheck.run.matrix.driver import DEFAULT_CONTRACT, fill_matrix
+from ropecheck.run.matrix.file import matrix_as_json, merge_matrices, read_matrix
+from ropecheck.run.matrix.memory import keep_freed_memory
+from ropecheck.run.matrix.models import expand_models
+from ropecheck.run.matrix.results import Matrix
+from ropecheck.run.matrix.settings import MatrixSettings
 
 _TAKE_SEVERAL = ("--model", "--port", "--dtype", "--merge")
 
@@ -171,5 +171,5 @@ def _rendered(form: str, grid: Matrix) -> str:
     """A renderer is imported only if it is used: that of HTML takes long to load."""
     if form == "json":
         return matrix_as_json(grid)
-    render = getattr(import_module(f"ropecheck.matrix.render.{form}"), f"render_{form}")
+    render = getattr(import_module(f"ropecheck.render.matrix.{form}"), f"render_{form}")
     return str(render(grid))

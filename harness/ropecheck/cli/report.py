@@ -9,11 +9,11 @@ import msgspec
 
 from ropecheck.cli.check_options import no_config_option
 from ropecheck.cli.reporting import deliver, report_options, require_safe_outputs
-from ropecheck.gate.gate import GateFlags, open_gate
-from ropecheck.gate.merge import merge_shards
-from ropecheck.gate.runfile import read_run, run_schema
-from ropecheck.gate.trend import trend_of
-from ropecheck.settings_file import find_settings_file
+from ropecheck.options.file import find_settings_file
+from ropecheck.results.files import read_run, run_schema
+from ropecheck.results.gate.gate import GateFlags, open_gate
+from ropecheck.results.merge import merge_shards
+from ropecheck.results.trend import trend_of
 
 
 @click.command()

@@ -7,14 +7,14 @@ from typing import Any, NoReturn
 import click
 
 from ropecheck.cli.model_options import together
-from ropecheck.errors import InputError
-from ropecheck.files import write_atomically
-from ropecheck.gate.gate import GateFlags, open_gate
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import write_atomically
+from ropecheck.options.file import SettingsFile, find_settings_file
+from ropecheck.options.settings import Settings
 from ropecheck.render.terminal import print_run, print_verdict
 from ropecheck.render.text import console, printable
 from ropecheck.results import Run, Trend
-from ropecheck.settings import Settings
-from ropecheck.settings_file import SettingsFile, find_settings_file
+from ropecheck.results.gate.gate import GateFlags, open_gate
 
 _FORMATS = {
     "json": "Write the run file.",
@@ -103,7 +103,7 @@ def require_safe_outputs(
     saved_case = click.get_current_context().params.get("save")
     if not reports and (saved_case is None or saved_case.is_dir()):
         return
-    from ropecheck.gate.outputs import inputs_of, require_writable
+    from ropecheck.cli.outputs import inputs_of, require_writable
 
     named = None if options.get("no_baseline") else file.baseline
     spared: dict[Path | None, str] = {
@@ -150,7 +150,7 @@ def _write_reports(run: Run, trend: Trend | None, options: Mapping[str, Any]) ->
 
 def _rendered(form: str, run: Run, trend: Trend | None) -> str:
     if form == "json":
-        from ropecheck.gate.runfile import run_as_json
+        from ropecheck.results.files import run_as_json
 
         return run_as_json(run)
     if form == "junit":

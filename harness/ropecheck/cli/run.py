@@ -14,7 +14,7 @@ from ropecheck.cli.check_options import (
 from ropecheck.cli.reporting import publish, report_options, take_report_options
 from ropecheck.render.progress import progress_bar
 from ropecheck.results import Run
-from ropecheck.run.checking import run_checks
+from ropecheck.run.check import run_checks
 
 
 @click.command()

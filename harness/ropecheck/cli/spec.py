@@ -6,13 +6,13 @@ import click
 import msgspec
 
 from ropecheck.cli.model_options import model_options, part_option
+from ropecheck.core.scalings import MAX_LENGTH
+from ropecheck.core.spec import Pairing
 from ropecheck.models import load_model, preset_names
 from ropecheck.models.request import Request
 from ropecheck.models.summary import summarise_source
 from ropecheck.render.model import show_model, show_presets, show_warnings
 from ropecheck.render.text import console
-from ropecheck.scaling import MAX_LENGTH
-from ropecheck.spec import Pairing
 
 
 def echo_json(value: msgspec.Struct) -> None:

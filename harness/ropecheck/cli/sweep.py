@@ -15,7 +15,7 @@ from ropecheck.cli.check_options import (
 from ropecheck.cli.reporting import publish, report_options, take_report_options
 from ropecheck.render.progress import progress_bar
 from ropecheck.results import Run
-from ropecheck.run.sweeping import run_sweep
+from ropecheck.run.sweep import run_sweep
 
 
 @click.command()

@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS, Array, FloatFormat, Floats, Positions
+from ropecheck.core.arrays import FORMATS, Array, FloatFormat, Floats, Positions
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import Norm, QueryScale, RopeSpec
 from ropecheck.diagnose.readings import HeadReading, Reading
 from ropecheck.oracle.budget import Rounding
 from ropecheck.oracle.drift import EPS
-from ropecheck.profile import Profile
-from ropecheck.spec import Norm, QueryScale, RopeSpec
 
 NARROW = {
     "bfloat16": FORMATS["bfloat16"],

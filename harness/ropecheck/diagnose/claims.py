@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from ropecheck.cases.observation import Observation
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.evidence import LARGE_TOKENS
 from ropecheck.diagnose.findings import unexplained
@@ -19,7 +20,6 @@ from ropecheck.diagnose.prediction import predict_alike, predicts, unpredicted
 from ropecheck.diagnose.recovery import Recovered
 from ropecheck.diagnose.residue import describe_outputs
 from ropecheck.diagnose.scopes import FEATURES, NAME, describe_extent
-from ropecheck.observation import Observation
 
 Causes = Sequence[Cause]
 

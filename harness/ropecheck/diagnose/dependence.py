@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ropecheck.arrays import Array
-from ropecheck.calls import Way
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
+from ropecheck.core.arrays import Array
+from ropecheck.core.calls import Way
 from ropecheck.diagnose.behaviour import Behaviour, Tensor
 from ropecheck.diagnose.causes.positions import READING_CAUSES, SEQUENCE_NOT_RESET, heads_as_time
 from ropecheck.diagnose.evidence import apart, outputs_apart
@@ -23,7 +24,6 @@ from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import misfits, sample
 from ropecheck.diagnose.readings import READINGS, Reading
 from ropecheck.diagnose.wording import spans
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
 # What it means that a call gives other results when it is made in this way.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ropecheck.arrays import Array, Floats
+from ropecheck.core.arrays import Array, Floats
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.table import Rates, Table, wrapped
 from ropecheck.diagnose.wording import spans

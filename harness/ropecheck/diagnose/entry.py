@@ -6,8 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
+from ropecheck.cases.probe import Probe
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.profile import Profile
 from ropecheck.diagnose import extra_calls
 from ropecheck.diagnose.evidence import is_faulty
 from ropecheck.diagnose.findings import FindingId
@@ -15,12 +19,8 @@ from ropecheck.diagnose.inquiry import Inquiry
 from ropecheck.diagnose.investigating import measure
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.port import Port
-from ropecheck.diagnose.report import Measurement
+from ropecheck.diagnose.result import Measurement
 from ropecheck.diagnose.shrink import shrink
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation
-from ropecheck.probe import Probe
-from ropecheck.profile import Profile
 from ropecheck.results import Finding
 
 _NEGATIVE_POSITIONS = (

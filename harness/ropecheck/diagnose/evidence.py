@@ -3,13 +3,13 @@
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Array, bits, same_bits
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import Array, bits, same_bits
+from ropecheck.core.profile import Profile
 from ropecheck.diagnose.behaviour import Behaviour, honest_budget
 from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, agrees, sample, token_size, unpredicted
 from ropecheck.judge import is_rounding
-from ropecheck.observation import Observation
-from ropecheck.profile import Profile
 
 # A larger call is slow to look into, and can have a fault that only its size brings out.
 LARGE_TOKENS = 4096

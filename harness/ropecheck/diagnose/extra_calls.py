@@ -2,13 +2,13 @@
 
 from typing import cast
 
-from ropecheck.arrays import DType
 from ropecheck.cases import for_model
 from ropecheck.cases.case import Case
 from ropecheck.cases.positions import context
 from ropecheck.cases.recipe import Recipe, Span
+from ropecheck.core.arrays import DType
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.wiring import at_width
-from ropecheck.spec import RopeSpec
 
 _SLIM_WIDTH = 8
 

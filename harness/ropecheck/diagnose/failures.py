@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ropecheck.arrays import bits, unwritten_bits
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import on_every_axis, spec_for_call
+from ropecheck.core.arrays import bits, unwritten_bits
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
 from ropecheck.diagnose.dependence import WAY_FINDINGS, large_call
 from ropecheck.diagnose.findings import finding
 from ropecheck.diagnose.misreads import padded_width
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.wording import spans
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
 # No kernel's grid ends before this many tokens, and every kernel takes a call of a few.

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Floats
+from ropecheck.core.arrays import Floats
+from ropecheck.core.scalings import DynamicNTK, LongRope
+from ropecheck.core.spec import MAX_THETA, RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.guess import roundest
 from ropecheck.diagnose.table import Table
 from ropecheck.oracle.frequencies import is_extended
-from ropecheck.scaling import DynamicNTK, LongRope
-from ropecheck.spec import MAX_THETA, RopeSpec
 
 Fit = tuple[float, int]
 _FACTORS = (1e-3, 1e9)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import Array
+from ropecheck.core.arrays import Array
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.findings import finding
 from ropecheck.results import Finding
-from ropecheck.spec import RopeSpec
 
 
 class Form(NamedTuple):

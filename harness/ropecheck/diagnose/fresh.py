@@ -5,16 +5,16 @@ from contextlib import suppress
 
 import numpy as np
 
-from ropecheck.arrays import numpy_dtype
 from ropecheck.cases.case import Case
 from ropecheck.cases.inputs import Stream
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import context
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import LongRope
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.scopes import without_length
 from ropecheck.diagnose.wiring import at_width
-from ropecheck.errors import InputError
-from ropecheck.observation import Observation
-from ropecheck.scaling import LongRope
-from ropecheck.spec import RopeSpec
 
 _TOKENS, _Q_HEADS = 24, 2
 # Half the tokens lie below this, where even a fast pair's angle is known well.

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ropecheck.cases.observation import Observation
+from ropecheck.core.errors import InputError
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.findings import FindingId, finding
-from ropecheck.errors import InputError
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
-from ropecheck.spec import RopeSpec
 
 Change = Callable[[Behaviour], Behaviour]
 About = Callable[[Observation], bool]

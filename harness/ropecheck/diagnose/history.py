@@ -8,7 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck import oracle
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import on_every_axis
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.scalings import MAX_LENGTH, DynamicNTK
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import run_to_run
 from ropecheck.diagnose.evidence import alike
@@ -16,11 +20,7 @@ from ropecheck.diagnose.findings import finding
 from ropecheck.diagnose.guess import Cause, Change, Guess
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, predicts
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
-from ropecheck.scaling import MAX_LENGTH, DynamicNTK
-from ropecheck.spec import RopeSpec
 
 _REPLAYS = 3
 # How often a call is made in all, to see whether it varies: a small one, and a large one.

@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.claims import Evidence, add_extent, hold_to_evidence
 from ropecheck.diagnose.evidence import LARGE_TOKENS, faulty_tokens
 from ropecheck.diagnose.fresh import fresh_cases, wider_case
@@ -15,10 +18,7 @@ from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import predicts
 from ropecheck.diagnose.scopes import without_length
 from ropecheck.diagnose.search import Context
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
-from ropecheck.spec import RopeSpec
 
 MAX_INVESTIGATIONS = 6
 # The search stops when this many investigations have found nothing new.

@@ -5,10 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from ropecheck.arrays import Array
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
+from ropecheck.core.arrays import Array
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose import dependence
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.describe import TOO_SMALL
@@ -33,7 +36,6 @@ from ropecheck.diagnose.recovery import (
     recover_from_outputs,
     with_short_loop,
 )
-from ropecheck.diagnose.report import Measurement
 from ropecheck.diagnose.residue import (
     check_kept_scores,
     check_passed_channels,
@@ -42,12 +44,10 @@ from ropecheck.diagnose.residue import (
     describe_outputs,
     explain_residue,
 )
+from ropecheck.diagnose.result import Measurement
 from ropecheck.diagnose.search import Context
 from ropecheck.diagnose.tabulation import ladder, measure_table, table_from_outputs
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
-from ropecheck.spec import RopeSpec
 
 # With these, some outputs are garbage, which needs no further explanation.
 _GARBAGE: set[FindingId] = {"unwritten", "large-call", "width-padded"}

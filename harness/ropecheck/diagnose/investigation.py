@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from ropecheck.cases.observation import Observation
 from ropecheck.diagnose.guess import Guess
 from ropecheck.diagnose.measurement import measurement
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.recovery import (
     Recovered,
 )
-from ropecheck.diagnose.report import Measurement
-from ropecheck.observation import Observation
+from ropecheck.diagnose.result import Measurement
 from ropecheck.results import Finding
 
 # A cause that costs at most this much more than the one that is named is mentioned beside it.

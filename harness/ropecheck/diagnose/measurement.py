@@ -4,13 +4,13 @@ import msgspec
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Array
 from ropecheck.cases.case import Case
+from ropecheck.core.arrays import Array
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.describe import describe_rates, position_used, unaliased
-from ropecheck.diagnose.report import Measurement, Rotation
+from ropecheck.diagnose.result import Measurement, Rotation
 from ropecheck.diagnose.table import Table
-from ropecheck.spec import RopeSpec
 
 
 def measurement(case: Case, behaviour: Behaviour, table: Table | None) -> Measurement:

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from ropecheck.arrays import Array, Floats, Positions, numpy_dtype
 from ropecheck.cases.case import Case
 from ropecheck.cases.inputs import Stream
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import on_every_axis, with_anchor
+from ropecheck.core.arrays import Array, Floats, Positions, numpy_dtype
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour, Tensor
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import gains
 from ropecheck.diagnose.readings import READINGS, Reading
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation
-from ropecheck.spec import RopeSpec
 
 _CALL_TOKENS = 128
 # How far probes go where a spec states no context, unless its case goes farther.

@@ -4,9 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from ropecheck.arrays import Array, same_bits
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import Array, same_bits
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import compare_heads
 from ropecheck.diagnose.findings import finding
@@ -14,10 +17,7 @@ from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, predicts
 from ropecheck.diagnose.wiring import at_width
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
-from ropecheck.spec import RopeSpec
 
 # The whole call is copied several times over.
 _MOST_ELEMENTS = 16 * SAMPLE_ELEMENTS

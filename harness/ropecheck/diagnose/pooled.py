@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import FORMATS
 from ropecheck.diagnose.causes.magnitude import wrong_magnitude
 from ropecheck.diagnose.describe import describe_ratios
 from ropecheck.diagnose.findings import unexplained
 from ropecheck.diagnose.guess import roundest
 from ropecheck.diagnose.wording import spans
 from ropecheck.judge.bias import fit_drifts, fit_gain, pooled_bias
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
 # A pooled gain is known to about this share of the type's roundoff.

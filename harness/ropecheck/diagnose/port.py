@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck.cases.case import Case
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation, Tensors
-from ropecheck.probe import Probe
-from ropecheck.profile import Profile
+from ropecheck.cases.observation import Observation, Tensors
+from ropecheck.cases.probe import Probe
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.profile import Profile
 
 
 class Port(NamedTuple):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS, Array, Floats, Positions
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import FORMATS, Array, Floats, Positions
 from ropecheck.diagnose.behaviour import Behaviour, fusion_error, honest_budget
 from ropecheck.diagnose.forms import FORMS, entries
 from ropecheck.diagnose.readings import HEAD_READINGS, READINGS
-from ropecheck.observation import Observation
 
 SAMPLE_ELEMENTS = 1 << 17
 _LEAST_SAMPLE, _MOST_WANTED = 8, 16

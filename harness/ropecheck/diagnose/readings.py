@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ropecheck.arrays import Array, Positions
+from ropecheck.core.arrays import Array, Positions
 
 Reading = Literal[
     "given",

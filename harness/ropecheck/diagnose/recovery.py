@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import Array
-from ropecheck.calls import PortFailure
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis, is_fractional
+from ropecheck.core.arrays import Array
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import InputError, Unsupported
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.causes import axes, positions, rotation
 from ropecheck.diagnose.causes.fusions import propose_fusions
@@ -33,9 +36,6 @@ from ropecheck.diagnose.tabulation import (
     table_from_outputs,
 )
 from ropecheck.diagnose.wiring import allowed_links, describe_links, measure_links, wirings
-from ropecheck.errors import InputError, Unsupported
-from ropecheck.observation import Observation
-from ropecheck.spec import RopeSpec
 
 _MAX_WIRINGS = 3
 # A bracket around the first wrong position is cut into this many parts by each pair of calls.

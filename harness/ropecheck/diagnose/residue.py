@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Array
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
+from ropecheck.core.arrays import Array
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import large_call
 from ropecheck.diagnose.describe import TOO_SMALL, describe_table
@@ -20,7 +21,6 @@ from ropecheck.diagnose.table import Table
 from ropecheck.diagnose.tabulation import ladder, table_from_outputs
 from ropecheck.diagnose.wording import listed, spans
 from ropecheck.judge.channels import damaged_elements
-from ropecheck.observation import Observation
 from ropecheck.results import Finding
 
 _FEW = 8

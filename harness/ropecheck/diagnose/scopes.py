@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from ropecheck.cases.observation import Observation
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.wording import listed, spans
-from ropecheck.observation import Observation
-from ropecheck.spec import RopeSpec
 
 _MOST_NAMES = 3
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.causes import axes, frequency, positions, rotation, scalings
 from ropecheck.diagnose.causes.magnitude import propose_magnitudes
 from ropecheck.diagnose.guess import Cause, Guess, setting
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.table import Bracket, Table, wrapped
-from ropecheck.spec import RopeSpec
 
 # The wider budget of a ratio's powers names nothing, and is a last resort for what does.
 _ITERATED = Cause(None, setting(iterated=True), 0.5)

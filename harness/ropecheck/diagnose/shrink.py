@@ -12,17 +12,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ropecheck.arrays import Array
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import is_fractional
+from ropecheck.core.arrays import Array
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
 from ropecheck.diagnose.evidence import is_faulty, outputs_apart, some_tokens
 from ropecheck.diagnose.guess import Guess, replayed
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.prediction import predicts, sample
 from ropecheck.diagnose.wiring import at_width
-from ropecheck.errors import Unsupported
-from ropecheck.observation import Observation
 
 Shows = Callable[[Case], bool]
 # A larger case is too heavy to commit, so its head is narrowed as well.

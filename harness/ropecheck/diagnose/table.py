@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import FORMATS, Array, Floats, Positions
+from ropecheck.core.arrays import FORMATS, Array, Floats, Positions
 from ropecheck.diagnose.behaviour import NARROW, Behaviour
 from ropecheck.diagnose.prediction import agrees
 from ropecheck.oracle.drift import EPS

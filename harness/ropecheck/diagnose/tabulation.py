@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS, Array, Floats, Positions
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
+from ropecheck.core.arrays import FORMATS, Array, Floats, Positions
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import NARROW, Behaviour, fusion_error, rounded
 from ropecheck.diagnose.forms import FORMS, entries
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.prediction import agrees, gains, sample
 from ropecheck.diagnose.readings import READINGS
 from ropecheck.diagnose.table import Table
-from ropecheck.observation import Observation
 from ropecheck.oracle.drift import EPS
-from ropecheck.spec import RopeSpec
 
 _MOST_WANTED = 24
 # Where the input has noise, this share of its pairs is left out: the shortest, which it moves most.

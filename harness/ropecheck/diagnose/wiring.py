@@ -9,15 +9,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ropecheck.arrays import Array
 from ropecheck.cases.operation import drawn_norm
+from ropecheck.core.arrays import Array
+from ropecheck.core.scalings import Linear, LongRope, Proportional
+from ropecheck.core.spec import Pairing, RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.findings import finding
 from ropecheck.diagnose.guess import About, Cause, Guess, cause, on_spec
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.wording import spans
-from ropecheck.scaling import Linear, LongRope, Proportional
-from ropecheck.spec import Pairing, RopeSpec
 
 _OTHER: dict[Pairing | None, Pairing] = {"half": "interleaved", "interleaved": "half"}
 # Large enough that the sine of a slow pair does not vanish in float16.

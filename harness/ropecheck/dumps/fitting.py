@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ropecheck.arrays import Array, numpy_dtype
-from ropecheck.calls import PortFailure
+from ropecheck.cases.observation import Observation, Tensors
 from ropecheck.cases.positions import as_positions, is_fractional, on_every_axis, require_positions
-from ropecheck.errors import InputError
-from ropecheck.files import naming
-from ropecheck.layouts import BATCHED_LAYOUTS, Layout, from_layout
-from ropecheck.observation import Observation, Tensors
-from ropecheck.runners.protocol import require_like
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array, numpy_dtype
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming
+from ropecheck.core.layouts import BATCHED_LAYOUTS, Layout, from_layout
+from ropecheck.core.spec import RopeSpec
+from ropecheck.ports.protocol import require_like
 
 
 def observation_of(

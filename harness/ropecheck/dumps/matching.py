@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from ropecheck.arrays import Array
-from ropecheck.errors import InputError
+from ropecheck.core.arrays import Array
+from ropecheck.core.errors import InputError
 
 # The words of a name that only say on which side of the rotation a tensor lies.
 _SIDES = {

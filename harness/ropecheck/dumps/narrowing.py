@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ropecheck.arrays import Array, numpy_dtype
+from ropecheck.core.arrays import Array, numpy_dtype
 
 
 def fits(values: Array, dtype: str) -> bool:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import Array, numpy_dtype
-from ropecheck.errors import InputError
-from ropecheck.files import naming, require_file
-from ropecheck.runners.frameworks import to_numpy
-from ropecheck.tensorfile import MAX_FILE_BYTES, SUFFIX, read_tensors
+from ropecheck.core.arrays import Array, numpy_dtype
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming, require_file
+from ropecheck.core.tensorfile import MAX_FILE_BYTES, SUFFIX, read_tensors
+from ropecheck.ports.call.frameworks import to_numpy
 
 
 class RawFormat(NamedTuple):

@@ -5,12 +5,12 @@ from itertools import product
 
 import numpy as np
 
-from ropecheck.contract import BUDGET, PAIR_ULP, ROUNDING, ULP, Contract
+from ropecheck.cases.observation import Observation
+from ropecheck.core.contract import BUDGET, PAIR_ULP, ROUNDING, ULP, Contract
+from ropecheck.core.profile import CHOICES, ROUNDED, WORDS, Profile
 from ropecheck.judge.rounding import GRANTED, score_as_rounding
 from ropecheck.judge.ulp import compare
 from ropecheck.judge.verdict import holds, reference_outputs
-from ropecheck.observation import Observation
-from ropecheck.profile import CHOICES, ROUNDED, WORDS, Profile
 from ropecheck.results import Advice
 
 _MAX_SAMPLES = 96

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ropecheck.arrays import bits, same_bits
-from ropecheck.observation import Observation
-from ropecheck.spec import RopeSpec
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import bits, same_bits
+from ropecheck.core.spec import RopeSpec
 
 
 def unrotated_channels(spec: RopeSpec) -> list[slice]:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS, Array, Floats
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import FORMATS, Array, Floats
 from ropecheck.judge.channels import is_fused
 from ropecheck.judge.ulp import UNBOUNDED_ULP, ulp_distance
 from ropecheck.judge.yardstick import UNCHECKED, Scores, Yardstick
-from ropecheck.observation import Observation
 
 # Small enough that a block's float64 temporaries stay in the cache.
 _BLOCK_ELEMENTS = 1 << 15

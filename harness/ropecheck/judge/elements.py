@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Array, bits
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import Array, bits
 from ropecheck.judge.channels import damaged_elements
 from ropecheck.judge.definition import exact_output, score_elements
 from ropecheck.judge.ulp import UNBOUNDED_ULP, ulp_distance
 from ropecheck.judge.yardstick import Scores, Yardstick
-from ropecheck.observation import Observation
 from ropecheck.results import Element, Number
 
 WORST_KEPT = 5

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from ropecheck import oracle
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
+from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.judge.rounding import GRANTED
 from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.yardstick import Yardstick
-from ropecheck.observation import Observation
-from ropecheck.profile import ROUNDED, Profile
 
 NOTE_ID = "argument-reduction"
 # What no other allowance covers is the sine's doing.

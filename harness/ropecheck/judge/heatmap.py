@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import Array, Floats, Positions
 from ropecheck.cases.positions import first_axis
+from ropecheck.core.arrays import Array, Floats, Positions
 from ropecheck.judge.yardstick import UNCHECKED
 from ropecheck.results import CELL_LETTERS, CELL_LEVELS, UNBOUNDED, ErrorMap
 

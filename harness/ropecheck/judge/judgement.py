@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import Floats
-from ropecheck.calls import Way
-from ropecheck.contract import Contract
+from ropecheck.core.arrays import Floats
+from ropecheck.core.calls import Way
+from ropecheck.core.contract import Contract
 from ropecheck.judge.bias import Bias
 from ropecheck.judge.elements import WORST_KEPT, Lead
 from ropecheck.judge.heatmap import Spans

@@ -5,13 +5,13 @@ from itertools import product
 import numpy as np
 
 from ropecheck import oracle
+from ropecheck.cases.observation import Observation
+from ropecheck.core.profile import RATIO_FORMULAS, ROUNDED, Profile
 from ropecheck.judge.bias import is_shortened, pooled_bias
 from ropecheck.judge.channels import damaged_elements
 from ropecheck.judge.heatmap import Rows
 from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.yardstick import Scores, Yardstick
-from ropecheck.observation import Observation
-from ropecheck.profile import RATIO_FORMULAS, ROUNDED, Profile
 from ropecheck.reference import Plan
 
 # The arithmetic that any port is granted, with no evidence of how it computes.

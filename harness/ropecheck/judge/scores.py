@@ -8,17 +8,17 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck._native import ffi, lib
-from ropecheck.abi import DTYPE_CODES
-from ropecheck.arrays import Array
+from ropecheck.cases.observation import Observation
+from ropecheck.core.abi import DTYPE_CODES
+from ropecheck.core.arrays import Array
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import RopeSpec
 from ropecheck.judge.channels import is_fused
 from ropecheck.judge.definition import score_by_definition
 from ropecheck.judge.heatmap import Rows
 from ropecheck.judge.yardstick import UNCHECKED, Scores, Yardstick
-from ropecheck.observation import Observation
 from ropecheck.oracle.frequencies import PRECISION, precise_frequencies
-from ropecheck.profile import Profile
 from ropecheck.reference.batched import BEST_ISA, pointer, usable_isa
-from ropecheck.spec import RopeSpec
 
 _METRIC_CODES = {
     "budget": lib.ORACLE_BUDGET,

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Array
+from ropecheck.cases.observation import Observation, Tensors
 from ropecheck.cases.positions import first_axis
-from ropecheck.observation import Observation, Tensors
+from ropecheck.core.arrays import Array
 from ropecheck.results import Frequencies
 
 _MAX_PAIRS = 64

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropecheck._native import lib
-from ropecheck.abi import DTYPE_CODES
-from ropecheck.arrays import Array
-from ropecheck.errors import InputError
+from ropecheck.core.abi import DTYPE_CODES
+from ropecheck.core.arrays import Array
+from ropecheck.core.errors import InputError
 from ropecheck.reference.batched import BEST_ISA, pointer, usable_isa
 
 UNBOUNDED_ULP = 2**32 - 1

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import Array, bits, unwritten_bits
-from ropecheck.contract import Contract
+from ropecheck.cases.observation import Observation, Tensors
+from ropecheck.core.arrays import Array, bits, unwritten_bits
+from ropecheck.core.contract import Contract
+from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.judge.bias import Bias, pooled_bias
 from ropecheck.judge.channels import damaged_elements, is_fused
 from ropecheck.judge.elements import WORST_KEPT, leads_among
@@ -23,8 +25,6 @@ from ropecheck.judge.rounding import (
 from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.ulp import compare
 from ropecheck.judge.yardstick import UNCHECKED, Scores, Yardstick
-from ropecheck.observation import Observation, Tensors
-from ropecheck.profile import ROUNDED, Profile
 from ropecheck.reference import Plan
 
 

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import Array, Floats
-from ropecheck.observation import Observation
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import Array, Floats
+from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.oracle.budget import Rounding
-from ropecheck.profile import ROUNDED, Profile
 
 # In place of a score, where the budget can check nothing. Every score is larger.
 UNCHECKED = -1.0

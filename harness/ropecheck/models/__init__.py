@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ropecheck.files import naming
-from ropecheck.models.found import Source
+from ropecheck.core.files import naming
+from ropecheck.core.spec import Pairing
+from ropecheck.models.config.found import Source
 from ropecheck.models.model import TEXT, DoesNotRotate, Layer, Model
 from ropecheck.models.parts import read_part
 from ropecheck.models.request import Request
 from ropecheck.models.sources import ModelSource, find_document, preset_names, source_name
-from ropecheck.spec import Pairing
 
 __all__ = ["TEXT", "DoesNotRotate", "Layer", "Model", "Source", "load_model", "preset_names"]
 

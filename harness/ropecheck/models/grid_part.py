@@ -4,16 +4,16 @@ import json
 from itertools import groupby
 from typing import Any
 
-from ropecheck.errors import InputError
-from ropecheck.models.config import Document
-from ropecheck.models.conventions import CHOICES, Conventions, declare, with_pairing
-from ropecheck.models.found import Source, shown
+from ropecheck.core.errors import InputError
+from ropecheck.core.spec import RopeSpec
+from ropecheck.models.config.conventions import CHOICES, Conventions, declare, with_pairing
+from ropecheck.models.config.document import Document
+from ropecheck.models.config.found import Source, shown
+from ropecheck.models.config.overrides import parse_override
 from ropecheck.models.model import DoesNotRotate, Layer, Model
-from ropecheck.models.overrides import parse_override
 from ropecheck.models.request import Request
 from ropecheck.models.vision import VisionPart, vision_parts
 from ropecheck.models.vision.grid import Grid
-from ropecheck.spec import RopeSpec
 
 _LAYOUT = ("pairing", "output_pairing", "direction")
 _ORIGIN = "config or default"

@@ -4,11 +4,11 @@ from typing import Literal
 
 import msgspec
 
-from ropecheck.errors import InputError
-from ropecheck.models.found import Source
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import Proportional
+from ropecheck.core.spec import QueryScale, RopeSpec
+from ropecheck.models.config.found import Source
 from ropecheck.models.vision.grid import Grid
-from ropecheck.scaling import Proportional
-from ropecheck.spec import QueryScale, RopeSpec
 
 TEXT = "text"
 FileFormat = Literal["config", "params", "gguf"]

@@ -7,19 +7,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ropecheck.errors import InputError
-from ropecheck.models.architectures import find_architecture
-from ropecheck.models.config import ROPE_KEY, Config, Document
-from ropecheck.models.conventions import CHOICES
-from ropecheck.models.found import KeyPath
+from ropecheck.core.errors import InputError
+from ropecheck.core.spec import RopeSpec
+from ropecheck.models.config.architectures import find_architecture
+from ropecheck.models.config.conventions import CHOICES
+from ropecheck.models.config.document import ROPE_KEY, Config, Document
+from ropecheck.models.config.found import KeyPath
+from ropecheck.models.config.indexer import INDEXER, has_indexer
+from ropecheck.models.config.overrides import parse_override
+from ropecheck.models.config.reader import read_model
 from ropecheck.models.grid_part import read_grid_part
-from ropecheck.models.indexer import INDEXER, has_indexer
 from ropecheck.models.model import TEXT, Layer, Model
-from ropecheck.models.overrides import parse_override
-from ropecheck.models.reading import read_model
 from ropecheck.models.request import Request
 from ropecheck.models.vision import is_vision_only, vision_parts
-from ropecheck.spec import RopeSpec
 
 _Reader = Callable[[Document, Request], Model]
 _MAX_DEPTH = 4

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ropecheck.scaling import MAX_LENGTH, require_range
-from ropecheck.spec import Pairing
+from ropecheck.core.scalings import MAX_LENGTH, require_range
+from ropecheck.core.spec import Pairing
 
 
 @dataclass(frozen=True)

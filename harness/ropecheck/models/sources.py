@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ropecheck.errors import InputError
-from ropecheck.files import require_file
-from ropecheck.models.config import Document
-from ropecheck.models.json_config import read_json
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import require_file
+from ropecheck.models.config.document import Document
+from ropecheck.models.config.json_config import read_json
 
 ModelSource = str | Path | Mapping[str, Any]
 
@@ -78,7 +78,7 @@ def _read_file(name: str, path: Path) -> Document:
     with path.open("rb") as file:
         is_gguf = file.read(4) == b"GGUF"
     if is_gguf:
-        from ropecheck.models.gguf_config import read_gguf
+        from ropecheck.models.gguf.config import read_gguf
 
         return read_gguf(name, path)
     if path.suffix.lower() == ".gguf":

@@ -5,17 +5,17 @@ from typing import Any
 
 import msgspec
 
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import Scaling
+from ropecheck.core.spec import Pairing, QueryScale, RopeSpec
 from ropecheck.models import naming_model
-from ropecheck.models.found import Source
+from ropecheck.models.config.found import Source
 from ropecheck.models.model import Model
 from ropecheck.models.parts import read_other_parts, read_part
 from ropecheck.models.request import Request
 from ropecheck.models.sources import find_document
 from ropecheck.models.vision import Grid
 from ropecheck.oracle import frequencies, magnitude
-from ropecheck.scaling import Scaling
-from ropecheck.spec import Pairing, QueryScale, RopeSpec
 
 
 class LayerSummary(msgspec.Struct, frozen=True, kw_only=True):

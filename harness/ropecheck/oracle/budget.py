@@ -6,12 +6,12 @@ Errors are counted in ε = 2⁻²⁴, the most that one float32 rounding loses, 
 import math
 from typing import NamedTuple
 
-from ropecheck.arrays import FORMATS
+from ropecheck.core.arrays import FORMATS
+from ropecheck.core.profile import Profile
+from ropecheck.core.scalings import LongRope, Yarn
+from ropecheck.core.spec import RopeSpec
 from ropecheck.oracle.drift import EPS
 from ropecheck.oracle.frequencies import magnitude
-from ropecheck.profile import Profile
-from ropecheck.scaling import LongRope, Yarn
-from ropecheck.spec import RopeSpec
 
 # cos and sin to 4 ULP, a product and a sum. They act on |x0·c| + |x1·s| <= m·|pair|.
 _OF_ROTATION = 8 + 1 + 1

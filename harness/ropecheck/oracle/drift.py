@@ -10,12 +10,12 @@ from itertools import product
 
 import numpy as np
 
-from ropecheck.arrays import FORMATS, Floats, Positions
+from ropecheck.core.arrays import FORMATS, Floats, Positions
+from ropecheck.core.profile import ROUNDED, Profile
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.core.spec import RopeSpec
 from ropecheck.oracle.frequencies import effective_theta, frequencies, is_extended, ramp_ends
 from ropecheck.oracle.rotation import pair_positions
-from ropecheck.profile import ROUNDED, Profile
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import RopeSpec
 
 EPS = FORMATS["float32"].roundoff
 # A fast sine rounds 1/2π (1), and its product with the angle, which hardware may truncate (2).

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.arrays import FORMATS, Array, Floats, Positions
+from ropecheck.core.arrays import FORMATS, Array, Floats, Positions
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import Norm, QueryScale, RopeSpec
 from ropecheck.oracle.budget import narrowing, rounding_budget
 from ropecheck.oracle.drift import EPS, angle_budget
 from ropecheck.oracle.frequencies import magnitude
 from ropecheck.oracle.rotation import Tables, exact_rotation
-from ropecheck.profile import Profile
-from ropecheck.spec import Norm, QueryScale, RopeSpec
 
 # Below this, float32 finds exactly how many whole lengths lie before a position.
 _EXACT_QUOTIENTS = 2**23

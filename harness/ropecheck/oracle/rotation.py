@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ropecheck.arrays import Array, Floats, Positions
+from ropecheck.core.arrays import Array, Floats, Positions
+from ropecheck.core.spec import RopeSpec
 from ropecheck.oracle.frequencies import PRECISION, magnitude, precise_frequencies
-from ropecheck.spec import RopeSpec
 
 Tables = tuple[Array, Array]
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ropecheck._native import ffi, lib
-from ropecheck.abi import DTYPE_CODES, c_spec
-from ropecheck.arrays import Array, Positions, numpy_dtype
-from ropecheck.errors import InputError
-from ropecheck.profile import ROUNDED, Profile
-from ropecheck.spec import RopeSpec
+from ropecheck.core.abi import DTYPE_CODES, c_spec
+from ropecheck.core.arrays import Array, Positions, numpy_dtype
+from ropecheck.core.errors import InputError
+from ropecheck.core.profile import ROUNDED, Profile
+from ropecheck.core.spec import RopeSpec
 
 ISA_NAMES = ("portable", "AVX2", "AVX-512")
 BEST_ISA: int = lib.rc_best_isa()

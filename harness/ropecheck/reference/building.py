@@ -4,9 +4,9 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from ropecheck.errors import InputError
-from ropecheck.installed import C_SOURCES
-from ropecheck.profile import ROUNDED, Profile
+from ropecheck.core.errors import InputError
+from ropecheck.core.installed import C_SOURCES
+from ropecheck.core.profile import ROUNDED, Profile
 
 _OWN_SOURCES = ("as_port.c", "frequencies.c", "frequencies_f64.c", "angles.c", "rotate.c")
 _BUILD_SECONDS = 300

@@ -6,10 +6,10 @@ import numpy as np
 
 from ropecheck import interface_errors as errors
 from ropecheck._native import ffi, lib
-from ropecheck.arrays import Array
-from ropecheck.profile import ROUNDED, Profile
+from ropecheck.core.arrays import Array
+from ropecheck.core.profile import ROUNDED, Profile
+from ropecheck.core.scalings import Formula
 from ropecheck.reference.batched import c_profile, pointer
-from ropecheck.scaling import Formula
 
 _ERRORS: dict[int, type[errors.RopeError]] = {
     lib.RC_NEGATIVE_POSITION: errors.NegativePosition,

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from rich.console import Console
 from rich.text import Text
 
-from ropecheck.diagnose.report import Diagnosis, Measurement, Rotation
+from ropecheck.diagnose.result import Diagnosis, Measurement, Rotation
 from ropecheck.render.summary import counted, sentence
 from ropecheck.render.terminal import paragraph, print_lines
 from ropecheck.render.text import printable

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from ropecheck.diff.results import Drift, LayerDiff, ModelDiff, Side
+from ropecheck.models.diff.results import Drift, LayerDiff, ModelDiff, Side
 from ropecheck.models.model import TEXT
 from ropecheck.render.model import index_ranges, show_warnings
 from ropecheck.render.text import printable

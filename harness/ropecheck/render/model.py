@@ -6,10 +6,10 @@ from itertools import groupby
 from rich.console import Console
 from rich.text import Text
 
+from ropecheck.core.spec import RopeSpec
 from ropecheck.models.model import TEXT, Model
 from ropecheck.models.summary import LayerSummary, ModelSummary
 from ropecheck.render.text import printable
-from ropecheck.spec import RopeSpec
 
 _RUNS_SHOWN = 3
 

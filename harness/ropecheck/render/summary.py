@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ropecheck.contract import BUDGET, Contract
+from ropecheck.core.contract import BUDGET, Contract
 from ropecheck.render.ranking import leading_findings
 from ropecheck.results import CaseResult, Finding, Run, Status
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from ropecheck.calls import FailureKind
+from ropecheck.core.calls import FailureKind
 
 Status = Literal["pass", "fail", "error", "skip", "xfail"]
 Verdict = Literal["match", "rounding", "fault"]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from ropecheck.contract import Contract
+from ropecheck.core.contract import Contract
 from ropecheck.results.case import CaseResult, Status
 from ropecheck.results.changes import Comparison
 

@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from ropecheck.arrays import Array
 from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation, Tensors
+from ropecheck.core.arrays import Array
+from ropecheck.core.profile import Profile
 from ropecheck.judge.verdict import reference_outputs
-from ropecheck.observation import Observation, Tensors
-from ropecheck.profile import Profile
 
 # Enough for a model's largest case.
 _RECENT_BYTES = 192 << 20

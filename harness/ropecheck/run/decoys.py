@@ -11,9 +11,9 @@ import numpy as np
 
 from ropecheck.cases.case import Case
 from ropecheck.cases.positions import on_every_axis, with_anchor
-from ropecheck.errors import InputError
-from ropecheck.scaling import LongRope
-from ropecheck.spec import RopeSpec
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import LongRope
+from ropecheck.core.spec import RopeSpec
 
 
 def decoys(like: Case) -> Iterator[Case]:

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from ropecheck.cases.selection import select_cases
-from ropecheck.errors import InputError
-from ropecheck.files import naming
-from ropecheck.float_mode import standard_mode
-from ropecheck.profile import Profile
-from ropecheck.runners.exchange import exchange_path, write_inputs
-from ropecheck.runners.given import call_for
-from ropecheck.runners.traits import Traits
-from ropecheck.settings import Settings
-from ropecheck.tensorfile import read_tensors
+from ropecheck.core.errors import InputError
+from ropecheck.core.files import naming
+from ropecheck.core.float_mode import standard_mode
+from ropecheck.core.profile import Profile
+from ropecheck.core.tensorfile import read_tensors
+from ropecheck.options.settings import Settings
+from ropecheck.ports.call.given_tables import call_for
+from ropecheck.ports.declare.traits import Traits
+from ropecheck.ports.process.exchange import exchange_path, write_inputs
 
 
 def export_cases(out: str | Path, *cases: object, **settings: Any) -> list[Path]:

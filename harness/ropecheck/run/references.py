@@ -7,18 +7,18 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ropecheck._native import ffi, lib
-from ropecheck.calls import PortFailure
 from ropecheck.cases.case import Case
-from ropecheck.errors import InputError, Unsupported
-from ropecheck.files import naming
+from ropecheck.cases.observation import Observation, Tensors
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import InputError, Unsupported
+from ropecheck.core.files import naming
+from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.judge.ulp import compare
-from ropecheck.observation import Observation, Tensors
-from ropecheck.profile import ROUNDED, Profile
+from ropecheck.options.settings import Settings
+from ropecheck.ports.factory import open_runner
+from ropecheck.ports.protocol import Call, Runner
 from ropecheck.reference import Plan
 from ropecheck.reference.building import build_library, compiler_version
-from ropecheck.runners.opening import open_runner
-from ropecheck.runners.protocol import Call, Runner
-from ropecheck.settings import Settings
 
 
 class ReferenceFailure(Exception):

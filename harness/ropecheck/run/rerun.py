@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ropecheck.cases.case import Source
-from ropecheck.settings import Settings
+from ropecheck.options.settings import Settings
 
 _DEFAULTS = Settings()
 _OF_CASES = ("model", "part", "pairing", "layer_type", "dtype")

@@ -9,21 +9,21 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ropecheck.calls import PortFailure
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
 from ropecheck.cases.segments import Segment, Series
-from ropecheck.errors import Unsupported
-from ropecheck.float_mode import standard_mode
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.float_mode import standard_mode
 from ropecheck.judge import Judgement, merged
 from ropecheck.judge.heatmap import Spans, spans_over
 from ropecheck.judge.rounding import first_fault_position
-from ropecheck.observation import Observation
+from ropecheck.ports.observe import observe
+from ropecheck.ports.protocol import Runner
 from ropecheck.results import CaseResult
-from ropecheck.run.bench import Bench
-from ropecheck.run.outcome import measured, unmeasured
+from ropecheck.run.builder import RunBuilder
+from ropecheck.run.case_results import measured, unmeasured
 from ropecheck.run.references import ReferenceFailure
-from ropecheck.runners.observing import observe
-from ropecheck.runners.protocol import Runner
 
 _SAMPLE_TOKENS = 64
 
@@ -46,8 +46,10 @@ class Swept(NamedTuple):
 class _Judging:
     """The running judgement of a segment's calls, which are added in order."""
 
-    def __init__(self, bench: Bench, segment: Segment, advance: Callable[[int], None]) -> None:
-        self._bench, self._segment, self._advance = bench, segment, advance
+    def __init__(
+        self, builder: RunBuilder, segment: Segment, advance: Callable[[int], None]
+    ) -> None:
+        self._builder, self._segment, self._advance = builder, segment, advance
         self._spans = _spans(segment)
         self.judgement: Judgement | None = None
         self.reached = segment.positions.start
@@ -60,11 +62,11 @@ class _Judging:
         """Judge a call, and add it once the `previous` one is in. Raises what that one raised."""
         # Every call has the same values, so only the farthest adds to the pooled evidence.
         is_last = tokens.stop == self._segment.positions.stop
-        found = self._bench.judge(observation, self._spans, pool=is_last).later(tokens.start)
+        found = self._builder.judge(observation, self._spans, pool=is_last).later(tokens.start)
         previous.result()
         so_far = self.judgement
         if found.blame == "port" and not (so_far and so_far.blame == "port"):
-            self.first_fault = first_fault_position(observation, self._bench.profile)
+            self.first_fault = first_fault_position(observation, self._builder.profile)
             self.telling = _tokens_at(self.first_fault, observation, tokens)
         elif not found.holds and self.telling is None:
             self.telling = _tokens_at(found.first_failing, observation, tokens)
@@ -102,9 +104,9 @@ def _position_of(series: Series, token: int) -> float:
     return position
 
 
-def _call(bench: Bench, runner: Runner, series: Series, tokens: range) -> Observation:
+def _call(builder: RunBuilder, runner: Runner, series: Series, tokens: range) -> Observation:
     """The port's outputs for these tokens, without the anchor's. Raises as a runner does."""
-    observation = observe(runner, series.case(tokens.start, tokens.stop), bench.profile)
+    observation = observe(runner, series.case(tokens.start, tokens.stop), builder.profile)
     if observation.failure is not None:
         raise observation.failure
     return observation.take(slice(len(tokens)))
@@ -112,10 +114,10 @@ def _call(bench: Bench, runner: Runner, series: Series, tokens: range) -> Observ
 
 @standard_mode()
 def sweep_segment(
-    bench: Bench, runner: Runner, segment: Segment, advance: Callable[[int], None]
+    builder: RunBuilder, runner: Runner, segment: Segment, advance: Callable[[int], None]
 ) -> Swept:
     """`advance` is told of each number of positions that is done with."""
-    judging = _Judging(bench, segment, advance)
+    judging = _Judging(builder, segment, advance)
     # Calls are judged while the port works on the next. Two at once, since a failing call can take
     # longer to judge than the port took to answer it.
     with ThreadPoolExecutor(2) as judges:
@@ -123,7 +125,7 @@ def sweep_segment(
         try:
             try:
                 for tokens in segment.calls():
-                    observation = _call(bench, runner, segment.series, tokens)
+                    observation = _call(builder, runner, segment.series, tokens)
                     previous.result()
                     previous = latest
                     latest = judges.submit(judging.add, observation, tokens, previous)
@@ -161,7 +163,7 @@ def _cut_short(segment: Segment, judging: _Judging, problem: Exception) -> Swept
     return Swept(segment, result, [], range(start, start + 1), problem)
 
 
-def pinpoint(bench: Bench, runner: Runner, swept: Swept) -> Swept:
+def pinpoint(builder: RunBuilder, runner: Runner, swept: Swept) -> Swept:
     """Where a whole call failed, bisect for the shortest start of it that still does."""
     if swept.failure is None or swept.failure.kind == "timeout" or swept.telling is None:
         return swept
@@ -169,7 +171,7 @@ def pinpoint(bench: Bench, runner: Runner, swept: Swept) -> Swept:
     tokens = range(start, min(start + series.call_tokens, swept.segment.positions.stop))
 
     def fails_up_to(token: int) -> bool:
-        seen = observe(runner, series.case(start, token + 1), bench.profile)
+        seen = observe(runner, series.case(start, token + 1), builder.profile)
         return seen.failure is not None
 
     with suppress(Unsupported):

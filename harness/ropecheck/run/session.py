@@ -9,24 +9,24 @@ from typing import Any, Self
 import msgspec
 
 from ropecheck.cases.case import Case, Source
+from ropecheck.cases.observation import Observation
+from ropecheck.cases.probe import Probe
 from ropecheck.cases.selection import Selection, select_cases
-from ropecheck.errors import Unsupported
-from ropecheck.float_mode import standard_mode
-from ropecheck.observation import Observation
-from ropecheck.probe import Probe
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.float_mode import standard_mode
+from ropecheck.core.port_target import port_name
+from ropecheck.options.settings import Settings
+from ropecheck.ports.call.given_tables import call_for, notes_on
+from ropecheck.ports.factory import open_runner
+from ropecheck.ports.observe import observe, probe_of
+from ropecheck.ports.protocol import Runner
 from ropecheck.results import CaseResult, Run
 from ropecheck.run.archive import Archive
-from ropecheck.run.bench import Bench, Record
+from ropecheck.run.builder import Record, RunBuilder
+from ropecheck.run.case_results import unmeasured, with_known_failures
 from ropecheck.run.decoys import decoys
-from ropecheck.run.outcome import unmeasured, with_known_failures
 from ropecheck.run.references import ReferenceFailure, verify_stored
 from ropecheck.run.rerun import Reruns
-from ropecheck.runners.given import call_for, notes_on
-from ropecheck.runners.observing import observe, probe_of
-from ropecheck.runners.opening import open_runner
-from ropecheck.runners.protocol import Runner
-from ropecheck.runners.target import port_name
-from ropecheck.settings import Settings
 
 # The traits that decide which cases a port gets, unless a flag says otherwise.
 _TRAITS_OF_CASES = ("heads", "op", "norm", "query_scale")
@@ -45,8 +45,8 @@ class Session:
                 runner = open_runner(settings, poison=poison)
                 stack.callback(runner.close)
             self.runner = runner
-            self.bench = stack.enter_context(Bench(settings))
-            self._archive = stack.enter_context(Archive(self.bench.profile))
+            self.builder = stack.enter_context(RunBuilder(settings))
+            self._archive = stack.enter_context(Archive(self.builder.profile))
             self.stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -78,7 +78,7 @@ class Session:
 
     @property
     def probe(self) -> Probe | None:
-        return probe_of(self.runner, self.bench.profile, self.settings.max_tokens)
+        return probe_of(self.runner, self.builder.profile, self.settings.max_tokens)
 
     @cached_property
     def decoy_calls(self) -> list[Observation]:
@@ -90,7 +90,7 @@ class Session:
         made = []
         for case in decoys(like):
             with suppress(Unsupported):
-                seen = observe(self.runner, case, self.bench.profile)
+                seen = observe(self.runner, case, self.builder.profile)
                 made.append(replace(seen, after={}, failure=None))
                 if seen.failure and seen.failure.kind == "timeout":
                     break
@@ -99,7 +99,7 @@ class Session:
     @cached_property
     def _predates_added_cases(self) -> bool:
         """Whether the port is a directory with outputs for none of the cases that were added."""
-        traits, profile = self.runner.traits, self.bench.profile
+        traits, profile = self.runner.traits, self.builder.profile
         return traits.recorded and not any(
             self.runner.has_output(call_for(source.load(), traits, profile, name=source.name))
             for source in self.selection.sources
@@ -115,7 +115,7 @@ class Session:
         if source.added and self._predates_added_cases:
             return case, Unsupported("these outputs were made before ropecheck had this case")
         try:
-            return case, observe(self.runner, case, self.bench.profile, thorough=True)
+            return case, observe(self.runner, case, self.builder.profile, thorough=True)
         except Unsupported as declined:
             return case, declined
 
@@ -131,9 +131,9 @@ class Session:
             result = unmeasured(case.id, source.name, problem, case.q.size + case.k.size)
             result = with_known_failures(result, self.settings.known_failures)
         else:
-            result = self.bench.result_of(seen, case.id)
+            result = self.builder.result_of(seen, case.id)
             same = result.max_ulp == 0 and result.verdict == "match" and not seen.other_ways
-            recomputable = same and self.bench.reference.is_installed
+            recomputable = same and self.builder.reference.is_installed
             kept = self._archive.keep(seen, source.load, recomputable=recomputable)
         result = msgspec.structs.replace(
             result,
@@ -158,9 +158,9 @@ class Session:
         notes: Sequence[str],
         **fields: Any,
     ) -> Run:
-        """As `Bench.conclude`, with what a run says of its port."""
+        """As `RunBuilder.conclude`, with what a run says of its port."""
         traits = self.runner.traits
-        return self.bench.conclude(
+        return self.builder.conclude(
             results,
             evidence,
             notes=[*notes, *self.port_notes()],

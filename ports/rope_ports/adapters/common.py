@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.scaling import DynamicNTK, LongRope, Yarn
-from ropecheck.spec import Pairing
+from ropecheck.core.scalings import DynamicNTK, LongRope, Yarn
+from ropecheck.core.spec import Pairing
 
 Array = NDArray[Any]
 

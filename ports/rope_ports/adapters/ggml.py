@@ -19,8 +19,8 @@ import numpy as np
 
 from rope_ports.adapters.common import Array, require_rotation_alone
 from ropecheck import InputError, RopeSpec, Unsupported
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
-from ropecheck.spec import section_axes
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
+from ropecheck.core.spec import section_axes
 
 # The values of ggml_type and GGML_ROPE_TYPE_* in ggml.h.
 _TYPES = {"float32": 0, "float16": 1, "int32": 26}

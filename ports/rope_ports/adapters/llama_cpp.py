@@ -32,7 +32,7 @@ from rope_ports.adapters.common import (
 from rope_ports.adapters.tiny_checkpoint import VOCABULARY, write_tiny_checkpoint
 from ropecheck import RopeSpec, Unsupported
 from ropecheck.audit import libllama
-from ropecheck.scaling import LongRope
+from ropecheck.core.scalings import LongRope
 
 ENGINE = "llama.cpp"
 _SHORT_CONTEXT = 256

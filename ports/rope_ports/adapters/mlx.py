@@ -24,7 +24,7 @@ from rope_ports.adapters.common import (
     rotary_modules,
 )
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.scaling import DynamicNTK
+from ropecheck.core.scalings import DynamicNTK
 
 ENGINE = "mlx-lm"
 

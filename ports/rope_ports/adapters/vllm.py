@@ -34,7 +34,7 @@ from rope_ports.adapters.common import (
     require_text_rotation,
 )
 from ropecheck import RopeSpec, Unsupported
-from ropecheck.scaling import LongRope, Yarn
+from ropecheck.core.scalings import LongRope, Yarn
 
 ENGINE = "vLLM"
 

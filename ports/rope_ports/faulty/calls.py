@@ -8,9 +8,9 @@ from numpy.lib.stride_tricks import as_strided
 from rope_ports.faulty.layout import after_call
 from rope_ports.faulty.stages import Pair, Port, Stages
 from rope_ports.frequencies import mscale
-from ropecheck.arrays import Array, Positions
-from ropecheck.scaling import DynamicNTK
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array, Positions
+from ropecheck.core.scalings import DynamicNTK
+from ropecheck.core.spec import RopeSpec
 
 
 def view_as_dense(stages: Stages) -> None:

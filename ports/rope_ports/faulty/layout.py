@@ -7,9 +7,9 @@ import numpy as np
 from rope_ports.core import F32, periods, turn
 from rope_ports.faulty.stages import Pair, Port, Stages, resized
 from rope_ports.frequencies import effective_base
-from ropecheck.arrays import Array, Positions
-from ropecheck.scaling import Linear, Proportional
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array, Positions
+from ropecheck.core.scalings import Linear, Proportional
+from ropecheck.core.spec import RopeSpec
 
 _OTHER = {"half": "interleaved", "interleaved": "half"}
 

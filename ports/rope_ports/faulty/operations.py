@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from rope_ports.faulty.stages import Stages
-from ropecheck.spec import Norm, RopeSpec
+from ropecheck.core.spec import Norm, RopeSpec
 
 
 def backward_turns_forwards(stages: Stages) -> None:

@@ -4,8 +4,8 @@ import numpy as np
 
 from rope_ports.core import F32, TAU
 from rope_ports.faulty.stages import Pair, Stages, narrowed
-from ropecheck.arrays import Array
-from ropecheck.spec import RopeSpec, section_axes
+from ropecheck.core.arrays import Array
+from ropecheck.core.spec import RopeSpec, section_axes
 
 
 def token_index(stages: Stages) -> None:

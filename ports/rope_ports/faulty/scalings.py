@@ -9,9 +9,9 @@ import numpy as np
 from rope_ports.core import F32, periods, power
 from rope_ports.faulty.stages import Stages
 from rope_ports.yarn import yarn_find_correction_range, yarn_linear_ramp_mask
-from ropecheck.arrays import Array
-from ropecheck.scaling import DynamicNTK, Linear, Llama3, LongRope, Yarn
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Yarn
+from ropecheck.core.spec import RopeSpec
 
 Kind = TypeVar("Kind", bound=msgspec.Struct)
 

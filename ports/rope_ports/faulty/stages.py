@@ -12,9 +12,9 @@ from rope_ports.core import F32, cos_sin
 from rope_ports.frequencies import inv_freq, mscale
 from rope_ports.fusions import with_fusions
 from rope_ports.numpy_port import apply_tables, signed_positions
-from ropecheck.arrays import Array, Positions
-from ropecheck.scaling import LongRope
-from ropecheck.spec import RopeSpec
+from ropecheck.core.arrays import Array, Positions
+from ropecheck.core.scalings import LongRope
+from ropecheck.core.spec import RopeSpec
 
 Pair = tuple[Array, Array]
 Port = Callable[..., Any]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rope_ports.faulty.stages import Stages
-from ropecheck.spec import RopeSpec, section_axes
+from ropecheck.core.spec import RopeSpec, section_axes
 
 
 def axes_swapped(stages: Stages) -> None:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ropecheck.arrays import FORMATS, Array
 from ropecheck.audit.engine import Attended, Loaded, Reading, Request, Schedule
-from ropecheck.errors import InputError, Unsupported
-from ropecheck.runners.frameworks import to_numpy
-from ropecheck.runners.python_port import load_function
-from ropecheck.runners.target import port_name
+from ropecheck.core.arrays import FORMATS, Array
+from ropecheck.core.errors import InputError, Unsupported
+from ropecheck.core.port_target import port_name
+from ropecheck.ports.call.frameworks import to_numpy
+from ropecheck.ports.load.python_port import load_function
 
 
 def open_engine(request: Request) -> "Function":

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from ropecheck.arrays import Array
 from ropecheck.audit import libllama
 from ropecheck.audit.engine import (
     Attended,
@@ -17,7 +16,8 @@ from ropecheck.audit.engine import (
 )
 from ropecheck.audit.libllama import Node
 from ropecheck.audit.targets import gguf_file
-from ropecheck.errors import InputError, Unsupported
+from ropecheck.core.arrays import Array
+from ropecheck.core.errors import InputError, Unsupported
 
 _SHORT_CONTEXT = 256
 _CACHE_WRITE = re.compile(r"cache_([kv])_l(\d+)")

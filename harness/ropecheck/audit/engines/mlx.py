@@ -9,7 +9,6 @@ import numpy as np
 from mlx_lm.models import cache as caches
 from mlx_lm.utils import load_model
 
-from ropecheck.arrays import Array, numpy_dtype
 from ropecheck.audit.engine import (
     Attended,
     Loaded,
@@ -22,7 +21,8 @@ from ropecheck.audit.engine import (
     token_for,
 )
 from ropecheck.audit.targets import hub_id, is_named
-from ropecheck.errors import InputError, Unsupported
+from ropecheck.core.arrays import Array, numpy_dtype
+from ropecheck.core.errors import InputError, Unsupported
 
 # A layer's keys and values, each `[batch, heads, tokens, width]`, by its index.
 Writes = dict[int, tuple[Any, Any]]

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ropecheck.arrays import Array
 from ropecheck.audit.engine import (
     Attended,
     Loaded,
@@ -25,7 +24,8 @@ from ropecheck.audit.engine import (
     token_for,
 )
 from ropecheck.audit.targets import genai_config, is_named, onnx_file
-from ropecheck.errors import InputError, Unsupported
+from ropecheck.core.arrays import Array
+from ropecheck.core.errors import InputError, Unsupported
 
 _PAST = re.compile(r"past\w*?[._](\d+)[._](?:decoder\.)?(key|value)$")
 _PRESENT = re.compile(r"present\w*?[._](\d+)[._](?:decoder\.)?(key|value)$")

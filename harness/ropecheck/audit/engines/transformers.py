@@ -8,7 +8,6 @@ import numpy as np
 import torch
 import transformers
 
-from ropecheck.arrays import Array
 from ropecheck.audit.engine import (
     Attended,
     Loaded,
@@ -27,7 +26,8 @@ from ropecheck.audit.engines.transformers_hooks import (
     to_numpy,
 )
 from ropecheck.audit.targets import hub_id, is_named
-from ropecheck.errors import InputError, Unsupported
+from ropecheck.core.arrays import Array
+from ropecheck.core.errors import InputError, Unsupported
 
 
 def open_engine(request: Request) -> "Transformers":

@@ -9,10 +9,10 @@ import torch
 import transformers
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from ropecheck.arrays import FORMATS, Array, numpy_dtype
 from ropecheck.audit.engine import (
     Attended,
 )
+from ropecheck.core.arrays import FORMATS, Array, numpy_dtype
 
 
 @contextmanager

@@ -5,11 +5,11 @@ from itertools import permutations, product
 
 import numpy as np
 
+from ropecheck.core.spec import RopeSpec, section_axes
 from ropecheck.diagnose.findings import FindingId
 from ropecheck.diagnose.guess import Cause, cause, on_spec
 from ropecheck.diagnose.table import Table
 from ropecheck.diagnose.wording import listed, spans
-from ropecheck.spec import RopeSpec, section_axes
 
 _FIX = "`ropecheck spec` lists the axis of each pair."
 # Past this many axes there are too many orders, and too many cuts, to try them all.

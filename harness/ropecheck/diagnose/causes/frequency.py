@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 
 from ropecheck import oracle
+from ropecheck.core.scalings import Linear, Proportional, Scaling
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import NARROW, Behaviour, rounded
 from ropecheck.diagnose.fitting import fit_divisors, fit_factors, fit_thetas
 from ropecheck.diagnose.guess import DIGIT_COST, Cause, Change, cause, on_spec, setting
 from ropecheck.diagnose.table import Table
 from ropecheck.oracle.frequencies import effective_theta
-from ropecheck.scaling import Linear, Proportional, Scaling
-from ropecheck.spec import RopeSpec
 
 _USUAL_THETA = 10000.0
 # A ratio that is a few ULP off gives the frequencies of a theta that is off by up to this share.

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS, Floats
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import FORMATS, Floats
+from ropecheck.core.spec import Norm, QueryScale
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.guess import DIGIT_COST, Cause, Change, cause, roundest, setting
 from ropecheck.diagnose.prediction import predict, sample
-from ropecheck.observation import Observation
-from ropecheck.spec import Norm, QueryScale
 
 # The least that a spec can state, and no different from none at all.
 _NO_EPS = 1e-30

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from ropecheck import oracle
+from ropecheck.core.scalings import LongRope, Yarn
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.findings import FindingId
 from ropecheck.diagnose.guess import Cause, cause, roundest, setting
-from ropecheck.scaling import LongRope, Yarn
-from ropecheck.spec import RopeSpec
 
 
 def _without(spec: RopeSpec, *fields: str) -> float:

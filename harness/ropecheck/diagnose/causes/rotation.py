@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from ropecheck import oracle
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.guess import Cause, Change, cause, setting
 from ropecheck.diagnose.table import Table
 from ropecheck.diagnose.wording import spans
-from ropecheck.spec import RopeSpec
 
 _FORMULA = "Compute y0 = x0·cos − x1·sin and y1 = x0·sin + x1·cos."
 # The pairs that one step of a vector loop may take.

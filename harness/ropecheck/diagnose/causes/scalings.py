@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ropecheck.core.scalings import MAX_LENGTH, DynamicNTK, Llama3, LongRope, Scaling, Yarn
+from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour, Beyond
 from ropecheck.diagnose.causes.frequency import on_scaling
 from ropecheck.diagnose.findings import FindingId
 from ropecheck.diagnose.guess import Cause, Change, cause
 from ropecheck.oracle.frequencies import is_extended, ramp_ends
-from ropecheck.scaling import MAX_LENGTH, DynamicNTK, Llama3, LongRope, Scaling, Yarn
-from ropecheck.spec import RopeSpec
 
 _CONFIGURED = "If the engine fixes the length when it loads the model: --set length=configured"
 _USUAL_LENGTHS = (2048, 4096, 8192, 32768)

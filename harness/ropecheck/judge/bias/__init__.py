@@ -10,11 +10,11 @@ docs/contracts.md has the method.
 
 import numpy as np
 
+from ropecheck.cases.observation import Observation
 from ropecheck.judge.bias.drift import fit_drifts
 from ropecheck.judge.bias.gain import fit_gain, is_shortened
 from ropecheck.judge.bias.sample import Bias
 from ropecheck.judge.channels import is_fused
-from ropecheck.observation import Observation
 
 __all__ = ["Bias", "fit_drifts", "fit_gain", "is_shortened", "pooled_bias"]
 

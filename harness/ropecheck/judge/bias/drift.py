@@ -3,7 +3,8 @@
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS, Array, Floats, bits, numpy_dtype
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import FORMATS, Array, Floats, bits, numpy_dtype
 from ropecheck.judge.bias.gain import is_shortened
 from ropecheck.judge.bias.sample import (
     CHANCE,
@@ -15,7 +16,6 @@ from ropecheck.judge.bias.sample import (
     stored_in,
     truncated_to,
 )
-from ropecheck.observation import Observation
 
 _DRIFT_HEADS = 4096
 # Closer than this to a multiple of a right angle, in v, results are nearly the inputs themselves,

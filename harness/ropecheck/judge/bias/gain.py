@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import FORMATS
 from ropecheck.judge.bias.sample import (
     CHANCE,
     FEWEST_SAMPLES,
@@ -17,7 +18,6 @@ from ropecheck.judge.bias.sample import (
     stored_in,
     truncated_to,
 )
-from ropecheck.observation import Observation
 
 _GAIN_PAIRS = 1 << 15
 # A table's rounding depends on the angle alone, so all pairs at one angle are one sample.

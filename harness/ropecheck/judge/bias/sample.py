@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.arrays import FORMATS, Array, Floats, bits, numpy_dtype
-from ropecheck.observation import Observation
-from ropecheck.profile import Profile
-from ropecheck.spec import RopeSpec
+from ropecheck.cases.observation import Observation
+from ropecheck.core.arrays import FORMATS, Array, Floats, bits, numpy_dtype
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import RopeSpec
 
 # Standard errors that a mean may be off by chance. A normal mean gets that far once in 4e11.
 CHANCE = 7

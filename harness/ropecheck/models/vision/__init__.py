@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
 from ropecheck.models.vision.finding import Place, find_towers, model_type
 from ropecheck.models.vision.generators import read_generator
 from ropecheck.models.vision.grid import Grid

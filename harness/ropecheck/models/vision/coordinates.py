@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
 from ropecheck.models.vision.grid import Grid
 from ropecheck.models.vision.keys import Keys
 from ropecheck.models.vision.towers import Tower

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ropecheck.models.config import ROPE_KEY, KeyPath
+from ropecheck.models.config.document import ROPE_KEY, KeyPath
 from ropecheck.models.vision.towers import Tower, find_tower, table
 
 _VISION_KEY = re.compile(r"vision|visual|(?<![a-z])vit(?![a-z])")

@@ -6,7 +6,7 @@ A config seldom bounds the size of what is generated, so each grid holds the mod
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
 from ropecheck.models.vision.grid import Grid
 from ropecheck.models.vision.keys import Keys
 from ropecheck.models.vision.ladders import grid_spec, in_bands

@@ -5,8 +5,8 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from ropecheck.errors import InputError
-from ropecheck.models.config import ROPE_KEY, Found, shown
+from ropecheck.core.errors import InputError
+from ropecheck.models.config.document import ROPE_KEY, Found, shown
 
 T = TypeVar("T")
 # Far above any model's, and low enough that nothing built from a size can exhaust memory.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ropecheck.errors import InputError
-from ropecheck.spec import Pairing, RopeSpec
+from ropecheck.core.errors import InputError
+from ropecheck.core.spec import Pairing, RopeSpec
 
 
 class Pair(NamedTuple):

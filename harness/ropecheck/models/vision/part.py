@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ropecheck.core.spec import RopeSpec
 from ropecheck.models.vision.grid import Grid
-from ropecheck.spec import RopeSpec
 
 VISION = "vision"
 

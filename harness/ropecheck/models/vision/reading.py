@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from ropecheck.errors import InputError
+from ropecheck.core.errors import InputError
+from ropecheck.core.spec import RopeSpec
 from ropecheck.models.vision.coordinates import tower_grid
 from ropecheck.models.vision.grid import Grid
 from ropecheck.models.vision.keys import Keys
 from ropecheck.models.vision.ladders import Pair, dealt, grid_spec, in_bands, in_turn, ladder
 from ropecheck.models.vision.part import VisionPart
 from ropecheck.models.vision.towers import Kind, Pairs, Tower
-from ropecheck.spec import RopeSpec
 
 _PERMUTED = (
     "the checkpoint pairs neighbours, and transformers permutes q and k to pair halves when it "

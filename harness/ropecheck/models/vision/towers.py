@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from ropecheck.spec import Pairing
+from ropecheck.core.spec import Pairing
 
 Kind = Literal["patches", "memory", "across-heads", "sequence", "grounding"]
 Pairs = Literal["bands", "bands-reversed", "in-turn-reversed", "dealt", "thirds"]

@@ -1,0 +1,1 @@
+"""Specs, scalings, profiles, contracts, arrays and errors: what every other package builds on."""

@@ -1,0 +1,88 @@
+"""What a user declares of their engine, where engines differ and none is wrong."""
+
+from typing import Literal
+
+import msgspec
+
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import Formula, LongRope, Scaling, Yarn, require_range
+from ropecheck.core.spec import Pairing, RopeSpec
+from ropecheck.models.config.found import TRANSFORMERS, VLLM, shown
+from ropecheck.models.config.layer_keys import LayerKeys
+
+
+class Conventions(msgspec.Struct, frozen=True, kw_only=True):
+    """None means "not declared"."""
+
+    pairing: Pairing | None = None
+    output_pairing: Pairing | None = None
+    direction: Literal[1, -1] | None = None
+    length: Literal["call", "configured"] | None = None
+    mscale_in: Literal["tables", "softmax"] | None = None
+    formula: Formula | None = None
+
+
+CHOICES: dict[str, tuple[str | int, ...]] = {
+    "pairing": ("half", "interleaved"),
+    "output_pairing": ("half", "interleaved"),
+    "direction": (1, -1),
+    "length": ("call", "configured"),
+    "mscale_in": ("tables", "softmax"),
+    "formula": ("published", "scaled-base"),
+}
+
+
+def declare(conventions: Conventions, name: str, value: object) -> Conventions:
+    if type(value) not in (str, int) or value not in CHOICES[name]:
+        choices = " or ".join(map(str, CHOICES[name]))
+        raise InputError(f"--set {name} must be {choices}, got {shown(value)}")
+    return msgspec.structs.replace(conventions, **{name: value})
+
+
+def with_pairing(conventions: Conventions, pairing: Pairing | None) -> Conventions:
+    """--pairing is short for --set pairing."""
+    if pairing is None:
+        return conventions
+    if conventions.pairing not in (None, pairing):
+        raise InputError(f"--pairing {pairing} contradicts --set pairing={conventions.pairing}")
+    return declare(conventions, "pairing", pairing)
+
+
+def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) -> Scaling | None:
+    """The spec's scaling with the declared formula, and m where the engine has it."""
+    scaling = spec.scaling
+    if isinstance(scaling, Yarn) and conventions.formula:
+        keys.note("formula", conventions.formula, "--set formula")
+        scaling = msgspec.structs.replace(scaling, formula=conventions.formula)
+    if not isinstance(scaling, Yarn | LongRope):
+        return scaling
+    extra = keys.scaling_key("attn_factor") if isinstance(scaling, Yarn) else None
+    if conventions.mscale_in == "softmax":
+        keys.note("mscale_in", "softmax", "--set mscale_in")
+        _warn_of_unchecked_magnitude(keys, spec)
+        if isinstance(scaling, LongRope):
+            scaling = msgspec.structs.replace(scaling, short_mscale=None, long_mscale=None)
+        return msgspec.structs.replace(scaling, attention_factor=1.0)
+    if extra and extra.overridden:
+        from ropecheck.oracle import magnitude
+
+        require_range(extra.origin, extra.to(float), 1e-3, 1e3)
+        keys.note("attn_factor", extra.to(float), extra.origin)
+        return msgspec.structs.replace(scaling, attention_factor=magnitude(spec) * extra.to(float))
+    if extra and extra.to(float) != 1:
+        keys.config.warn(
+            f"{extra.origin} is ignored, as in {TRANSFORMERS} and {VLLM}. Earlier releases of "
+            f"vLLM multiplied it into m: --set attn_factor={shown(extra.to(float))} takes that"
+        )
+    return scaling
+
+
+def _warn_of_unchecked_magnitude(keys: LayerKeys, spec: RopeSpec) -> None:
+    from ropecheck.oracle import magnitude
+
+    m = magnitude(spec)
+    if m != 1 or isinstance(spec.scaling, LongRope):
+        keys.config.warn(
+            f"under mscale_in=softmax the magnitude goes unchecked: nothing here shows that the "
+            f"engine multiplies its softmax scale by m² = {m * m:.6g}"
+        )

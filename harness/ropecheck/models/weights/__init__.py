@@ -1,0 +1,1 @@
+"""Reading a model's attention weights, and checking the order of their rows."""

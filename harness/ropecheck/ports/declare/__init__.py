@@ -1,0 +1,1 @@
+"""How a port says that it is called: its traits, its `--args` and its C header."""

@@ -1,0 +1,1 @@
+"""Where a port runs: in a worker, in this process, as a command, or elsewhere."""

@@ -1,0 +1,76 @@
+"""The files that an outside port reads and writes. docs/ports.md describes them."""
+
+from pathlib import Path
+
+import msgspec
+
+from ropecheck.cases.case import digest
+from ropecheck.cases.casefile import FORMAT_VERSION, METADATA_KEY
+from ropecheck.core.calls import PortFailure, Way
+from ropecheck.core.errors import InputError, Unsupported
+from ropecheck.core.files import naming
+from ropecheck.core.tensorfile import SUFFIX, read_tensors, write_tensors
+from ropecheck.ports.protocol import Call, Output, require_like
+
+_WITH_TABLES = "-tables"
+
+
+class _Header(msgspec.Struct):
+    id: str
+
+
+def exchange_id(call: Call) -> str:
+    """Marked when tables were given, so that such outputs cannot pass as testing frequencies."""
+    case_id = call.id or digest(call.spec.identity(), call.q, call.k, call.positions)
+    return case_id + (_WITH_TABLES if call.tables else "")
+
+
+def exchange_path(directory: Path, name: str) -> Path:
+    """A case's file. It is always inside `directory`, even if the name is a path."""
+    parts = [part if part != ".." else "up" for part in (name + SUFFIX).split("/")]
+    return directory.joinpath(*parts)
+
+
+def write_inputs(call: Call, path: Path) -> None:
+    tensors = {"q": call.q, "k": call.k, "positions": call.positions}
+    tensors.update(zip(("cos", "sin"), call.tables or (), strict=False))
+    header = {
+        "format_version": FORMAT_VERSION,
+        "id": exchange_id(call),
+        "spec": call.spec.spelled_out(),
+        "config": call.spec.to_config(),
+    }
+    write_tensors(path, tensors, METADATA_KEY, header)
+
+
+def stated_id(metadata: dict[str, str]) -> str | None:
+    """The `id` key, or the id in the input's metadata if the port copied that."""
+    if "id" not in metadata and METADATA_KEY in metadata:
+        return msgspec.json.decode(metadata[METADATA_KEY], type=_Header).id
+    return metadata.get("id")
+
+
+def read_outputs(call: Call, path: Path, label: str, way: Way = "dense") -> Output:
+    """`label` stands for the file in messages."""
+    try:
+        with naming(label):
+            tensors, metadata = read_tensors(path)
+            stated = stated_id(metadata)
+    except InputError as error:
+        raise PortFailure("missing", f"gave no output: {error}") from error
+    expected = exchange_id(call)
+    if stated is None:
+        raise PortFailure("stale", f"has no id in its metadata; expected {expected}", label)
+    if stated == expected + _WITH_TABLES:
+        raise PortFailure("stale", "was made from tables; check it with --tables", label)
+    if stated + _WITH_TABLES == expected:
+        raise PortFailure("stale", "was not made from tables; check it without --tables", label)
+    if stated != expected:
+        raise PortFailure("stale", f"is stale: its id is {stated}; expected {expected}", label)
+    if "unsupported" in metadata:
+        raise Unsupported(metadata["unsupported"])
+    for name, given in (("out_q", call.q), ("out_k", call.k)):
+        if name not in tensors:
+            raise PortFailure("missing", f"has no tensor {name}", label)
+        require_like(name, tensors[name], given)
+    return Output(way, tensors["out_q"].copy(), tensors["out_k"].copy())

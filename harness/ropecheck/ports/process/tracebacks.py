@@ -1,0 +1,71 @@
+"""Finding the user's own line in a traceback."""
+
+import re
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+_ROPECHECK = str(Path(__file__).parents[2]) + "/"
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
+# A worker under another interpreter sees ropecheck through a link, under another path.
+_RUNNERS = "/ropecheck/runners/"
+_ARRAY_LIBRARIES = ("numpy", "torch", "jax", "mlx", "triton", "einops")
+_DUMPED_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in ', re.MULTILINE)
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+def describe(error: BaseException) -> str:
+    """The exception, and the innermost place in the user's code that it passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [Place(frame.filename, frame.lineno or 0) for frame in reversed(frames)]
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    own = _own_place(places)
+    return f"{text} (at {own})" if own else text
+
+
+def passed_through_users_code(error: BaseException) -> bool:
+    """False if a compiled function raised it straight into ropecheck."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(not frame.filename.startswith(_ROPECHECK) for frame in frames)
+
+
+def dumped_place(dump: str) -> str | None:
+    """`file:line` in the user's code, from the stacks that faulthandler wrote.
+
+    The thread that crashed comes first. Of the others the main thread, which it lists last, does.
+    """
+    threads = dump.split("\n\n")[::-1]
+    threads.sort(key=lambda text: "Current thread" not in text)
+    frames = _DUMPED_FRAME.findall("\n".join(threads))
+    # faulthandler writes ASCII, with Python's escapes for other characters.
+    return _own_place(
+        [Place(file.encode().decode("unicode_escape"), int(line)) for file, line in frames]
+    )
+
+
+def _own_place(innermost_first: Sequence[Place]) -> str | None:
+    """Outside any installed package, or else in one that is not an array library."""
+    places = [place for place in innermost_first if not _is_plumbing(place.file)]
+    if not places:
+        return None
+    packages = [_package(place.file) for place in places]
+    engines = [package for package in packages if package not in _ARRAY_LIBRARIES] or packages
+    own = places[packages.index(None if None in packages else engines[0])]
+    return f"{Path(own.file).name}:{own.line}"
+
+
+def _package(file: str) -> str | None:
+    found = re.search(r"/(?:site|dist)-packages/([^/]+)", file)
+    return found[1] if found else None
+
+
+def _is_plumbing(file: str) -> bool:
+    """Whether it is ropecheck's, or the standard library's."""
+    if file.startswith((_ROPECHECK, "<")) or _RUNNERS in file:
+        return True
+    return bool(_STANDARD_LIBRARY.search(file)) and _package(file) is None

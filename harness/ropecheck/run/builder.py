@@ -1,0 +1,147 @@
+"""`RunBuilder`: turns observations into results, and results into a run.
+
+It knows nothing of where an observation came from, so every command uses it.
+"""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from ropecheck.cases.observation import Observation
+from ropecheck.core.contract import Contract
+from ropecheck.core.errors import InputError, Unsupported
+from ropecheck.core.float_mode import standard_mode
+from ropecheck.judge import Judgement, judge
+from ropecheck.judge.advice import advise
+from ropecheck.judge.fast_sine import fast_sine_note
+from ropecheck.judge.heatmap import Spans
+from ropecheck.judge.turning import observed_frequencies
+from ropecheck.options.settings import Settings
+from ropecheck.results import FORMAT_VERSION, Advice, CaseResult, Run
+from ropecheck.run.case_results import measured, unmeasured, with_known_failures
+from ropecheck.run.environment import environment, git_checkout
+from ropecheck.run.references import Reference, ReferenceFailure
+
+
+class Record(NamedTuple):
+    """A result, and what it is of. A case that was skipped has no observation."""
+
+    result: CaseResult
+    observation: Observation | None = None
+
+
+class RunBuilder:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.contract = Contract.parse(settings.contract)
+        self._started, self._clock = datetime.now(UTC), time.perf_counter()
+        self.reference = Reference(settings)
+        self.profile = self.reference.profile
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.reference.close()
+
+    @standard_mode()
+    def judge(
+        self, observation: Observation, spans: Spans | None = None, *, pool: bool = True
+    ) -> Judgement:
+        """Raises `ReferenceFailure`, or `Unsupported` if the user's reference declines."""
+        if observation.tables is not None and not self.reference.is_installed:
+            raise InputError("a port that takes tables needs the installed reference")
+        expected = self.reference.outputs(observation)
+        return judge(
+            observation, self.contract, self.profile, expected=expected, spans=spans, pool=pool
+        )
+
+    @standard_mode()
+    def result_of(self, observation: Observation, case_id: str) -> CaseResult:
+        elements = sum(tensor.size for tensor in observation.before.values())
+        if observation.failure is not None:
+            result = unmeasured(case_id, observation.name, observation.failure, elements)
+        else:
+            try:
+                judgement = self.judge(observation)
+            except (Unsupported, ReferenceFailure) as problem:
+                result = unmeasured(case_id, observation.name, problem, elements)
+            else:
+                result = measured(case_id, observation.name, judgement)
+                if observation.tables is None:
+                    frequencies = observed_frequencies(observation.by_way()[judgement.way])
+                    result = msgspec.structs.replace(result, frequencies=frequencies)
+        return with_known_failures(result, self.settings.known_failures)
+
+    def conclude(
+        self,
+        results: Sequence[CaseResult],
+        evidence: Sequence[Record],
+        *,
+        notes: Sequence[str] = (),
+        caveat: str = "",
+        **fields: Any,
+    ) -> Run:
+        """The run of these results.
+
+        Args:
+            evidence: the observations that advice and notes are drawn from.
+            caveat: what goes before any advice.
+            fields: those of `Run` that say what was checked, such as `port`.
+        """
+        advice = self._advise(results, evidence, caveat)
+        notes = [*notes, *self.notes_on(evidence)]
+        commit, branch = git_checkout()
+        return Run(
+            format_version=FORMAT_VERSION,
+            passed=False,
+            max_ulp=None,
+            contract=self.contract,
+            reference=self.reference.name,
+            model=self.settings.model,
+            started=self._started.isoformat(timespec="milliseconds"),
+            seconds=round(time.perf_counter() - self._clock, 3),
+            environment=environment(self.reference.compiler, self.reference.flags),
+            advice=advice,
+            complete=self.settings.complete,
+            commit=commit,
+            branch=branch,
+            notes=tuple(notes),
+            cases=tuple(results),
+            **fields,
+        ).settled()
+
+    def _advise(
+        self, results: Sequence[CaseResult], evidence: Sequence[Record], caveat: str
+    ) -> Advice | None:
+        """There is none unless rounding explains every failure, and no fault passed."""
+        verdicts = {each.verdict for each in results if each.failed or each.passes_with_fault}
+        if verdicts != {"rounding"}:
+            return None
+        in_order = sorted(evidence, key=lambda each: (not each.result.failed, each.result.elements))
+        observations = [
+            call
+            for result, observation in in_order
+            if observation is not None and result.measured and result.status != "xfail"
+            for call in observation.by_way().values()
+        ]
+        if not self.reference.is_installed:
+            caveat += "What follows is about the installed reference, not the one built here. "
+        advice = advise(observations, self.contract, self.profile)
+        return msgspec.structs.replace(advice, explanation=caveat + advice.explanation)
+
+    def notes_on(self, evidence: Sequence[Record]) -> list[str]:
+        """The note on a fast sine, if the results show one and no fault."""
+        if any(record.result.blame == "port" for record in evidence):
+            return []
+        outside = (seen for result, seen in evidence if seen and _is_outside_budget(result))
+        note = fast_sine_note(outside)
+        return [note] if note else []
+
+
+def _is_outside_budget(result: CaseResult) -> bool:
+    distance = result.port_distance
+    return distance is not None and (distance.budget is None or distance.budget > 1)

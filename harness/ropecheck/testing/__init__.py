@@ -1,0 +1,1 @@
+"""ropecheck inside users' own tests: the assertions and the pytest plugin."""
