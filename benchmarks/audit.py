@@ -1,4 +1,4 @@
-"""What an audit of SmolLM2 costs beyond the engine's own. docs/performance.md has the figures.
+"""What an audit of SmolLM2 costs beyond the engine's own. docs/evidence.md has the figures.
 
     python benchmarks/audit.py [CONVERTED…]
 

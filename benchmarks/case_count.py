@@ -1,4 +1,4 @@
-"""How CPU time grows with the number of cases. docs/performance.md has the figures.
+"""How CPU time grows with the number of cases. docs/evidence.md has the figures.
 
     python benchmarks/case_count.py [CASES]
 

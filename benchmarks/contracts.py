@@ -1,4 +1,4 @@
-"""What correct and faulty ports score under each contract: the table in docs/contracts.md.
+"""What correct and faulty ports score under each contract.
 
     python benchmarks/contracts.py
 

@@ -1,4 +1,4 @@
-"""Correct ports get no fault, and small biases do. docs/contracts.md has the figures.
+"""Correct ports get no fault, and small biases do. docs/explanation/contracts.md has the figures.
 
     python benchmarks/production.py [--tokens N] [PRESET]...
 

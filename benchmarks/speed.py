@@ -1,4 +1,4 @@
-"""The speed and memory targets, as ratios within one run. docs/performance.md has the figures.
+"""The speed and memory targets, as ratios within one run. docs/evidence.md has the figures.
 
     python benchmarks/speed.py [start] [sweep] [judging] [compare] [score] [rotate] [profiles]
 

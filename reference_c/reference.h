@@ -1,4 +1,4 @@
-/* The reference rotation. docs/numerics.md states the same definition in formulas.
+/* The reference rotation. docs/explanation/rotation.md states the same definition in formulas.
  *
  * Every statement rounds once, and the order of the statements is part of the definition. Build
  * with -ffp-contract=off: multiply-adds are fused only where a profile says so.

@@ -1,4 +1,6 @@
-"""The port that is mutated. It is written from docs/numerics.md, and imports nothing of ropecheck.
+"""The port that is mutated.
+
+It is written from docs/explanation/rotation.md, and imports nothing of ropecheck.
 
 `real` is the type of its arithmetic. In float64 a mutant shows what it changes, free of rounding.
 """

@@ -1,4 +1,4 @@
-"""Differential testing of rotary position embeddings. docs/api.md describes these names.
+"""Differential testing of rotary position embeddings. docs/reference/api.md describes these names.
 
 They are imported when first used, so that a worker or a port loads only what it needs.
 """

@@ -30,7 +30,7 @@ def scaled(name, model_type="llama", **more):
 
 
 def test_nine_in_ten_architectures_pass_and_none_is_blamed():
-    """With -s it prints the count that docs/audit.md gives."""
+    """With -s it prints the count that docs/guides/audit.md gives."""
     passed, blamed, others = set(), {}, {}
     for name in decoder_architectures():
         try:

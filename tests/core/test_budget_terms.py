@@ -1,4 +1,4 @@
-"""Every term of docs/budget.md, worked by hand on small specs, so that none can move unseen."""
+"""Every term of the error budget, worked by hand on small specs, so that none can move unseen."""
 
 import math
 

@@ -268,7 +268,7 @@ def test_every_finding_has_a_port_that_shows_it():
 
 
 def test_the_docs_list_every_finding():
-    page = (Path(__file__).parents[2] / "docs/diagnose.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/explanation/diagnosis.md").read_text(encoding="utf-8")
     section = page.partition("## Findings")[2].partition("\n#")[0]
     rows = "".join(line for line in section.splitlines() if line.startswith("|"))
     assert sorted(re.findall("`(.+?)`", rows)) == sorted(get_args(FindingId))

@@ -35,9 +35,9 @@ def test_a_real_run_validates_and_comes_back_the_same(project, function, contrac
 
 
 def test_the_committed_schema_is_what_the_command_prints(cli):
-    committed = json.loads((HERE.parents[1] / "docs/run.schema.json").read_text())
+    committed = json.loads((HERE.parents[1] / "docs/reference/run.schema.json").read_text())
     assert json.loads(cli("schema", 0)) == json.loads(" ".join(json.dumps(committed).split())), (
-        "run: ropecheck schema > docs/run.schema.json"
+        "run: ropecheck schema > docs/reference/run.schema.json"
     )
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"format_version": 1, "passed": True}, committed)

@@ -1,4 +1,4 @@
-"""The real engines, on a preset of each kind: what docs/adapters.md and docs/engines.md say.
+"""The real engines, on a preset of each kind: what the docs say of each adapter.
 
 tests/engines has those that need an environment of their own.
 """

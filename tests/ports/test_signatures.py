@@ -125,7 +125,7 @@ def test_a_decorator_may_supply_arguments(check):
 
 
 def test_the_docs_have_every_word_and_only_words(root):
-    page = (root / "docs/kernels.md").read_text("utf-8")
+    page = (root / "docs/reference/kernels.md").read_text("utf-8")
     table = page.partition("| Word |")[2].partition("\n\n")[0]
     listed = (re.findall(r"`(\w+)`", line.split("|")[1]) for line in table.splitlines())
     assert {word for words in listed for word in words} == set(WORDS)

@@ -1,1 +1,1 @@
-"""Auditing a whole model, as an engine runs it. docs/audit.md gives the method."""
+"""Auditing a whole model, as an engine runs it. docs/guides/audit.md gives the method."""

@@ -1,4 +1,4 @@
-"""The case file format. docs/formats.md describes it."""
+"""The case file format. docs/reference/formats.md describes it."""
 
 from dataclasses import replace
 from functools import partial

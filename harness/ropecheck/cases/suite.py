@@ -1,4 +1,4 @@
-"""Suites: TOML files that describe cases. docs/cases.md lists their keys."""
+"""Suites: TOML files that describe cases. docs/reference/cases.md lists their keys."""
 
 from collections.abc import Iterator
 from itertools import product

@@ -1,4 +1,4 @@
-"""The frequency scalings, as data. docs/numerics.md gives each one's formula."""
+"""The frequency scalings, as data. docs/explanation/rotation.md gives each one's formula."""
 
 import math
 from typing import Literal

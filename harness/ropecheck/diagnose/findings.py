@@ -1,4 +1,7 @@
-"""The id of every finding. docs/diagnose.md lists them, and users' programs rely on them."""
+"""The id of every finding.
+
+docs/explanation/diagnosis.md lists them, and users' programs rely on them.
+"""
 
 from typing import Literal
 

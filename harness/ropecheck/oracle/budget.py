@@ -1,4 +1,6 @@
-"""What an honest evaluation can lose, angles aside. docs/budget.md derives every constant.
+"""What an honest evaluation can lose, angles aside.
+
+docs/explanation/budget.md derives every constant.
 
 Errors are counted in ε = 2⁻²⁴, the most that one float32 rounding loses, as in drift.py.
 """

@@ -1,4 +1,6 @@
-"""How far each angle of an honest evaluation can be off. docs/budget.md derives every constant.
+"""How far each angle of an honest evaluation can be off.
+
+docs/explanation/budget.md derives every constant.
 
 Errors here are counted in ε = 2⁻²⁴, the most that one rounding loses. A function that is good to
 n ULP loses up to 2n ε. The counts are first-order worst cases, and none is fitted to a port.

@@ -5,7 +5,7 @@ which stays. Dividing a pair's output by its exact value, as complex numbers, gi
 real part of that error is a gain, and the imaginary part a turn in radians.
 
 Sizes here are in units of v, the type's roundoff: 2⁻⁸ for bfloat16 and 2⁻¹¹ for float16.
-docs/contracts.md has the method.
+docs/explanation/contracts.md has the method.
 """
 
 import numpy as np

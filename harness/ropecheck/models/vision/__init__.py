@@ -1,4 +1,7 @@
-"""The rotations of vision towers, and of image and video generators. docs/vision.md lists them."""
+"""The rotations of vision towers, and of image and video generators.
+
+docs/reference/vision.md lists them.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""`--args`: a function's parameters, as words. docs/kernels.md says what each word passes."""
+"""`--args`: a function's parameters, as words.
+
+docs/reference/kernels.md says what each word passes.
+"""
 
 import ast
 import difflib

@@ -1,4 +1,4 @@
-"""The files that an outside port reads and writes. docs/ports.md describes them."""
+"""The files that an outside port reads and writes. docs/reference/ports.md describes them."""
 
 from pathlib import Path
 
