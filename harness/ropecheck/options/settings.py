@@ -60,6 +60,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     select: str | None = None
     skip: tuple[str, ...] = ()
     max_tokens: int | None = None
+    max_position: int | None = None
+    text_only: bool = False
+    stored_as: str | None = None
+    search: float | None = None
+    seed: int | None = None
     shard: str | None = None
     complete: bool = False
     contract: str = "ulp:4"

@@ -25,6 +25,7 @@ from ropecheck.results.changes import (
     Standing,
     Trend,
 )
+from ropecheck.results.outcome import EXIT_STATUS, Outcome, overall
 from ropecheck.results.run import (
     FORMAT_VERSION,
     REVISION,
@@ -39,6 +40,7 @@ from ropecheck.results.run import (
 __all__ = [
     "CELL_LETTERS",
     "CELL_LEVELS",
+    "EXIT_STATUS",
     "FORMAT_VERSION",
     "HISTOGRAM_BINS",
     "REVISION",
@@ -58,6 +60,7 @@ __all__ = [
     "Frequencies",
     "Number",
     "Origin",
+    "Outcome",
     "Run",
     "Shard",
     "Shortfall",
@@ -66,4 +69,5 @@ __all__ = [
     "Trend",
     "Verdict",
     "largest_ulp",
+    "overall",
 ]

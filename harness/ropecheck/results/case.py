@@ -123,6 +123,11 @@ class CaseResult(msgspec.Struct, frozen=True, kw_only=True):
         first_fault_position: the lowest position that rounding cannot explain, in a sweep.
         first_unchecked_position: the lowest position that a sweep's skipped segment left out.
         series: what a sweep's segment is part of: its layer type and length, where they differ.
+        layer: the layer that an audit's result is of. Reports show like layers as one row.
+        out_of_scope: it is skipped because the user asked for that, or because its source can
+            never show it. Any other skip makes a run incomplete.
+        scope_flags: for a skip, the flags that would describe the port, so that it is not asked
+            for this case; such as `--max-position 4096`.
         max_ulp, score: the largest distance, in ULP and in the contract's metric. Where there is
             none, or it has no bound, they are None and `reason` says why.
         reason: what went wrong or was skipped, beyond the figures.
@@ -160,6 +165,9 @@ class CaseResult(msgspec.Struct, frozen=True, kw_only=True):
     first_fault_position: int | float | None = None
     first_unchecked_position: int | float | None = None
     series: str | None = None
+    layer: int | None = None
+    out_of_scope: bool = False
+    scope_flags: str | None = None
 
     @property
     def failed(self) -> bool:

@@ -71,6 +71,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
         port: in an audit, the engine and its target; in `judge`, the file of outputs.
         complete: a skipped case or an unchecked element fails it.
         commit, branch: of the git checkout that it was made in.
+        scope: how the scope was narrowed, in phrases for the last line, such as "keys only".
         warnings: the model's, about how its config was read.
         conventions: those that the port declares.
         notes: what a reader must know to trust the verdict, such as that no frequency was tested.
@@ -97,6 +98,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     conventions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    scope: tuple[str, ...] = ()
     comparison: Comparison | None = None
     cases: tuple[CaseResult, ...]
 
