@@ -18,6 +18,9 @@ add_custom_command(
   DEPENDS emit_bindings.py ropecheck.h reference.h fast.h exit_guard.h float_mode.h
           ${ORACLE}/score.h)
 
+add_custom_target(plotly ALL
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/bundle_plotly.py ${GENERATED}/plotly)
+
 python_add_library(_native MODULE WITH_SOABI ${GENERATED}/_native.c ${OWN_SOURCES}
                    ${ORACLE}/score.c)
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -45,4 +48,5 @@ install(TARGETS _native DESTINATION ropecheck)
 install(FILES ${GENERATED}/_port_abi.py DESTINATION ropecheck)
 install(FILES ${DEFINITION} as_port.c ropecheck.h reference.h core.h narrow.h real.h
         DESTINATION ropecheck/_data/c)
+install(DIRECTORY ${GENERATED}/plotly DESTINATION ropecheck/_data)
 install(DIRECTORY ../cases/ DESTINATION ropecheck/_data/cases FILES_MATCHING PATTERN "*.safetensors")

@@ -13,14 +13,15 @@ from pathlib import Path
 import jinja2
 import msgspec
 from markupsafe import Markup
-from plotly.offline import get_plotlyjs
 
+from ropecheck.core.installed import C_SOURCES
 from ropecheck.render import changes, conclusions, details, summary
 from ropecheck.render.html import chart_data, view
 from ropecheck.render.text import printable
 from ropecheck.results import Run, Trend
 
 _HERE = Path(__file__).parent
+_PLOTLY = C_SOURCES.with_name("plotly") / "plotly.min.js.gz"
 # They are joined into one module, since an inline script cannot import another.
 _SCRIPTS = ("packed.js", "plotting.js", "heatmap.js", "charts.js", "cases.js", "page.js")
 
@@ -58,14 +59,14 @@ def render_html(run: Run, trend: Trend | None = None) -> str:
 def shared_parts() -> tuple[str, str, str]:
     """What every report holds: its style sheet, its script, and plotly.js, packed."""
     style = asset("page.css") + asset("cases.css")
-    return style, "\n".join(map(asset, _SCRIPTS)), packed(get_plotlyjs().encode())
+    return style, "\n".join(map(asset, _SCRIPTS)), base64.b64encode(_PLOTLY.read_bytes()).decode()
 
 
 @cache
 def script_hashes() -> tuple[str, ...]:
     """Of the scripts that a report may run."""
     _, script, _ = shared_parts()
-    return script_hash(script), script_hash(get_plotlyjs())
+    return script_hash(script), script_hash(gzip.decompress(_PLOTLY.read_bytes()).decode())
 
 
 @cache
