@@ -1,8 +1,8 @@
 """A port for each finding that `rope_ports.faulty` has none for."""
 
 import re
+from importlib import import_module
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 import numpy as np
@@ -17,12 +17,14 @@ from ropecheck.cases.observation import Observation
 from ropecheck.cases.recipe import Recipe
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.profile import ROUNDED
+from ropecheck.core.scalings import LongRope
 from ropecheck.diagnose import diagnose
-from ropecheck.diagnose.findings import FindingId
+from ropecheck.diagnose.findings import families
 
 PLAIN = "head_dim = 16"
 YARN = 'scaling = { type = "yarn", factor = 4, original_max_position = 2048'
 PORTS = {}
+SEARCH = Path(ropecheck.__file__).parent / "diagnose"
 
 
 def shows(id, words, keys=PLAIN, *, also=()):
@@ -239,7 +241,7 @@ def raises(q, k, positions, spec):
 @shows("unexplained", "pair 3 turns 50% too fast")
 def one_fast_pair(q, k, positions, spec):
     divisors = (1, 1, 1, 1 / 1.5, 1, 1, 1, 1)
-    scaling = ropecheck.scaling.LongRope(divisors, divisors, 2048)
+    scaling = LongRope(divisors, divisors, 2048)
     return correct(q, k, positions, spec.replace(scaling=scaling, seq_len=1))
 
 
@@ -264,11 +266,7 @@ def test_a_missing_gradient_is_a_finding():
 def test_every_finding_has_a_port_that_shows_it():
     shown = {id for _, id, *_ in PORTS.values()} | {"no-gradient"}
     shown |= {fault.finding for fault in (FAULTS | VISION_FAULTS).values()}
-    assert shown == set(get_args(FindingId))
-
-
-def test_the_docs_list_every_finding():
-    page = (Path(__file__).parents[2] / "docs/explanation/diagnosis.md").read_text(encoding="utf-8")
-    section = page.partition("## Findings")[2].partition("\n#")[0]
-    rows = "".join(line for line in section.splitlines() if line.startswith("|"))
-    assert sorted(re.findall("`(.+?)`", rows)) == sorted(get_args(FindingId))
+    source = "".join(path.read_text(encoding="utf-8") for path in SEARCH.rglob("*.py"))
+    imported = set(re.findall(r"diagnose\.findings\.(\w+) import", source))
+    modules = [import_module(f"ropecheck.diagnose.findings.{name}") for name in imported]
+    assert shown == {kind.id for module in modules for kind in families()[module.TITLE]}

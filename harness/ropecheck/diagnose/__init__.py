@@ -1,5 +1,18 @@
-"""Naming a fault from outputs alone. `diagnose` is the one way in."""
+"""Naming a fault from a port's outputs. `diagnose` is the one way in.
 
-from ropecheck.diagnose.entry import Explanation, diagnose
+It is imported on first use, so that `ropecheck.diagnose.findings` stays cheap to import.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ropecheck.diagnose.entry import Explanation, diagnose
 
 __all__ = ["Explanation", "diagnose"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.entry"), name)

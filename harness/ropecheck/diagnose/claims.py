@@ -13,7 +13,7 @@ import msgspec
 from ropecheck.cases.observation import Observation
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.evidence import LARGE_TOKENS
-from ropecheck.diagnose.findings import unexplained
+from ropecheck.diagnose.findings.unknown import UNEXPLAINED, unexplained
 from ropecheck.diagnose.guess import Cause, Guess, replayed
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.prediction import predict_alike, predicts, unpredicted
@@ -37,7 +37,7 @@ class Evidence:
         partial = [each.recovered for each in investigations if not each.is_predictive]
         self._beside_unknown = {c.id for each in partial if each for c in each.guess.causes}
         self._has_other_fault = any(
-            each.shown or any(finding.id != "unexplained" for finding in each.rest)
+            each.shown or any(not UNEXPLAINED.matches(finding) for finding in each.rest)
             for each in investigations
             if not each.seen.failure
         )
@@ -157,7 +157,7 @@ def _withdrawn(found: Investigation, recovered: Recovered, evidence: Evidence) -
     wrong = unpredicted(start.behaviour, found.seen)
     own_table = table if table is not None and table.from_basis else None
     rest = describe_outputs(start.behaviour, found.seen, wrong, own_table)
-    kept = [finding for finding in found.rest if finding.id != "unexplained"]
+    kept = [finding for finding in found.rest if not UNEXPLAINED.matches(finding)]
     return found._replace(
         recovered=Recovered(start, start, table, rest),
         rest=[*kept, unexplained(rest)],
@@ -169,7 +169,7 @@ def add_extent(
     found: Investigation, evidence: Evidence, standing: Sequence[Causes]
 ) -> Investigation:
     """Say in which calls an unexplained fault shows. `standing` are the causes that are named."""
-    if not any(finding.id == "unexplained" for finding in found.rest):
+    if not any(UNEXPLAINED.matches(finding) for finding in found.rest):
         return found
     right = [seen for seen in evidence.observations if evidence.bears_out((), seen)]
     wrong = [
@@ -184,7 +184,7 @@ def add_extent(
         return found
     rest = [
         msgspec.structs.replace(finding, message=f"{finding.message}. {extent}")
-        if finding.id == "unexplained"
+        if UNEXPLAINED.matches(finding)
         else finding
         for finding in found.rest
     ]

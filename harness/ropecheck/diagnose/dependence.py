@@ -15,9 +15,24 @@ from ropecheck.cases.positions import first_axis
 from ropecheck.core.arrays import Array
 from ropecheck.core.calls import Way
 from ropecheck.diagnose.behaviour import Behaviour, Tensor
-from ropecheck.diagnose.causes.positions import READING_CAUSES, SEQUENCE_NOT_RESET, heads_as_time
+from ropecheck.diagnose.causes.positions import COUNTS_ON, READING_CAUSES, heads_as_time
 from ropecheck.diagnose.evidence import apart, outputs_apart
-from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.findings.calls import (
+    BATCH_DEPENDENT,
+    BATCH_POSITIONS,
+    LARGE_CALL,
+    RUN_TO_RUN,
+    SPLIT_DEPENDENT,
+    TOKEN_DEPENDENT,
+)
+from ropecheck.diagnose.findings.positions import POSITIONS_AS_DENSE
+from ropecheck.diagnose.findings.tensors import (
+    HEAD_DEPENDENT,
+    K_UNROTATED,
+    Q_UNROTATED,
+    TENSOR_DEPENDENT,
+    VIEW_AS_DENSE,
+)
 from ropecheck.diagnose.guess import Cause, cause, setting
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.port import Port
@@ -28,25 +43,18 @@ from ropecheck.results import Finding
 
 # What it means that a call gives other results when it is made in this way.
 WAY_FINDINGS: dict[Way, Finding] = {
-    "strided": finding(
-        "view-as-dense",
-        "gives another result for a strided view than for the same values in a dense array",
-        "Step from token to token and from head to head by the strides of the view.",
+    "strided": VIEW_AS_DENSE.finding(
+        "gives another result for a strided view than for the same values in a dense array"
     ),
-    "strided positions": finding(
-        "positions-as-dense",
+    "strided positions": POSITIONS_AS_DENSE.finding(
         "gives another result when the positions are a strided view: it reads them as if they "
-        "were dense",
-        "Step through the positions by their strides, or copy them into a dense array first.",
+        "were dense"
     ),
 }
-_SPLIT = finding(
-    "split-dependent",
-    "gives another result when the same tokens are cut into shorter runs",
-    "Look at how each run's offset and length are used, and at the tail of the token loop.",
+_SPLIT = SPLIT_DEPENDENT.finding(
+    "gives another result when the same tokens are cut into shorter runs"
 )
-BY_NEIGHBOURS = finding(
-    "token-dependent",
+BY_NEIGHBOURS = TOKEN_DEPENDENT.finding(
     "gives a token another result when only the other tokens' positions change",
     "Look for a use of the call's first, least or largest position.",
 )
@@ -63,27 +71,16 @@ def observed(shown: Finding) -> Cause:
 
 
 def run_to_run(detail: str) -> Finding:
-    return finding(
-        "run-to-run",
-        f"gives different results for the same call: {detail}",
-        "Look for a race, a read of uninitialised memory, or a counter that outlasts the call.",
-    )
+    return RUN_TO_RUN.finding(f"gives different results for the same call: {detail}")
 
 
 def large_call(detail: str) -> Finding:
-    return finding(
-        "large-call",
-        f"is wrong only in large calls: {detail}",
-        "Look at the launch grid, the block size and the width of the token index.",
-    )
+    return LARGE_CALL.finding(f"is wrong only in large calls: {detail}")
 
 
 def unrotated(name: Tensor) -> Cause:
     return cause(
-        "q-unrotated" if name == "q" else "k-unrotated",
-        f"leaves {name} unrotated",
-        "Rotate q and k.",
-        setting(still=name),
+        Q_UNROTATED if name == "q" else K_UNROTATED, f"leaves {name} unrotated", setting(still=name)
     )
 
 
@@ -107,16 +104,10 @@ def compare_ways(port: Port, seen: Observation) -> Iterator[Finding]:
     for positions in first_rows if port.can_probe else ():
         moved = replace(seen.case, positions=positions.astype(seen.positions.dtype))
         if not outputs_apart(port.call(moved), ways[batched[-1]]).any():
-            yield finding(
-                "batch-positions",
-                "gives every batch row the first row's positions",
-                "Index the positions by the batch row as well as by the token.",
-            )
+            yield BATCH_POSITIONS.finding("gives every batch row the first row's positions")
             return
-    yield finding(
-        "batch-dependent",
-        f"gives another result in {batched[0]} of two than for that row alone",
-        "Look at the stride from one batch row to the next.",
+    yield BATCH_DEPENDENT.finding(
+        f"gives another result in {batched[0]} of two than for that row alone"
     )
 
 
@@ -134,9 +125,8 @@ def compare_tensors(meter: Meter, positions: Array) -> Iterator[Cause]:
     wrong = misfits(Behaviour.correct(meter.spec), seen, sample(seen))
     meter.tensor = "q" if wrong["q"].any() else "k"
     yield cause(
-        "tensor-dependent",
+        TENSOR_DEPENDENT,
         f"treats q and k differently; what follows is about {meter.tensor}",
-        "Rotate both with the same tables and the same code.",
         setting(ignored="k" if meter.tensor == "q" else "q"),
     )
 
@@ -159,10 +149,8 @@ def compare_heads(meter: Meter, case: Case, positions: Array) -> Iterator[Cause]
             how = "not at all"
         channels = spans("channel", np.flatnonzero(differs.any(axis=0)).tolist())
         yield observed(
-            finding(
-                "head-dependent",
-                f"rotates {spans('head', heads.tolist())} of {name} {how}, in {channels}",
-                "Look at the count of heads, and at the stride from one head to the next.",
+            HEAD_DEPENDENT.finding(
+                f"rotates {spans('head', heads.tolist())} of {name} {how}, in {channels}"
             )
         )
         return
@@ -204,14 +192,12 @@ def compare_tokens(meter: Meter) -> Iterator[Cause]:
     goes_on = _counts_on(meter, x)
     meter.call_tokens = 1
     if goes_on:
-        yield observed(SEQUENCE_NOT_RESET)
+        yield observed(COUNTS_ON)
         return
     yield observed(
-        finding(
-            "token-dependent",
+        TOKEN_DEPENDENT.finding(
             "gives different results for equal tokens at equal positions, by their place in the "
-            "call",
-            "Look at how a token's position and its offset in the buffer are found.",
+            "call"
         )
     )
 

@@ -14,7 +14,9 @@ from ropecheck.core.errors import Unsupported
 from ropecheck.core.profile import Profile
 from ropecheck.diagnose import extra_calls
 from ropecheck.diagnose.evidence import is_faulty
-from ropecheck.diagnose.findings import FindingId
+from ropecheck.diagnose.findings import FindingKind
+from ropecheck.diagnose.findings.calls import LARGE_CALL
+from ropecheck.diagnose.findings.tensors import UNWRITTEN
 from ropecheck.diagnose.inquiry import Inquiry
 from ropecheck.diagnose.investigating import measure
 from ropecheck.diagnose.investigation import Investigation
@@ -93,14 +95,12 @@ def diagnose(
         if extras_like is not None and port.can_probe:
             port = port.for_case(extras_like)
             # A model needs no negative position, so it is a fault only to drop such a token.
-            wrong = _try_extra_call(inquiry, port, extra_calls.negative(extras_like), "unwritten")
+            wrong = _try_extra_call(inquiry, port, extra_calls.negative(extras_like), UNWRITTEN)
             if wrong and not inquiry.done:
                 notes.append(_NEGATIVE_POSITIONS)
             # With a model's head counts, that call would not be slim.
             if slim_large_call and port.heads is None:
-                _try_extra_call(
-                    inquiry, port, extra_calls.slim_and_large(extras_like), "large-call"
-                )
+                _try_extra_call(inquiry, port, extra_calls.slim_and_large(extras_like), LARGE_CALL)
     own = {index: index for index in inquiry.done if index < len(observations)}
     by_observation = {
         index: tuple(inquiry.done[source].findings)
@@ -109,18 +109,18 @@ def diagnose(
     return Explanation(inquiry.findings(), by_observation, notes, [*inquiry.done.values()], port)
 
 
-def _try_extra_call(inquiry: Inquiry, port: Port, case: Case, finding_id: FindingId) -> bool:
-    """Whether the call shows a fault that is not yet known. Only `finding_id` is recorded."""
+def _try_extra_call(inquiry: Inquiry, port: Port, case: Case, wanted: FindingKind) -> bool:
+    """Whether the call shows a fault that is not yet known. Only `wanted` is recorded."""
     if not inquiry.is_predictive:
         return False
     with suppress(Unsupported, PortFailure):
         seen = port.observe(case)
-        if seen.failure and finding_id == "unwritten":
+        if seen.failure and wanted is UNWRITTEN:
             return False
         if not is_faulty(seen, port.profile) or inquiry.explanation(seen) is not None:
             return False
         found = inquiry.investigate(seen, 0)
-        if kept := [finding for finding in found.findings if finding.id == finding_id]:
+        if kept := [finding for finding in found.findings if wanted.matches(finding)]:
             inquiry.record_extra(found._replace(shown=kept, recovered=None, rest=()))
         return True
     return False

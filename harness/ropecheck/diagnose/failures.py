@@ -13,7 +13,10 @@ from ropecheck.core.arrays import bits, unwritten_bits
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import Unsupported
 from ropecheck.diagnose.dependence import WAY_FINDINGS, large_call
-from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.findings.calls import FAILED
+from ropecheck.diagnose.findings.operations import NO_GRADIENT
+from ropecheck.diagnose.findings.positions import NEGATIVE_POSITIONS, TABLE_SHORT
+from ropecheck.diagnose.findings.tensors import INPUT_CHANGED, STRAY_WRITE, UNWRITTEN
 from ropecheck.diagnose.misreads import padded_width
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.wording import spans
@@ -28,24 +31,21 @@ _POISONED_BY_CHANCE = 4
 def failed(failure: PortFailure) -> Finding:
     """No more than the failure itself says."""
     if failure.kind == "no-gradient":
-        return finding(
-            "no-gradient",
-            "passes no gradient back to its inputs, so a model that uses it would not train",
-            "Look for detach, no_grad, stop_gradient, a step through numpy, or a kernel with no "
-            "backward.",
+        return NO_GRADIENT.finding(
+            "passes no gradient back to its inputs, so a model that uses it would not train"
         )
-    return finding("failed", f"gives no result to measure: {failure}")
+    return FAILED.finding(f"gives no result to measure: {failure}")
 
 
 def explain_failure(port: Port, case: Case, failure: PortFailure) -> Finding:
     if failure.kind == "input-changed":
         fix = "Work on a copy, or else work wholly in place and return None."
-        return finding("input-changed", failure.deed, fix)
+        return INPUT_CHANGED.finding(failure.deed, fix)
     if failure.kind == "stray-write" and failure.way == "strided":
         return WAY_FINDINGS["strided"]
     if failure.kind == "stray-write":
         fix = "Check the bounds of the loops over tokens, heads and pairs."
-        return padded_width(port, case) or finding("stray-write", failure.deed, fix)
+        return padded_width(port, case) or STRAY_WRITE.finding(failure.deed, fix)
     if not failure.completed and failure.kind != "timeout" and failure.way == "dense":
         with suppress(Unsupported):
             return _explain_crash(port, case, failure) or failed(failure)
@@ -68,15 +68,13 @@ def _explain_crash(port: Port, case: Case, failure: PortFailure) -> Finding | No
     if fails_at(highest):
         first = bisect_left(range(highest), True, lo=1, key=fails_at)
         if case.spec.depends_on_length and fails_at(0, length=first + 1):
-            return finding(
-                "failed",
+            return FAILED.finding(
                 f"takes calls up to length {first} but fails from length {first + 1} on, whatever "
-                f"the positions: {failure}",
+                f"the positions: {failure}"
             )
         return _describe_limit(case, first, failure)
     if lowest < 0 and fails_at(lowest):
-        return finding(
-            "negative-positions",
+        return NEGATIVE_POSITIONS.finding(
             f"fails at the negative position {lowest}",
             "Turn such tokens backwards, or decline them with ropecheck.Unsupported.",
         )
@@ -90,16 +88,11 @@ def _describe_limit(case: Case, first: int, failure: PortFailure) -> Finding:
     """`first` is the lowest position at which a call of one token fails."""
     limit, original = f"takes position {first - 1} but fails at {first}", case.spec.original_length
     if case.spec.depends_on_length and original in (first, first + 1):
-        return finding(
-            "table-short",
+        return TABLE_SHORT.finding(
             f"{limit}, where the original context ends and the scaling sets in: {failure}",
             "Size the table for the whole context, and look at the code for longer calls.",
         )
-    return finding(
-        "table-short",
-        f"{limit}, as if its table ended there",
-        "Size the table for the whole context, extension included, or let it grow.",
-    )
+    return TABLE_SHORT.finding(f"{limit}, as if its table ended there")
 
 
 def unwritten(seen: Observation) -> Finding | None:
@@ -125,9 +118,7 @@ def unwritten(seen: Observation) -> Finding | None:
         ]
         if (np.atleast_2d(seen.positions)[:, tokens] < 0).any(axis=0).all():
             where = ["the tokens at negative positions"]
-        return finding(
-            "unwritten",
-            f"never writes {', '.join(where) or 'any element'} of the output {name}",
-            "Write every element of the outputs, the channels that are not rotated too.",
+        return UNWRITTEN.finding(
+            f"never writes {', '.join(where) or 'any element'} of the output {name}"
         )
     return None

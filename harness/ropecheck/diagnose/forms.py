@@ -7,7 +7,7 @@ import numpy as np
 
 from ropecheck.core.arrays import Array
 from ropecheck.core.spec import RopeSpec
-from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.findings.pairs import IN_PLACE_OVERWRITE, SINE_SIGN, TABLE_LAYOUT
 from ropecheck.results import Finding
 
 
@@ -32,21 +32,15 @@ def _overwritten(x0: Array, x1: Array, first: Array, second: Array) -> tuple[Arr
 
 
 def _sign(output: str, wrong: str) -> Finding:
-    return finding(
-        "sine-sign",
-        f"has the wrong sign on the sine in {output}: it computes {wrong}",
-        "Compute y0 = x0·cos − x1·sin and y1 = x0·sin + x1·cos.",
-    )
+    return SINE_SIGN.finding(f"has the wrong sign on the sine in {output}: it computes {wrong}")
 
 
 FORMS = {
     "rotation": Form(_rotation),
     "overwritten": Form(
         _overwritten,
-        finding=finding(
-            "in-place-overwrite",
-            "computes y1 from y0, not from x0: in place, x0 is overwritten too soon",
-            "Load both members of a pair before storing either.",
+        finding=IN_PLACE_OVERWRITE.finding(
+            "computes y1 from y0, not from x0: in place, x0 is overwritten too soon"
         ),
     ),
     "y0-sign": Form(
@@ -60,12 +54,9 @@ FORMS = {
     ),
     "crossed": Form(
         _rotation,
-        finding=finding(
-            "table-layout",
+        finding=TABLE_LAYOUT.finding(
             "pairs the right channels, but its cos and sin tables are laid out for the "
-            "other pairing, so the members of a pair turn by different angles",
-            "For half pairing concatenate the angles with themselves; for interleaved pairing "
-            "repeat each angle twice.",
+            "other pairing, so the members of a pair turn by different angles"
         ),
     ),
 }

@@ -8,7 +8,7 @@ from ropecheck.cases.observation import Observation
 from ropecheck.core.errors import InputError
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.findings import FindingId, finding
+from ropecheck.diagnose.findings import FindingKind, kind_of
 from ropecheck.results import Finding
 
 Change = Callable[[Behaviour], Behaviour]
@@ -16,22 +16,6 @@ About = Callable[[Observation], bool]
 # What each digit of a fitted value adds to the cost of its cause.
 DIGIT_COST = 0.2
 _MOST_DIGITS = 8
-# The causes in a group change the same quantity. Two of them would be a roundabout way to give it
-# a value, such as "applied twice, with a factor of 1.98" for frequencies that are 1% too high.
-_ONE_OF_EACH: tuple[set[FindingId], ...] = (
-    {"theta", "theta-default", "theta-other-layer", "exponent-divisor", "dynamic-length"},
-    {"applied-twice", "scaling-factor"},
-    {"direction", "cos-sin-swapped"},
-    {
-        "yarn-truncate",
-        "yarn-ramp-clamped",
-        "yarn-ramp-length",
-        "yarn-ramp-reversed",
-        "yarn-betas-swapped",
-        "yarn-betas-default",
-    },
-    {"longrope-switch", "longrope-one-table", "longrope-swapped"},
-)
 
 
 def _everything(_: Observation) -> bool:
@@ -71,8 +55,10 @@ class Cause(NamedTuple):
         return self._replace(about=lambda seen: key(seen) in values and self.about(seen))
 
 
-def cause(id: FindingId, message: str, fix: str, change: Change, cost: float = 1.0) -> Cause:
-    return Cause(finding(id, message, fix), change, cost)
+def cause(
+    kind: FindingKind, message: str, change: Change, cost: float = 1.0, *, fix: str | None = None
+) -> Cause:
+    return Cause(kind.finding(message, fix), change, cost)
 
 
 def setting(**fields: object) -> Change:
@@ -100,9 +86,9 @@ class Guess(NamedTuple):
     def each(self, causes: Iterable[Cause]) -> Iterator["Guess"]:
         """This guess with each of `causes` that is possible, changes something, and is new."""
         known = {each.id for each in self.findings}
-        taken = known.union(*(group for group in _ONE_OF_EACH if not known.isdisjoint(group)))
+        changed = {kind_of(each).quantity for each in self.findings} - {None}
         for each in causes:
-            if each.id in taken:
+            if each.finding and (each.id in known or kind_of(each.finding).quantity in changed):
                 continue
             with suppress(InputError):
                 guess = self.given(each)

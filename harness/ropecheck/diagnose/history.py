@@ -16,7 +16,7 @@ from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import run_to_run
 from ropecheck.diagnose.evidence import alike
-from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.findings.calls import HISTORY, STALE_CACHE, STALE_LENGTH
 from ropecheck.diagnose.guess import Cause, Change, Guess
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, predicts
@@ -56,8 +56,7 @@ def recall(port: Port, seen: Observation, earlier: Sequence[Observation]) -> Rec
             port.restart()
             return Recall(fresh, True, _stale(seen.spec, culprit), culprit)
     port.restart()
-    unsteady = finding(
-        "history",
+    unsteady = HISTORY.finding(
         "gave a result that it does not give again: it depends on earlier calls, or it "
         "goes wrong only now and then",
         "Look for state that outlasts a call, or for a race.",
@@ -85,17 +84,13 @@ def _differences(spec: RopeSpec, other: RopeSpec) -> list[str]:
 def _stale(spec: RopeSpec, culprit: Observation) -> Finding:
     keys = _differences(spec, culprit.spec)
     if keys == ["seq_len"]:
-        return finding(
-            "stale-length",
+        return STALE_LENGTH.finding(
             f"keeps the frequencies of an earlier call: after one of length "
-            f"{culprit.spec.seq_len} ({culprit.name}), one of length {spec.seq_len} is wrong",
-            "Work out the frequencies again whenever the length changes, also when it falls.",
+            f"{culprit.spec.seq_len} ({culprit.name}), one of length {spec.seq_len} is wrong"
         )
     if not keys:
-        return finding(
-            "history",
-            f"depends on earlier calls: its result changes after the call {culprit.name}",
-            "Look for positions, tables or buffers that are kept from one call to the next.",
+        return HISTORY.finding(
+            f"depends on earlier calls: its result changes after the call {culprit.name}"
         )
     is_case = culprit.after or culprit.failure
     which = culprit.name if is_case else "one for another model, which ropecheck made first"
@@ -103,8 +98,7 @@ def _stale(spec: RopeSpec, culprit: Observation) -> Finding:
         "another scaling" if key == "scaling" else f"{key} {_shown(getattr(culprit.spec, key))}"
         for key in keys
     )
-    return finding(
-        "stale-cache",
+    return STALE_CACHE.finding(
         f"reuses the tables of an earlier call ({which}), which had {theirs}",
         f"Put {' and '.join(keys)} in the key of the cache.",
     )

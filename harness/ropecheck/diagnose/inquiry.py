@@ -10,6 +10,8 @@ from ropecheck.core.errors import Unsupported
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.claims import Evidence, add_extent, hold_to_evidence
 from ropecheck.diagnose.evidence import LARGE_TOKENS, faulty_tokens
+from ropecheck.diagnose.findings import kind_of
+from ropecheck.diagnose.findings.theta import THETA
 from ropecheck.diagnose.fresh import fresh_cases, wider_case
 from ropecheck.diagnose.guess import replayed
 from ropecheck.diagnose.investigating import explain_by_probes, investigate
@@ -162,7 +164,7 @@ class Inquiry:
     def _find_other_theta(self, found: Investigation) -> Investigation | None:
         """A port may serve one width alone, so nothing but a second theta refutes the first."""
         ids = [each.id for each in found.findings]
-        if found.guess is None or "theta" not in ids or not (case := wider_case(found.seen)):
+        if found.guess is None or THETA.id not in ids or not (case := wider_case(found.seen)):
             return None
         for seen in _observe(found.port, [case]):
             if not predicts(replayed(found.guess.causes, seen), seen):
@@ -177,7 +179,7 @@ class Inquiry:
         for each in self.done.values():
             for finding in each.findings:
                 firsts.setdefault(finding.id, finding)
-        return sorted(firsts.values(), key=lambda finding: finding.id in ("unexplained", "failed"))
+        return sorted(firsts.values(), key=lambda finding: not kind_of(finding).names_cause)
 
 
 def _observe(port: Port, cases: Iterable[Case]) -> Iterator[Observation]:

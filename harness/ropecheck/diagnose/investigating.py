@@ -17,7 +17,8 @@ from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.describe import TOO_SMALL
 from ropecheck.diagnose.evidence import faulty_tokens
 from ropecheck.diagnose.failures import explain_failure, failed, unwritten
-from ropecheck.diagnose.findings import FindingId, unexplained
+from ropecheck.diagnose.findings import kind_of
+from ropecheck.diagnose.findings.unknown import UNEXPLAINED, unexplained
 from ropecheck.diagnose.fresh import fresh_case
 from ropecheck.diagnose.guess import Guess
 from ropecheck.diagnose.history import recall, stale_causes
@@ -49,15 +50,6 @@ from ropecheck.diagnose.search import Context
 from ropecheck.diagnose.tabulation import ladder, measure_table, table_from_outputs
 from ropecheck.results import Finding
 
-# With these, some outputs are garbage, which needs no further explanation.
-_GARBAGE: set[FindingId] = {"unwritten", "large-call", "width-padded"}
-# These are shown by setting the port against itself, and no behaviour predicts their outputs.
-_DEPENDENCES: set[FindingId] = {
-    "head-dependent",
-    "token-dependent",
-    "heads-as-time",
-    "sequence-not-reset",
-}
 # Where probes compare the port with itself, besides some positions that the case gets wrong.
 _USUAL_POSITIONS, _OWN_POSITIONS = (1, 2, 61), 3
 
@@ -83,7 +75,7 @@ def investigate(
         return Investigation(port, seen, [failed(seen.failure)])
     context = Context(port, others, stale_causes(seen.spec, earlier) if port.can_probe else ())
     shown = list(dependence.compare_ways(port._replace(probe=None), seen))
-    if not any(finding.id == "run-to-run" for finding in shown) and (missing := unwritten(seen)):
+    if not any(kind_of(finding).is_flaky for finding in shown) and (missing := unwritten(seen)):
         return Investigation(port, seen, [*shown, missing])
     return _explain_dense(seen, shown, context, fellows)
 
@@ -106,7 +98,7 @@ def _investigate_by_probes(
         return explain_by_probes(seen, [missing], Context(port, others))
     fresh, restarted, stateful, culprit = recall(port, seen, earlier)
     shown = [stateful] if stateful else []
-    if stateful and (stateful.id == "run-to-run" or not restarted):
+    if stateful and (kind_of(stateful).is_flaky or not restarted):
         return Investigation(port, seen, shown, culprit=culprit, spoiled=not restarted)
     if fresh.failure:
         shown.append(explain_failure(port, fresh.case, fresh.failure))
@@ -126,7 +118,7 @@ def _explain_dense(
 ) -> Investigation:
     """By probes, or else with the help of `fellows`."""
     port, wrong = context.port, faulty_tokens(seen, context.port.profile)
-    if shown and (wrong is None or any(finding.id == "run-to-run" for finding in shown)):
+    if shown and (wrong is None or any(kind_of(finding).is_flaky for finding in shown)):
         return Investigation(port, seen, shown)
     if misread := block_as_dense(seen):
         return Investigation(port, seen, [*shown, misread], spoiled=True)
@@ -186,11 +178,13 @@ def _probe(
     if wrong.size and (undeclared := check_undeclared_norm(meter)):
         return Investigation(port, seen, [*shown, undeclared])
 
-    has_garbage = any(finding.id in _GARBAGE for finding in shown)
+    has_garbage = any(kind_of(finding).leaves_garbage for finding in shown)
     wanted = first_axis(seen.positions)[wrong]
     recovered = _measure(meter, seen.case, wanted[wanted >= 0] if has_garbage else wanted, context)
     guess = recovered.guess
-    if has_garbage or any(finding.id in _GARBAGE | _DEPENDENCES for finding in guess.findings):
+    if has_garbage or any(
+        kind.leaves_garbage or kind.is_self_comparison for kind in map(kind_of, guess.findings)
+    ):
         return Investigation(port, seen, shown, recovered)
     left = unpredicted(guess.behaviour, seen, wrong)
     if left.size and not recovered.rest:
@@ -205,7 +199,7 @@ def _probe(
         return Investigation(port, seen, shown, recovered, [unexplained(recovered.rest)])
     if left.size:
         rest = explain_residue(meter, guess.behaviour, seen, left)
-        if rest.id == "unexplained" and guess.findings != recovered.start.findings:
+        if UNEXPLAINED.matches(rest) and guess.findings != recovered.start.findings:
             # The causes fit the probes, but not the case, and no second fault is known.
             start, table = recovered.start, recovered.table
             recovered = Recovered(start, start, table)

@@ -12,7 +12,8 @@ from ropecheck.core.errors import Unsupported
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import compare_heads
-from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.findings.tensors import VIEW_AS_DENSE
+from ropecheck.diagnose.findings.width import WIDTH_PADDED
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.port import Port
 from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, predicts
@@ -29,11 +30,9 @@ def lanes(spec: RopeSpec) -> int:
 
 
 def padding(spec: RopeSpec, where: str) -> Finding:
-    return finding(
-        "width-padded",
+    return WIDTH_PADDED.finding(
         f"writes past the {spec.rotary_dim} rotated channels, {where}, as if the width "
-        f"were padded to {lanes(spec)}",
-        "Mask the loads and stores of the lanes past rotary_dim.",
+        f"were padded to {lanes(spec)}"
     )
 
 
@@ -75,8 +74,7 @@ def block_as_dense(seen: Observation) -> Finding | None:
             result[..., block] = misread(got, rows)[..., block]
         for q, k in (seen.got, in_place):
             if predicts(Behaviour.correct(spec), Observation.of(read, (q, k))):
-                return finding(
-                    "view-as-dense",
+                return VIEW_AS_DENSE.finding(
                     f"reads the rotated blocks as if they were dense: it steps by "
                     f"{spec.rotary_dim} channels from head to head, not by {spec.head_dim}",
                     "Step by the strides of the view, or copy it into a dense array first.",

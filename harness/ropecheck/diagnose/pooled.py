@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 
 from ropecheck import oracle
@@ -9,7 +10,7 @@ from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import FORMATS
 from ropecheck.diagnose.causes.magnitude import wrong_magnitude
 from ropecheck.diagnose.describe import describe_ratios
-from ropecheck.diagnose.findings import unexplained
+from ropecheck.diagnose.findings.unknown import unexplained
 from ropecheck.diagnose.guess import roundest
 from ropecheck.diagnose.wording import spans
 from ropecheck.judge.bias import fit_drifts, fit_gain, pooled_bias
@@ -30,7 +31,7 @@ def explain_bias(seen: Observation) -> Iterator[Finding]:
         value = roundest(oracle.magnitude(seen.spec) * (1 + gain.size), precision)[0]
         named = wrong_magnitude(seen.spec, value, "the pairs, on average,").finding
         assert named is not None
-        yield Finding(id=named.id, message=f"{named.message}. {_POOLED}", fix=named.fix)
+        yield msgspec.structs.replace(named, message=f"{named.message}. {_POOLED}")
     drifts = [drift for drift in fit_drifts(seen, biased[0]) if drift.score > 1]
     parts = []
     for how, sign in (("too fast", 1), ("too slowly", -1)):

@@ -20,7 +20,8 @@ from ropecheck.diagnose.causes.fusions import propose_fusions
 from ropecheck.diagnose.dependence import unrotated
 from ropecheck.diagnose.describe import describe_table
 from ropecheck.diagnose.evidence import apart
-from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.findings.calls import LARGE_CALL
+from ropecheck.diagnose.findings.positions import TABLE_SHORT
 from ropecheck.diagnose.forms import FORMS
 from ropecheck.diagnose.guess import Cause, Guess, setting
 from ropecheck.diagnose.meter import Meter
@@ -242,9 +243,9 @@ def with_short_loop(recovered: Recovered, observations: Sequence[Observation]) -
     run = at[0] + np.arange(len(at))
     if not all(np.array_equal(first_axis(seen.positions), run) for seen in observations):
         return recovered
-    loop = finding("large-call", f"stops after the first {rows - at[0]:.0f} tokens of a call")
+    loop = LARGE_CALL.finding(f"stops after the first {rows - at[0]:.0f} tokens of a call")
     causes = tuple(
-        cause._replace(finding=loop) if cause.id == "table-short" else cause
+        cause._replace(finding=loop) if TABLE_SHORT.matches(cause.finding) else cause
         for cause in guess.causes
     )
     return recovered._replace(alternatives=[*recovered.alternatives, guess._replace(causes=causes)])

@@ -13,7 +13,11 @@ from ropecheck.diagnose.behaviour import Behaviour
 from ropecheck.diagnose.dependence import large_call
 from ropecheck.diagnose.describe import TOO_SMALL, describe_table
 from ropecheck.diagnose.evidence import some_tokens
-from ropecheck.diagnose.findings import finding, unexplained
+from ropecheck.diagnose.findings.calls import TOKEN_DEPENDENT
+from ropecheck.diagnose.findings.conventions import SCORES_KEPT
+from ropecheck.diagnose.findings.tensors import VALUE_DEPENDENT
+from ropecheck.diagnose.findings.unknown import unexplained
+from ropecheck.diagnose.findings.width import PASSED_CHANNELS
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.misreads import lanes, padding
 from ropecheck.diagnose.prediction import agrees, misfits, predict, predicts, sample
@@ -110,7 +114,7 @@ def explain_residue(
         if case.tokens > 2 * _FEW:
             return large_call(detail)
         message = f"gives results that depend on the other tokens of the call: {detail}"
-        return finding("token-dependent", message)
+        return TOKEN_DEPENDENT.finding(message)
     q, k = (meter.values(*x.shape[:2]).astype(x.dtype) for x in (few.q, few.k))
     tame = meter.port.observe(replace(few, q=q, k=k), thorough=False)
     if tame.failure or not predicts(behaviour, tame):
@@ -121,11 +125,9 @@ def explain_residue(
     sizes = np.abs(np.hstack((few.q, few.k)).astype(np.float64))
     if (sizes < _TAME).all() and np.median(sizes) > 1 / _TAME:
         return described
-    return finding(
-        "value-dependent",
+    return VALUE_DEPENDENT.finding(
         f"is right on values near 1, but not on this case's, such as {float(value):.4g} in "
-        f"channel {channel}",
-        "Look for a clamp, an overflow, or a step in a narrower type.",
+        f"channel {channel}"
     )
 
 
@@ -160,11 +162,9 @@ def check_passed_channels(seen: Observation) -> Finding | None:
     """Values that come back equal, but not bit for bit."""
     if all(damaged_elements(seen, name) is None for name in seen.after):
         return None
-    return finding(
-        "passed-channels",
+    return PASSED_CHANNELS.finding(
         "changes bits of the channels that are not rotated, such as the sign of a zero or the "
-        "payload of a NaN",
-        "Copy those channels; do not convert them, or multiply them by 1 and 0.",
+        "payload of a NaN"
     )
 
 
@@ -176,8 +176,7 @@ def check_undeclared_norm(meter: Meter) -> Finding | None:
     plain, scaled = (meter.result(meter.ask(each, np.array([1])))[0] for each in (x, -4 * x))
     if not np.linalg.norm(plain + scaled) < _SAME_SIZE * np.linalg.norm(plain):
         return None
-    return finding(
-        "value-dependent",
+    return VALUE_DEPENDENT.finding(
         "gives results of the same size for inputs four times as large, as a fused RMSNorm does",
         "If a norm is fused with the rotation, declare it: --norm before or --norm after",
     )
@@ -199,9 +198,6 @@ def check_kept_scores(meter: Meter, description: str) -> Finding | None:
     kept = np.abs(got[0] @ got[1].T - due[0] @ due[1].T) <= tolerance
     if not (kept.all() and np.abs(got[0] - due[0])[0].max() > _FAR):
         return None
-    return finding(
-        "scores-kept",
-        f"gives other outputs than the model's, but leaves q·k unchanged: {description}",
-        "No flag declares this convention: undo it in the function that wraps the kernel.",
-        convention=True,
+    return SCORES_KEPT.finding(
+        f"gives other outputs than the model's, but leaves q·k unchanged: {description}"
     )

@@ -19,6 +19,7 @@ from ropecheck.core.arrays import Array
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import Unsupported
 from ropecheck.diagnose.evidence import is_faulty, outputs_apart, some_tokens
+from ropecheck.diagnose.findings import kind_of
 from ropecheck.diagnose.guess import Guess, replayed
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.prediction import predicts, sample
@@ -46,7 +47,7 @@ def shrink(found: Investigation) -> Case:
 
 def _same_fault(found: Investigation) -> Shows:
     port, before = found.port, found.culprit and found.culprit.case
-    flaky = any(finding.id == "run-to-run" for finding in found.findings)
+    flaky = any(kind_of(finding).is_flaky for finding in found.findings)
 
     def symptom(seen: Observation) -> object:
         if seen.failure:

@@ -14,7 +14,15 @@ from ropecheck.core.arrays import Array
 from ropecheck.core.scalings import Linear, LongRope, Proportional
 from ropecheck.core.spec import Pairing, RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.findings import finding
+from ropecheck.diagnose.findings.conventions import OUTPUT_ORDER
+from ropecheck.diagnose.findings.pairs import PAIRING
+from ropecheck.diagnose.findings.width import (
+    BLOCK_OFFSET,
+    PARTIAL_LOST,
+    PARTIAL_TWICE,
+    PROPORTIONAL_AS_PARTIAL,
+    ROTARY_DIM,
+)
 from ropecheck.diagnose.guess import About, Cause, Guess, cause, on_spec
 from ropecheck.diagnose.meter import Meter
 from ropecheck.diagnose.wording import spans
@@ -91,18 +99,16 @@ def _propose_pairings(spec: RopeSpec) -> Iterator[Cause]:
         now = behaviour.spec
         return behaviour.on(pairing=_OTHER[now.pairing], output_pairing=now.pairing)
 
-    yield cause("pairing", swapped, fix, swap)
+    yield cause(PAIRING, swapped, swap, fix=fix)
     yield cause(
-        "pairing", f"{swapped}, and stores its results as {spec.pairing}", fix, swap_input, 1.1
+        PAIRING, f"{swapped}, and stores its results as {spec.pairing}", swap_input, 1.1, fix=fix
     )
     yield Cause(
-        finding(
-            "output-order",
+        OUTPUT_ORDER.finding(
             f"rotates the right pairs, but stores the results at {_members(stored, spec)}. "
             "q and k are reordered alike, so q·k is unchanged",
             f"If that is meant, declare it: --set output_pairing={stored} for a model, or "
             "output_pairing in a suite.",
-            convention=True,
         ),
         on_spec(output_pairing=stored),
     )
@@ -148,29 +154,29 @@ def _propose_widths(spec: RopeSpec, widths: set[int]) -> Iterator[Cause]:
         what = f"rotates {width} of the {spec.head_dim} channels; the model rotates {due}"
         if isinstance(scaling, Proportional) and width == 2 * scaling.turning_pairs(due):
             yield cause(
-                "proportional-as-partial",
+                PROPORTIONAL_AS_PARTIAL,
                 f"runs proportional RoPE as a plain rotation of the first {width} channels",
-                f"Pair the channels and divide the exponent as for all {due}, and give the pairs "
-                f"from {width // 2} on frequency zero.",
                 _as_partial,
+                fix=f"Pair the channels and divide the exponent as for all {due}, and give the "
+                f"pairs from {width // 2} on frequency zero.",
             )
         elif width == spec.head_dim:
             yield cause(
-                "partial-lost",
+                PARTIAL_LOST,
                 f"{what}: the partial rotary factor is lost",
-                f"Rotate only rotary_dim = {due} channels, and pass the others through.",
                 lambda behaviour: resized(behaviour, behaviour.spec.head_dim),
+                fix=f"Rotate only rotary_dim = {due} channels, and pass the others through.",
             )
         elif width == due**2 // spec.head_dim // 2 * 2:
             yield cause(
-                "partial-twice",
+                PARTIAL_TWICE,
                 f"{what}: the partial rotary factor is applied twice",
-                f"rotary_dim = {due} already includes the factor.",
                 lambda b: resized(b, b.spec.rotary_dim**2 // b.spec.head_dim // 2 * 2),
+                fix=f"rotary_dim = {due} already includes the factor.",
             )
         else:
             change = partial(resized, width=width)
-            named = cause("rotary-dim", what, f"Use rotary_dim = {due}.", change, 1.2)
+            named = cause(ROTARY_DIM, what, change, 1.2, fix=f"Use rotary_dim = {due}.")
             yield named._replace(about=_same_block(spec))
 
 
@@ -192,11 +198,12 @@ def _as_partial(behaviour: Behaviour) -> Behaviour:
 def _propose_offsets(spec: RopeSpec, offsets: set[int]) -> Iterator[Cause]:
     def moved(offset: int) -> Cause:
         return cause(
-            "block-offset",
+            BLOCK_OFFSET,
             f"rotates the block that starts at channel {offset}; the model's starts at channel "
             f"{spec.rotary_offset}",
-            f"Rotate channels {spec.rotary_offset} to {spec.rotary_offset + spec.rotary_dim - 1}.",
             on_spec(rotary_offset=offset),
+            fix=f"Rotate channels {spec.rotary_offset} to "
+            f"{spec.rotary_offset + spec.rotary_dim - 1}.",
         )._replace(about=_same_block(spec))
 
     return map(moved, sorted(offsets - {spec.rotary_offset}))

@@ -11,6 +11,21 @@ from ropecheck.core.calls import FailureKind
 Status = Literal["pass", "fail", "error", "skip", "xfail"]
 Verdict = Literal["match", "rounding", "fault"]
 Blame = Literal["port", "reference"]
+# The steps of a rotation, in the order in which they are computed, and then what surrounds them.
+Stage = Literal[
+    "frequencies",
+    "positions",
+    "angles",
+    "magnitude",
+    "tables",
+    "wiring",
+    "rotation",
+    "data",
+    "norm",
+    "query scale",
+    "tensors",
+    "call",
+]
 
 HISTOGRAM_BINS = (
     *("0", "1", "2", "3", "4", "5–16", "17–256", "257–4096", "4097–65536", "above 65536"),
@@ -87,13 +102,38 @@ class Frequencies(msgspec.Struct, frozen=True, kw_only=True):
     recovered: tuple[float | None, ...]
 
 
+class Effect(msgspec.Struct, frozen=True, kw_only=True):
+    """How far a fault moves attention scores, as a percentage of a typical score.
+
+    It is computed from the rotation alone, with no weights, and never changes a verdict.
+
+    Attributes:
+        largest_percent: the most at any distance between a query and a key.
+        from_distance: the first distance at which scores move by 1%; None if they never do.
+        end_distance, end_percent: the longest distance in the context, and the change there.
+    """
+
+    largest_percent: float
+    from_distance: int | None
+    end_distance: int
+    end_percent: float
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    """One conclusion of a diagnosis. A convention leaves q·k unchanged, and `fix` declares it."""
+    """One conclusion of a diagnosis. `ropecheck.diagnose.findings` describes each `id`.
+
+    Attributes:
+        convention: q·k is unchanged, and `fix` says how to declare the convention.
+        stage: the step that is wrong, if the evidence shows it.
+        effect: None where the wrong outputs cannot be predicted, as after a crash or a race.
+    """
 
     id: str
     message: str
     fix: str | None = None
     convention: bool = False
+    stage: Stage | None = None
+    effect: Effect | None = None
 
 
 class Distance(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,7 +6,15 @@ from itertools import permutations, product
 import numpy as np
 
 from ropecheck.core.spec import RopeSpec, section_axes
-from ropecheck.diagnose.findings import FindingId
+from ropecheck.diagnose.findings import FindingKind
+from ropecheck.diagnose.findings.axes import (
+    AXES_BANDS,
+    AXES_ONE_LADDER,
+    AXES_SWAPPED,
+    MROPE_AXES,
+    MROPE_FIRST_AXIS,
+    MROPE_LAYOUT,
+)
 from ropecheck.diagnose.guess import Cause, cause, on_spec
 from ropecheck.diagnose.table import Table
 from ropecheck.diagnose.wording import listed, spans
@@ -26,8 +34,10 @@ def _like(spec: RopeSpec, named: Cause) -> Cause:
     return named.only_like(spec, lambda other: (other.axes, other.exponents))
 
 
-def _with_axes(spec: RopeSpec, axes: Sequence[int], id: FindingId, message: str, fix: str) -> Cause:
-    return _like(spec, cause(id, message, fix, on_spec(axes=tuple(axes))))
+def _with_axes(
+    spec: RopeSpec, axes: Sequence[int], kind: FindingKind, message: str, fix: str
+) -> Cause:
+    return _like(spec, cause(kind, message, on_spec(axes=tuple(axes)), fix=fix))
 
 
 def propose_axes(spec: RopeSpec) -> Iterator[Cause]:
@@ -37,7 +47,7 @@ def propose_axes(spec: RopeSpec) -> Iterator[Cause]:
     yield _with_axes(
         spec,
         (0,) * spec.pairs,
-        "mrope-first-axis",
+        MROPE_FIRST_AXIS,
         f"reads only the first of the {spec.axis_count} position axes",
         "Give each pair the position on its own axis. Text cannot show this: its axes agree.",
     )
@@ -49,7 +59,7 @@ def propose_axes(spec: RopeSpec) -> Iterator[Cause]:
             yield _with_axes(
                 spec,
                 section_axes(_sizes(spec), interleaved=interleaved),
-                "mrope-layout",
+                MROPE_LAYOUT,
                 f"deals the pairs to the position axes {used}; the model {due}",
                 "Follow mrope_interleaved in the config.",
             )
@@ -58,7 +68,7 @@ def propose_axes(spec: RopeSpec) -> Iterator[Cause]:
             yield _with_axes(
                 spec,
                 [order[axis] for axis in spec.axes],
-                "mrope-axes" if spec.exponents is None else "axes-swapped",
+                MROPE_AXES if spec.exponents is None else AXES_SWAPPED,
                 f"swaps the position axes: it reads them in the order {listed(order)}",
                 "Look at the order of time, height and width, in the positions and in the tables.",
             )
@@ -74,7 +84,7 @@ def wrong_axes(spec: RopeSpec, due: Sequence[int], axes: Sequence[int]) -> Cause
     )
     if due == spec.axes and list(axes) == sorted(axes) and list(due) == sorted(due):
         message += f". Its sections have {listed(sizes)} pairs, not {listed(_sizes(spec))}"
-    return _with_axes(spec, axes, "mrope-axes", message, _FIX)
+    return _with_axes(spec, axes, MROPE_AXES, message, _FIX)
 
 
 def _ladders(sizes: Sequence[int]) -> tuple[float, ...]:
@@ -86,10 +96,9 @@ def _with_bands(spec: RopeSpec, sizes: Sequence[int]) -> Cause:
     return _like(
         spec,
         cause(
-            "axes-bands",
+            AXES_BANDS,
             f"cuts the head into bands of {listed(2 * size for size in sizes)} channels for its "
             f"axes; the model's have {listed(2 * size for size in _sizes(spec))}",
-            "Take each axis's width from the model: its frequencies depend on it too.",
             on_spec(axes=section_axes(sizes, interleaved=False), exponents=_ladders(sizes)),
             1.2,
         ),
@@ -101,10 +110,9 @@ def propose_ladders(spec: RopeSpec, table: Table | None) -> Iterator[Cause]:
     if spec.axes is None or spec.exponents is None:
         return
     yield cause(
-        "axes-one-ladder",
+        AXES_ONE_LADDER,
         "runs one ladder of frequencies over all the pairs, as for text; the model starts anew "
         "for each axis",
-        "Give each axis its own frequencies, from that axis's width.",
         on_spec(exponents=None),
     )
     if not np.allclose(spec.exponents, _ladders(_sizes(spec))) or spec.axis_count > _MOST_AXES:

@@ -11,6 +11,15 @@ from ropecheck import oracle
 from ropecheck.core.scalings import Linear, Proportional, Scaling
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import NARROW, Behaviour, rounded
+from ropecheck.diagnose.findings.precision import FREQUENCIES_NARROW
+from ropecheck.diagnose.findings.scalings import SCALING_DROPPED, SCALING_FACTOR
+from ropecheck.diagnose.findings.theta import (
+    THETA,
+    THETA_DEFAULT,
+    THETA_OTHER_LAYER,
+    UNWANTED_ROTATION,
+)
+from ropecheck.diagnose.findings.width import EXPONENT_DIVISOR
 from ropecheck.diagnose.fitting import fit_divisors, fit_factors, fit_thetas
 from ropecheck.diagnose.guess import DIGIT_COST, Cause, Change, cause, on_spec, setting
 from ropecheck.diagnose.table import Table
@@ -51,11 +60,7 @@ def propose_other_layers(model: RopeSpec, others: Sequence[RopeSpec]) -> Iterato
 def _borrow_from(model: RopeSpec, others: Sequence[RopeSpec]) -> Iterator[Cause]:
     fix = "Choose theta and the scaling by the layer's type."
     unwanted = partial(
-        cause,
-        "unwanted-rotation",
-        "rotates in a layer that has no rotation",
-        "Skip the rotation in the layers that the config leaves without one.",
-        cost=0.9,
+        cause, UNWANTED_ROTATION, "rotates in a layer that has no rotation", cost=0.9
     )
     if _is_still(model):
         yield unwanted(lambda now: now.on(scaling=None) if _is_still(now.model) else now)
@@ -67,23 +72,18 @@ def _borrow_from(model: RopeSpec, others: Sequence[RopeSpec]) -> Iterator[Cause]
             yield unwanted(both)
         elif other.theta != model.theta:
             yield cause(
-                "theta-other-layer", f"{what}; {here}", fix, on_spec(theta=other.theta), 0.95
+                THETA_OTHER_LAYER, f"{what}; {here}", on_spec(theta=other.theta), 0.95, fix=fix
             )
-            yield cause("theta-other-layer", f"{what}, and their scaling; {here}", fix, both)
+            yield cause(THETA_OTHER_LAYER, f"{what}, and their scaling; {here}", both, fix=fix)
         else:
             message = f"uses the {other.layer_type} layers' scaling in {model.layer_type} layers"
-            yield cause("theta-other-layer", message, fix, both)
+            yield cause(THETA_OTHER_LAYER, message, both, fix=fix)
 
 
 def propose_thetas(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     model = behaviour.model
     due = f"the model has {model.theta:.10g}"
-    yield cause(
-        "theta-default",
-        f"uses theta 10000; {due}",
-        "10000 is the usual default. Read theta from the config: it may be in rope_parameters.",
-        on_spec(theta=_USUAL_THETA),
-    )
+    yield cause(THETA_DEFAULT, f"uses theta 10000; {due}", on_spec(theta=_USUAL_THETA))
     if model.exponents is None:
         yield from _propose_exponents(behaviour.spec)
     for theta, digits in fit_thetas(behaviour, table):
@@ -94,11 +94,11 @@ def propose_thetas(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
                 "--reference pow-ratio."
             )
         yield cause(
-            "theta",
+            THETA,
             f"uses theta {theta:.10g}; {due}",
-            fix,
             on_spec(theta=theta),
             1 + DIGIT_COST * digits,
+            fix=fix,
         ).only_like(model, lambda spec: spec.theta)
 
 
@@ -127,10 +127,10 @@ def _propose_exponents(spec: RopeSpec) -> Iterator[Cause]:
             continue
         named = partial(
             cause,
-            "exponent-divisor",
+            EXPONENT_DIVISOR,
             f"takes the exponent of theta as {wrong}, not as 2i / rotary_dim ({spec.rotary_dim})",
-            f"Give pair i the frequency theta^(−2i / {spec.rotary_dim}).",
             cost=1.02,
+            fix=f"Give pair i the frequency theta^(−2i / {spec.rotary_dim}).",
         )
         yield named(partial(_with_divisor, divisor))
         if spec.scaling is not None:
@@ -141,10 +141,8 @@ def propose_factors(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     model, scaling = behaviour.model, behaviour.model.scaling
     if scaling is not None and not _is_still(model):
         yield cause(
-            "scaling-dropped",
+            SCALING_DROPPED,
             f"ignores the {scaling.kind} scaling, and uses the plain frequencies",
-            "Apply the scaling. A config has it under rope_scaling or rope_parameters, and its "
-            "kind under type or rope_type.",
             on_spec(scaling=None),
             0.98,
         )
@@ -161,11 +159,11 @@ def _propose_fitted_factors(behaviour: Behaviour, table: Table) -> Iterator[Caus
     if scaling is not None and not is_dropped:
         for factor, digits in fit_factors(behaviour, table):
             yield cause(
-                "scaling-factor",
+                SCALING_FACTOR,
                 f"uses the {scaling.kind} factor {factor:.8g}; the model has {scaling.factor:g}",
-                f"Use the factor {scaling.factor:g}.",
                 _with_factor(type(scaling), factor),
                 1 + DIGIT_COST * digits,
+                fix=f"Use the factor {scaling.factor:g}.",
             )
     if isinstance(scaling, Linear | Proportional):
         return  # its own factor divides every frequency
@@ -175,11 +173,11 @@ def _propose_fitted_factors(behaviour: Behaviour, table: Table) -> Iterator[Caus
         due = f" {'in place of' if is_dropped else 'on top of'} the model's {scaling.kind} scaling"
     for factor, digits in fit_divisors(behaviour, table):
         yield cause(
-            "scaling-factor",
+            SCALING_FACTOR,
             f"uses the linear factor {factor:.8g}{due}",
-            "Leave the positions unscaled.",
             setting(multiples=(1 / factor,)),
             1 + DIGIT_COST * digits,
+            fix="Leave the positions unscaled.",
         )
 
 
@@ -191,12 +189,7 @@ def propose_narrow_frequencies(behaviour: Behaviour, table: Table) -> Iterator[C
 def _narrow_in_each_way(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     due = np.abs(behaviour.rates()[0])
     for name in ("bfloat16", "float16"):
-        named = partial(
-            cause,
-            "frequencies-narrow",
-            f"holds its frequencies in {name}",
-            "Keep the frequencies in float32, also when the model is cast to a narrower type.",
-        )
+        named = partial(cause, FREQUENCIES_NARROW, f"holds its frequencies in {name}")
         yield named(setting(frequency_type=name))
         if behaviour.spec.scaling is not None:
             yield named(partial(_narrow_before_scaling, name), 1.1)

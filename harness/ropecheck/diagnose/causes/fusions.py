@@ -11,13 +11,20 @@ from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import FORMATS, Floats
 from ropecheck.core.spec import Norm, QueryScale
 from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.findings.operations import (
+    NORM_EPS,
+    NORM_MISSING,
+    NORM_ORDER,
+    NORM_WEIGHT,
+    QUERY_SCALE,
+    QUERY_SCALE_MISSING,
+)
 from ropecheck.diagnose.guess import DIGIT_COST, Cause, Change, cause, roundest, setting
 from ropecheck.diagnose.prediction import predict, sample
 
 # The least that a spec can state, and no different from none at all.
 _NO_EPS = 1e-30
 _USUAL_EPS = (1e-5, 1e-6, _NO_EPS)
-_WEIGHT_FIX = "Multiply q by q_weight and k by k_weight, channel by channel, as they are passed."
 _SCALE_FIX = "Multiply q by 1 + beta · ln(1 + floor((p + offset) / length))."
 # A head's length is known to this many roundings of its type.
 _LENGTH_ROUNDINGS = 8
@@ -53,19 +60,14 @@ def _on_weights(change: Callable[[Floats, Floats], tuple[Floats, Floats]]) -> Ch
 
 
 def _propose_norms(norm: Norm) -> Iterator[Cause]:
-    yield cause(
-        "norm-missing",
-        "rotates, but applies no norm",
-        "Apply RMSNorm to each head. If the engine does that elsewhere, leave out --norm.",
-        setting(norm=None),
-    )
+    yield cause(NORM_MISSING, "rotates, but applies no norm", setting(norm=None))
     other = "after" if norm.order == "before" else "before"
     yield cause(
-        "norm-order",
+        NORM_ORDER,
         f"applies the norm {other} the rotation; it should come {norm.order}",
-        "The weight differs between the members of a pair, so the order matters. If the model has "
-        f"it {other}: --norm {other}",
         _on_norm(lambda _: {"order": other}),
+        fix="The weight differs between the members of a pair, so the order matters. If the model "
+        f"has it {other}: --norm {other}",
     )
     wrong_weights: dict[str, Callable[[Floats, Floats], tuple[Floats, Floats]]] = {
         "leaves out the norm's weight": lambda q, k: (np.ones_like(q), np.ones_like(k)),
@@ -77,7 +79,7 @@ def _propose_norms(norm: Norm) -> Iterator[Cause]:
         "multiplies by 1 + the norm's weight, as Gemma does": lambda q, k: (1 + q, 1 + k),
     }
     for message, change in wrong_weights.items():
-        yield cause("norm-weight", message, _WEIGHT_FIX, _on_weights(change))
+        yield cause(NORM_WEIGHT, message, _on_weights(change))
 
 
 def _length_ratios(behaviour: Behaviour, seen: Observation, name: str) -> Floats:
@@ -106,9 +108,8 @@ def _propose_eps(behaviour: Behaviour, norm: Norm, seen: Observation) -> Iterato
     for eps, digits in [*((eps, 0) for eps in _USUAL_EPS), *_fits(estimate, uncertainty)]:
         used = "no eps" if eps == _NO_EPS else f"eps {eps:g}"
         yield cause(
-            "norm-eps",
+            NORM_EPS,
             f"uses {used} in the norm; the model has {norm.eps:g}",
-            "Add the eps that is passed to the mean square, under the root.",
             _with_eps(eps),
             1 + DIGIT_COST * digits,
         ).only_like(behaviour.model, lambda spec: spec.norm and spec.norm.eps)
@@ -127,22 +128,20 @@ def _propose_query_scales(
     behaviour: Behaviour, scale: QueryScale, seen: Observation
 ) -> Iterator[Cause]:
     yield cause(
-        "query-scale-missing",
+        QUERY_SCALE_MISSING,
         f"leaves out the query scale, which sets in at position {scale.length - scale.offset}",
-        f"{_SCALE_FIX} If the engine does that elsewhere, leave out --query-scale.",
         setting(query_scale=None),
         0.9,
+        fix=f"{_SCALE_FIX} If the engine does that elsewhere, leave out --query-scale.",
     )
-    yield cause(
-        "query-scale", "applies the query scale to k as well", _SCALE_FIX, setting(scales_k=True)
-    )
+    yield cause(QUERY_SCALE, "applies the query scale to k as well", setting(scales_k=True))
 
     def wrong(field: str, value: float, cost: float) -> Cause:
         message = (
             f"uses the {field} {value:.8g} in the query scale; the model has "
             f"{getattr(scale, field):.8g}"
         )
-        named = cause("query-scale", message, _SCALE_FIX, _on_scale(**{field: value}), cost)
+        named = cause(QUERY_SCALE, message, _on_scale(**{field: value}), cost)
         return named.only_like(behaviour.model, lambda spec: spec.query_scale)
 
     yield wrong("offset", 1 - scale.offset, 1)

@@ -9,7 +9,14 @@ from ropecheck import oracle
 from ropecheck.core.scalings import LongRope, Yarn
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
-from ropecheck.diagnose.findings import FindingId
+from ropecheck.diagnose.findings import FindingKind
+from ropecheck.diagnose.findings.magnitude import (
+    ATTENTION_FACTOR_IGNORED,
+    MAGNITUDE,
+    MAGNITUDE_MISSING,
+    MAGNITUDE_TWICE,
+    MSCALE_IGNORED,
+)
 from ropecheck.diagnose.guess import Cause, cause, roundest, setting
 
 
@@ -31,38 +38,38 @@ def propose_magnitudes(model: RopeSpec, measured: float, noise: float) -> Iterat
     # A port with wrong frequencies may still have the model's magnitude.
     yield Cause(None, _stated(oracle.magnitude), 0)
 
-    def named(id: FindingId, what: str, fix: str, value: Callable[[RopeSpec], float]) -> Cause:
+    def named(kind: FindingKind, what: str, fix: str, value: Callable[[RopeSpec], float]) -> Cause:
         message = f"{what}: its magnitude is {value(model):.5g}, not {m:.5g}"
-        return cause(id, message, fix, _stated(value))
+        return cause(kind, message, _stated(value), fix=fix)
 
     if model.op == "shift":
         yield named(
-            "magnitude-twice",
+            MAGNITUDE_TWICE,
             "applies the magnitude m a second time, to keys that already have it",
             "Shift with tables of length 1: divide m out of cos and sin.",
             lambda spec: oracle.magnitude(spec.replace(op="forward")),
         )
     yield named(
-        "magnitude-missing",
+        MAGNITUDE_MISSING,
         "leaves out the magnitude m",
         "Multiply cos and sin by m. If the engine folds m² into its softmax scale, "
         "--set mscale_in=softmax declares that, but the magnitude then goes unchecked.",
         lambda _: 1.0,
     )
     yield named(
-        "magnitude-twice",
+        MAGNITUDE_TWICE,
         "applies the magnitude m twice",
         "Multiply by m once, in the tables or in the result.",
         lambda spec: oracle.magnitude(spec) ** 2,
     )
     yield named(
-        "attention-factor-ignored",
+        ATTENTION_FACTOR_IGNORED,
         "ignores attention_factor",
         "Where the config has attention_factor, that is m.",
         lambda spec: _without(spec, "attention_factor"),
     )
     yield named(
-        "mscale-ignored",
+        MSCALE_IGNORED,
         "ignores the config's mscale keys",
         "With mscale and mscale_all_dim, m is the ratio of their two scales. LongRoPE's "
         "short_mscale and long_mscale are m itself.",
@@ -73,8 +80,7 @@ def propose_magnitudes(model: RopeSpec, measured: float, noise: float) -> Iterat
 
 def wrong_magnitude(model: RopeSpec, value: float, what: str = "every pair") -> Cause:
     return cause(
-        "magnitude",
+        MAGNITUDE,
         f"scales {what} by {value:.8g}; the model's magnitude is {oracle.magnitude(model):.8g}",
-        "Look at what cos and sin, or the results, are multiplied by.",
         setting(magnitude=value),
     ).only_like(model, lambda spec: (spec.scaling, oracle.magnitude(spec)))

@@ -5,7 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from ropecheck.diagnose.behaviour import NARROW, Behaviour, Beyond
-from ropecheck.diagnose.findings import FindingId, finding
+from ropecheck.diagnose.findings import FindingKind
+from ropecheck.diagnose.findings.positions import (
+    NEGATIVE_POSITIONS,
+    OFFSET_IGNORED,
+    OFFSET_NOT_ADVANCED,
+    OFFSET_SHARED,
+    POSITION_OFFSET,
+    POSITION_SHARED,
+    POSITIONS_CONSECUTIVE,
+    POSITIONS_INT32,
+    POSITIONS_WHOLE,
+    SEQUENCE_NOT_RESET,
+    TABLE_SHORT,
+    TOKEN_INDEX,
+)
+from ropecheck.diagnose.findings.precision import POSITIONS_NARROW, TABLES_NARROW
+from ropecheck.diagnose.findings.tensors import HEADS_AS_TIME, UNWRITTEN
 from ropecheck.diagnose.guess import Cause, cause, setting
 from ropecheck.diagnose.readings import HeadReading, Reading
 from ropecheck.diagnose.table import Bracket, Table
@@ -20,68 +36,49 @@ _BEYOND: dict[Beyond, str] = {
 # Farther out an angle is known so poorly that an offset would fit almost anything.
 _LARGEST_OFFSET = 1 << 20
 _NEGATIVE_FIX = "Turn them backwards, or decline them with ropecheck.Unsupported."
-_PASS_POSITIONS = "Give each token the position that is passed for it."
-_ADD_OFFSET = "A token's position is its own sequence's offset, plus its index in that sequence."
-_READINGS: dict[Reading, tuple[FindingId, str, str]] = {
-    "index": ("token-index", "uses the token's index in place of its position", _PASS_POSITIONS),
+_READINGS: dict[Reading, tuple[FindingKind, str]] = {
+    "index": (TOKEN_INDEX, "uses the token's index in place of its position"),
     "consecutive": (
-        "positions-consecutive",
+        POSITIONS_CONSECUTIVE,
         "counts up from the first token's position, and ignores the others",
-        _PASS_POSITIONS,
     ),
-    "first": ("position-shared", "gives every token the first one's position", _PASS_POSITIONS),
+    "first": (POSITION_SHARED, "gives every token the first one's position"),
     "int32": (
-        "positions-int32",
+        POSITIONS_INT32,
         "reads the int64 positions as int32, so that every second token gets position 0",
-        "Read positions as int64, or convert them before the call.",
     ),
     "index in run": (
-        "offset-ignored",
+        OFFSET_IGNORED,
         "ignores the offset: it counts every run of tokens from position 0",
-        _ADD_OFFSET,
     ),
     "first of run": (
-        "offset-not-advanced",
+        OFFSET_NOT_ADVANCED,
         "gives every token of a run the run's offset as its position",
-        _ADD_OFFSET,
     ),
     "first offset": (
-        "offset-shared",
+        OFFSET_SHARED,
         "starts every sequence at the first sequence's offset",
-        _ADD_OFFSET,
     ),
 }
-SEQUENCE_NOT_RESET = finding(
-    "sequence-not-reset",
-    "goes on counting tokens from one sequence of a call into the next",
-    _ADD_OFFSET,
+COUNTS_ON = SEQUENCE_NOT_RESET.finding(
+    "goes on counting tokens from one sequence of a call into the next"
 )
 READING_CAUSES = {
     reading: cause(*words, setting(reading=reading))._replace(is_patchy=True)
     for reading, words in _READINGS.items()
 }
-READING_CAUSES["offset and index"] = Cause(SEQUENCE_NOT_RESET, setting(reading="offset and index"))
+READING_CAUSES["offset and index"] = Cause(COUNTS_ON, setting(reading="offset and index"))
 _HEAD_POSITIONS: dict[HeadReading, str] = {
     "own and head": "one position after the head before it",
     "first and head": "at the offset plus its own index",
     "head": "at its own index as its position",
     "head's token": "at the position of the token that has its index",
 }
-WHOLE_POSITIONS = cause(
-    "positions-whole",
-    "drops the fraction of each position",
-    "Keep the positions in float32: this model's lie between the whole numbers.",
-    setting(whole=True),
-)
+WHOLE_POSITIONS = cause(POSITIONS_WHOLE, "drops the fraction of each position", setting(whole=True))
 
 
 def heads_as_time(how: str) -> Finding:
-    return finding(
-        "heads-as-time",
-        f"takes the heads for time: it turns each head {how}",
-        "The token and head axes are swapped somewhere. Look for a missing transpose, or a table "
-        "that is broadcast along the wrong axis. --layout declares the order that a kernel takes.",
-    )
+    return HEADS_AS_TIME.finding(f"takes the heads for time: it turns each head {how}")
 
 
 def propose_head_readings() -> Iterator[Cause]:
@@ -103,10 +100,9 @@ def propose_offsets(table: Table) -> Iterator[Cause]:
 
 def position_offset(shift: int) -> Cause:
     return cause(
-        "position-offset",
+        POSITION_OFFSET,
         f"uses position p {'+' if shift > 0 else '−'} {abs(shift)} in place of p. That leaves "
         "q·k unchanged only while every key, cached ones too, has the same offset",
-        "Count positions from 0, and add the length of the cache once.",
         setting(shift=shift),
         1.1,
     )._replace(is_patchy=True)
@@ -117,26 +113,22 @@ def propose_far_positions(behaviour: Behaviour, bracket: Bracket | None) -> Iter
     for name, form in NARROW.items():
         for cut in (False, True):
             yield cause(
-                "positions-narrow",
+                POSITIONS_NARROW,
                 f"holds positions in {name}, which is exact only up to {2**form.precision}",
-                "Keep positions in float32 or as integers. Turn autocast and TF32 off for the "
-                "product of positions and frequencies.",
                 setting(position_type=name, cut=cut),
             )
     if bracket is not None and bracket.good >= 0:
         yield from _propose_short_tables(*(end + behaviour.shift for end in bracket))
     for negative in ("unrotated", "zeroed"):
         yield cause(
-            "unwritten",
+            UNWRITTEN,
             f"skips tokens at negative positions: they come back {negative}",
-            _NEGATIVE_FIX,
             setting(negative=negative),
+            fix=_NEGATIVE_FIX,
         )
     for negative, what in (("clamped", "as position 0"), ("mirrored", "as positive")):
         change = setting(negative=negative)
-        yield cause(
-            "negative-positions", f"takes negative positions {what}", _NEGATIVE_FIX, change, 1.1
-        )
+        yield cause(NEGATIVE_POSITIONS, f"takes negative positions {what}", change, 1.1)
 
 
 def _propose_short_tables(good: int, bad: int) -> Iterator[Cause]:
@@ -150,20 +142,14 @@ def _propose_short_tables(good: int, bad: int) -> Iterator[Cause]:
         # Only the rows that are used in place of the missing ones give the length away.
         if bad > good + 1 and beyond in ("unrotated", "zeroed"):
             message = f"has a table that ends between {good} and {bad}: positions past it {what}"
-        yield cause(
-            "table-short",
-            message,
-            "Size the table for the whole context, extension included, or let it grow.",
-            setting(rows=rows, beyond=beyond),
-            1.1,
-        )
+        yield cause(TABLE_SHORT, message, setting(rows=rows, beyond=beyond), 1.1)
 
 
 def narrow_tables(name: str, dtype: str) -> Cause:
     return cause(
-        "tables-narrow",
+        TABLES_NARROW,
         f"holds cos and sin, or its results, in {name} although the data is {dtype}",
-        f"Keep the tables and the products in float32. If the engine runs in {name}, check it on "
-        "cases of that type.",
         setting(table_type=name),
+        fix=f"Keep the tables and the products in float32. If the engine runs in {name}, check it "
+        "on cases of that type.",
     )

@@ -8,6 +8,9 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour
+from ropecheck.diagnose.findings.pairs import APPLIED_TWICE, COS_SIN_SWAPPED, DIRECTION
+from ropecheck.diagnose.findings.theta import FREQUENCIES_ZERO
+from ropecheck.diagnose.findings.width import TAIL_UNROTATED
 from ropecheck.diagnose.guess import Cause, Change, cause, setting
 from ropecheck.diagnose.table import Table
 from ropecheck.diagnose.wording import spans
@@ -20,17 +23,11 @@ _LANES = (64, 32, 16, 8, 4, 2)
 def propose_rotations(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     yield _reversed(behaviour.model)
     yield cause(
-        "applied-twice",
-        "applies the rotation twice: every angle is doubled",
-        "Rotate once. Look for a second call, or a cache that holds rotated keys.",
-        setting(times=2),
-        1.05,
+        APPLIED_TWICE, "applies the rotation twice: every angle is doubled", setting(times=2), 1.05
     )
     yield cause(
-        "cos-sin-swapped",
+        COS_SIN_SWAPPED,
         "takes the sine for the cosine and the cosine for the sine",
-        "Look at the order of the two tables: in the arguments, in a cache that holds both, and "
-        "in the results of sincos.",
         setting(swapped=True),
     )
     yield from _propose_still_pairs(behaviour, table)
@@ -46,7 +43,7 @@ def _reversed(model: RopeSpec) -> Cause:
     else:
         message = "turns forwards, but the model turns by the negative of each angle"
         fix = "Multiply each angle by the spec's direction, which is -1."
-    return cause("direction", message, fix, lambda now: now.on(direction=-now.spec.direction))
+    return cause(DIRECTION, message, lambda now: now.on(direction=-now.spec.direction), fix=fix)
 
 
 def _still_from(first: int, pairs: int) -> tuple[Change, Change]:
@@ -58,10 +55,8 @@ def _still_from(first: int, pairs: int) -> tuple[Change, Change]:
 def propose_no_turn(behaviour: Behaviour) -> Iterator[Cause]:
     for change in _still_from(0, behaviour.spec.pairs):
         yield cause(
-            "frequencies-zero",
+            FREQUENCIES_ZERO,
             "turns no pair at any position that was tried, as if every frequency were zero",
-            "See that the rotation is called, that its frequency table is filled before it is "
-            "used, and that the result is stored.",
             change,
             0.9,
         )
@@ -76,9 +71,9 @@ def _propose_still_pairs(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     elif turning < pairs and oracle.frequencies(behaviour.model)[turning:].any():
         named = partial(
             cause,
-            "tail-unrotated",
+            TAIL_UNROTATED,
             f"leaves {spans('pair', range(turning, pairs))} unrotated",
-            f"Handle the pairs that are left after the vector loop: there are {pairs}.",
+            fix=f"Handle the pairs that are left after the vector loop: there are {pairs}.",
         )
         for lanes in _LANES:
             if pairs - pairs % lanes == turning:

@@ -12,7 +12,25 @@ from ropecheck.core.scalings import MAX_LENGTH, DynamicNTK, Llama3, LongRope, Sc
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.behaviour import Behaviour, Beyond
 from ropecheck.diagnose.causes.frequency import on_scaling
-from ropecheck.diagnose.findings import FindingId
+from ropecheck.diagnose.findings import FindingKind
+from ropecheck.diagnose.findings.scalings import (
+    DYNAMIC_BELOW_TRAINED,
+    DYNAMIC_LENGTH,
+    LLAMA3_RAMP_LENGTH,
+    LONGROPE_ONE_TABLE,
+    LONGROPE_SWAPPED,
+    LONGROPE_SWITCH,
+)
+from ropecheck.diagnose.findings.yarn import (
+    YARN_BETAS_DEFAULT,
+    YARN_BETAS_SWAPPED,
+    YARN_FACTOR_RATIO,
+    YARN_FORMULA,
+    YARN_RAMP_CLAMPED,
+    YARN_RAMP_LENGTH,
+    YARN_RAMP_REVERSED,
+    YARN_TRUNCATE,
+)
 from ropecheck.diagnose.guess import Cause, Change, cause
 from ropecheck.oracle.frequencies import is_extended, ramp_ends
 
@@ -71,54 +89,51 @@ def _propose_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
     inside, outside = "1 / (factor · theta)^(2i/d)", "1 / (factor · theta^(2i/d))"
     published = yarn.formula == "published"
     yield cause(
-        "yarn-formula",
+        YARN_FORMULA,
         f"puts YaRN's factor {'inside' if published else 'outside'} the power: its slow "
         f"frequencies are {inside if published else outside}",
-        f"Use {outside if published else inside}.",
         on_scaling(Yarn, lambda *_: {"formula": "scaled-base" if published else "published"}),
+        fix=f"Use {outside if published else inside}.",
     )
     yield cause(
-        "yarn-truncate",
+        YARN_TRUNCATE,
         "does not round the ends of YaRN's ramp"
         if yarn.truncate
         else "ignores truncate: false, and rounds the ends of YaRN's ramp",
-        f"Run the ramp from pair {low:.5g} to {high:.5g}.",
         on_scaling(Yarn, lambda *_: {"truncate": not yarn.truncate}),
+        fix=f"Run the ramp from pair {low:.5g} to {high:.5g}.",
     )
     yield cause(
-        "yarn-ramp-clamped",
+        YARN_RAMP_CLAMPED,
         f"clamps the end of YaRN's ramp to the last pair, {spec.pairs - 1}; it is at {high:.5g}",
-        f"Clamp the ends to rotary_dim − 1, which is {spec.rotary_dim - 1}.",
         _with_ends(lambda low, high, pairs: (low, min(high, pairs - 1))),
+        fix=f"Clamp the ends to rotary_dim − 1, which is {spec.rotary_dim - 1}.",
     )
     yield cause(
-        "yarn-betas-swapped",
+        YARN_BETAS_SWAPPED,
         "swaps YaRN's beta_fast and beta_slow",
-        f"beta_fast ({yarn.beta_fast:g}) places the start of the ramp, and beta_slow "
-        f"({yarn.beta_slow:g}) its end.",
         on_scaling(Yarn, lambda now, _: {"beta_fast": now.beta_slow, "beta_slow": now.beta_fast}),
         1.01,
+        fix=f"beta_fast ({yarn.beta_fast:g}) places the start of the ramp, and beta_slow "
+        f"({yarn.beta_slow:g}) its end.",
     )
     yield cause(
-        "yarn-ramp-reversed",
+        YARN_RAMP_REVERSED,
         "runs YaRN's ramp in reverse: it slows the fast pairs, and keeps the slow ones",
-        "Blend as slow · ramp + plain · (1 − ramp).",
         _with_ends(lambda low, high, _: (high, low)),
     )
     yield cause(
-        "yarn-betas-default",
+        YARN_BETAS_DEFAULT,
         f"uses the default betas 32 and 1; the model has {yarn.beta_fast:g} and {yarn.beta_slow:g}",
-        "Read beta_fast and beta_slow from the config.",
         on_scaling(Yarn, lambda *_: {"beta_fast": 32.0, "beta_slow": 1.0}),
     )
     original, extended = yarn.original_max_position, _extended(yarn, spec)
     # With equal lengths the ratio is 1, which looks like no scaling at all.
     longer = spec.replace(max_position=min(3 * original, MAX_LENGTH), config=None)
     yield cause(
-        "yarn-factor-ratio",
+        YARN_FACTOR_RATIO,
         f"takes YaRN's factor as the ratio of the two lengths, {extended} / {original}; the config "
         f"states {yarn.factor:g}",
-        "Use the stated factor, and the ratio only where none is stated.",
         on_scaling(
             Yarn, lambda now, at: {"factor": _extended(now, at) / now.original_max_position}
         ),
@@ -127,16 +142,16 @@ def _propose_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
 
 
 def _propose_ramp_lengths(spec: RopeSpec, scaling: Yarn | Llama3) -> Iterator[Cause]:
-    id: FindingId = "yarn-ramp-length" if isinstance(scaling, Yarn) else "llama3-ramp-length"
+    kind: FindingKind = YARN_RAMP_LENGTH if isinstance(scaling, Yarn) else LLAMA3_RAMP_LENGTH
 
     def placed(which: str, length: Callable[[Any, RopeSpec], int], cost: float) -> Cause:
         return cause(
-            id,
+            kind,
             f"places the ramp from {which}, {length(scaling, spec)}; the original length is "
             f"{scaling.original_max_position}",
-            "Place the ramp from original_max_position_embeddings.",
             on_scaling(type(scaling), lambda now, at: {"original_max_position": length(now, at)}),
             cost,
+            fix="Place the ramp from original_max_position_embeddings.",
         )
 
     def fixed(length: int) -> Cause:
@@ -192,24 +207,23 @@ def _propose_dynamic(spec: RopeSpec, scaling: DynamicNTK) -> Iterator[Cause]:
     # A negative base gives NaN, except that pow(NaN, 0) is 1.
     for first_pair in (1, math.nan):
         yield cause(
-            "dynamic-below-trained",
+            DYNAMIC_BELOW_TRAINED,
             f"applies dynamic NTK at length {length}, which is below the trained {trained}",
-            f"Leave theta as it is up to length {trained}.",
             partial(_shrunk_base, first_pair),
+            fix=f"Leave theta as it is up to length {trained}.",
         )
     for whole in (_declared, _stretched):
         yield cause(
-            "dynamic-length",
+            DYNAMIC_LENGTH,
             f"stretches theta for the whole context of {whole(scaling, spec)}; the call's is "
             f"{length}",
-            f"Take the length as the largest position plus 1. {_CONFIGURED}",
             _at_length(DynamicNTK, whole),
             1.15,
+            fix=f"Take the length as the largest position plus 1. {_CONFIGURED}",
         )
     yield cause(
-        "dynamic-length",
+        DYNAMIC_LENGTH,
         f"stretches theta for length {length - 1}; the call's is {length}",
-        "Take the length as the largest position plus 1.",
         _at_length(DynamicNTK, lambda _, at: (at.seq_len or 0) - 1),
         1.15,
     )
@@ -220,31 +234,31 @@ def _propose_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
     fix = f"Use short_factor up to length {original}, and long_factor from {original + 1} on."
     past_switch = 0 if is_long else 1
     yield cause(
-        "longrope-one-table",
+        LONGROPE_ONE_TABLE,
         f"uses LongRoPE's {'short' if is_long else 'long'} factors whatever the length",
-        fix if is_long else f"{fix} {_CONFIGURED}",
         _at_length(LongRope, lambda now, _: now.original_max_position + past_switch),
+        fix=fix if is_long else f"{fix} {_CONFIGURED}",
     )
     yield cause(
-        "longrope-swapped",
+        LONGROPE_SWAPPED,
         "swaps LongRoPE's tables: it has the long factors in short calls, and the short factors "
         "in long ones",
-        fix,
         on_scaling(
             LongRope,
             lambda now, _: {"short_factor": now.long_factor, "long_factor": now.short_factor},
         ),
         1.1,
+        fix=fix,
     )
     if length in (original, original + 1):
         step = -1 if is_long else 1
         yield cause(
-            "longrope-switch",
+            LONGROPE_SWITCH,
             f"switches to LongRoPE's long factors a token {'late' if is_long else 'early'}: it "
             f"has the wrong table at length {length}",
-            fix,
             _at_length(LongRope, lambda _, at: (at.seq_len or 0) + step),
             1.05,
+            fix=fix,
         )
     if length != original + 1:
         return
@@ -252,12 +266,12 @@ def _propose_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
     past_end: dict[Beyond, str] = {"unrotated": "is left unrotated", "wrapped": "gets row 0"}
     for beyond, what in past_end.items():
         yield cause(
-            "longrope-switch",
+            LONGROPE_SWITCH,
             f"switches to LongRoPE's long factors a token late: at length {length} it has the "
             f"short table, and position {original}, which lies past its end, {what}",
-            fix,
             partial(_past_short_table, beyond),
             1.06,
+            fix=fix,
         )
 
 
