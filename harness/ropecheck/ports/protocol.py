@@ -1,12 +1,13 @@
 """What every kind of port looks like to the rest of ropecheck."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import msgspec
 
 from ropecheck.core.arrays import Array, Positions, same_bits
 from ropecheck.core.calls import PortFailure, Way
+from ropecheck.core.errors import Unsupported
 from ropecheck.core.spec import RopeSpec
 from ropecheck.ports.declare.traits import Traits
 
@@ -25,6 +26,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
         inv_freq, mscale: float32 `[pairs]`, and the magnitude, likewise.
         name, id: the case's. A port outside this machine is matched to its outputs by them.
         thorough: also repeat the call, and make it in each way that the port opts in to.
+        rows: its tokens are this many sequences of one length, which a port with a batch axis gets
+            as the rows of one call.
     """
 
     spec: RopeSpec
@@ -38,6 +41,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     name: str = "probe"
     id: str | None = None
     thorough: bool = False
+    rows: int = 1
 
     @property
     def repeats(self) -> bool:
@@ -55,6 +59,10 @@ class Output(NamedTuple):
     k: Array
 
 
+# What `Runner.call` returned or raised.
+Answer = list[Output] | Unsupported | PortFailure
+
+
 class Runner(Protocol):
     """Runs one port. Calls are made one at a time, in order, in one process while it lives."""
 
@@ -62,14 +70,23 @@ class Runner(Protocol):
     def traits(self) -> Traits: ...
 
     def call(self, call: Call) -> list[Output]:
-        """The dense output, then any other way's that differs from it.
+        """The output of the dense call, followed by that of any other way that differs from it.
 
         Raises `Unsupported` or `PortFailure`; the runner stays usable after either. An
-        `InputError` means that the port does not fit its flags, or that ropecheck lacks room.
+        `InputError` means that the port does not fit its flags, or that ropecheck has run out of
+        memory or disk space.
         """
 
+    def call_many(self, calls: Sequence[Call]) -> list[Answer]:
+        """Make the calls in order. The list ends after the first `PortFailure` or `Unsupported`.
+
+        All the calls must have the same `cache`. If a worker dies, the list is that failure alone.
+        """
+        return answer_each(self.call, calls)
+
     def has_output(self, call: Call) -> bool:
-        """False only for a directory of outputs that has no file, sound or not, for this call."""
+        """False only for a directory of outputs that has no file, valid or not, for this call."""
+        return True
 
     def restart(self) -> bool:
         """Make the port forget all earlier calls. Returns False if this runner cannot."""
@@ -78,6 +95,17 @@ class Runner(Protocol):
         """From any thread: the call in flight, and each later one, raises `InterruptedError`."""
 
     def close(self) -> None: ...
+
+
+def answer_each(make_call: Callable[[Call], list[Output]], calls: Iterable[Call]) -> list[Answer]:
+    """`Runner.call_many`, made of single calls."""
+    answers: list[Answer] = []
+    for call in calls:
+        try:
+            answers.append(make_call(call))
+        except (Unsupported, PortFailure) as problem:
+            return [*answers, problem]
+    return answers
 
 
 def distinct(outputs: Iterable[Output]) -> list[Output]:
