@@ -1,11 +1,14 @@
 """An engine made of the numpy port, with room for faults."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from rope_ports import port
 from ropecheck.audit.engine import Attended, Loaded
 from ropecheck.cases.positions import on_every_axis, spec_for_call
 from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.layer_ranges import layers_text
 from ropecheck.models import load_model
 
 CONFIG = {
@@ -76,10 +79,27 @@ class Simulated:
         pass
 
 
+def _by_row(cases, value_of):
+    """Each case's value, with the layers that share a series and a value under one name."""
+    rows = defaultdict(list)
+    for case in cases:
+        rows[case.name if case.layer is None else None, case.series, value_of(case)].append(case)
+    return {_row_name(alike): value for (_, _, value), alike in rows.items()}
+
+
+def _row_name(cases):
+    first = cases[0]
+    if first.layer is None:
+        return first.name
+    return first.name.replace(f"layer {first.layer}", layers_text(case.layer for case in cases))
+
+
 def outcomes(run):
-    return {case.name: case.status for case in run.cases}
+    return _by_row(run.cases, lambda case: case.status)
 
 
 def findings(run):
-    """The ids of each failed case's findings."""
-    return {case.name: [each.id for each in case.findings] for case in run.cases if case.failed}
+    """The ids of the failed cases' findings."""
+    failed = [case for case in run.cases if case.failed]
+    rows = _by_row(failed, lambda case: tuple(each.id for each in case.findings))
+    return {name: list(ids) for name, ids in rows.items()}

@@ -58,6 +58,14 @@ def test_it_writes_every_report_and_gates_on_a_baseline(audit):
     assert all("layer 2" in Path(name).read_text() for name in ("r.xml", "r.md", "r.html"))
 
 
+def test_mending_one_layer_does_not_fail_a_baseline(audit):
+    line = "--model config.json --in-process"
+    audit(f"--engine engine.py:one_wrong {line} --json base.json", 1)
+    audit(f"--engine engine.py:right {line} --baseline base.json --json new.json", 0)
+    changes = read_run(Path("new.json")).comparison.changes
+    assert [(change.kind, change.name) for change in changes] == [("better", "layer 2")]
+
+
 def test_a_target_is_its_own_model_and_the_report_says_so(audit):
     assert "judged against its own config" in audit(". --engine engine.py:right --in-process", 0)
     given = audit(". --engine engine.py:right --model config.json --in-process", 0)

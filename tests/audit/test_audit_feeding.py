@@ -46,7 +46,7 @@ def test_wrong_positions_are_named_in_their_way_of_feeding(audit, way, noise):
 
 def test_a_prefill_that_counts_from_one_is_told_its_positions(audit):
     run = audit(Simulated(lambda schedule: range(1, 1 + schedule.prompt + schedule.decoded)))
-    (finding,) = run.cases[1].findings
+    (finding,) = run.cases[4].findings
     assert finding.message.endswith("a prefill at the positions 1, 2, 3, 4, 5, not 0, 1, 2, 3, 4")
 
 

@@ -5,7 +5,6 @@ import pytest
 from simulated import CONFIG, cache_of, findings, layer_input, outcomes, rotated
 
 from ropecheck.audit.driver import audit_model
-from ropecheck.audit.results import layers_text
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import Linear
 from ropecheck.models import load_model
@@ -23,9 +22,11 @@ def everywhere(**changes):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_layers_that_behave_alike_are_one_case(dtype):
+def test_each_layer_has_a_result(dtype):
     run = audit(cache_of(dtype=dtype))
-    assert outcomes(run) == {"layers 0-3": "pass"}
+    assert [(case.name, case.layer, case.status) for case in run.cases] == [
+        (f"layer {layer}", layer, "pass") for layer in range(4)
+    ]
     assert (run.command, run.exit_status, str(run.contract)) == ("audit", 0, "rounding")
     assert "Not seen: q; the softmax scale; the magnitude and the order of Q and K" in run.notes[0]
 
@@ -173,7 +174,7 @@ def test_a_layer_that_shows_nothing_is_unchecked():
         first, _, third, _ = right(positions)
         return [first, None, np.zeros_like(third)]
 
-    assert outcomes(audit(partly)) == {"layer 0": "pass", "layer 2": "skip", "layers 1, 3": "skip"}
+    assert outcomes(audit(partly)) == {"layer 0": "pass", "layers 1-3": "skip"}
 
 
 def refusing(function, limit):
@@ -210,16 +211,3 @@ def test_an_engine_need_not_extend_the_stated_context_by_a_linear_factor():
 def test_keys_that_do_not_fit_are_bad_input(function, message):
     with pytest.raises(InputError, match=message):
         audit(function)
-
-
-@pytest.mark.parametrize(
-    ("layers", "text"),
-    [
-        ([3], "layer 3"),
-        ([0, 1, 2, 4], "layers 0-2, 4"),
-        (range(5, 48, 6), "layers 5, 11, …, 47"),
-        ([0, 2, 4, 6, 9, 11], "layers 0, 2, 4, 6, 9, 11"),
-    ],
-)
-def test_only_a_regular_series_of_layers_is_shortened(layers, text):
-    assert layers_text(layers) == text

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ropecheck.audit.engine import Loaded, Reading
 from ropecheck.audit.layers import Judged
-from ropecheck.audit.results import layers_text
 from ropecheck.audit.softmax import SOFTMAX_SCALE
 from ropecheck.audit.source import MAGNITUDE, ORDER
 from ropecheck.audit.subject import Subject
+from ropecheck.core.layer_ranges import layers_text
 
 # Less than this is what float32 sums in another order make.
 _NOTABLE_NOISE = 1e-4

@@ -12,7 +12,7 @@ from ropecheck.audit.layers import Judged, judge_layers, left_out
 from ropecheck.audit.opening import one_line, open_engine
 from ropecheck.audit.plan import FEEDINGS, Call, Feeding, calls_for
 from ropecheck.audit.refusal import explain_failure, out_of_reach
-from ropecheck.audit.results import Place, crashed, grouped, unchecked
+from ropecheck.audit.results import LayerKey, crashed, unchecked
 from ropecheck.audit.softmax import SOFTMAX_SCALE, check_scales
 from ropecheck.audit.source import check_source
 from ropecheck.audit.subject import Subject, subject_of
@@ -93,12 +93,12 @@ class _Audit:
         if self.readings:
             call, lone = self.readings[0]
             judged = [*rotations, *self._feedings(call, lone, rotations)]
-            scales = grouped(list(check_scales(self.expectation, lone)))
+            scales = [key.stamp(result) for key, result in check_scales(self.expectation, lone)]
             of_source = list(check_source(subject, loaded.token, lone, call.seq_len))
             others = [*scales, *of_source]
             made = {case.name for case in of_source} | ({SOFTMAX_SCALE} if scales else set())
             notes = [*notes_on(subject, loaded, lone, made, self.declined), *on_noise(rotations)]
-        layers = grouped([(each.place, each.record.result) for each in judged])
+        layers = [each.place.stamp(each.record.result) for each in judged]
         cases = [*layers, *self.mishaps, *others]
         return self.builder.conclude(
             [with_known_failures(case, settings.known_failures) for case in cases],
@@ -116,7 +116,9 @@ class _Audit:
         for call, reading in self.readings:
             judged += judge_layers(self.builder, self.expectation, reading, call)
             judged += [
-                left_out(Place(layer, call.label), "the engine showed no keys of this layer's own")
+                left_out(
+                    LayerKey(layer, call.label), "the engine showed no keys of this layer's own"
+                )
                 for layer in self.expectation.rotating_layers
                 if layer not in reading and self.expectation.is_chosen(layer)
             ]

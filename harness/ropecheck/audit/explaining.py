@@ -12,7 +12,7 @@ import msgspec
 
 from ropecheck.audit.expectation import unrotated
 from ropecheck.audit.layers import Judged, measure
-from ropecheck.audit.results import Place
+from ropecheck.audit.results import LayerKey
 from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
 from ropecheck.core.float_mode import standard_mode
@@ -59,7 +59,7 @@ def _diagnosed(
 ) -> list[Judged]:
     """`types` has a call of each layer type, so that a theta taken from another one is known."""
     diagnosed = []
-    alike: dict[Place, list[Judged]] = defaultdict(list)
+    alike: dict[LayerKey, list[Judged]] = defaultdict(list)
     for each in faulty:
         if _is_unrotated(each):
             diagnosed.append(_with(each, _UNROTATED))

@@ -10,7 +10,7 @@ from ropecheck.audit.engine import Attended, Reading
 from ropecheck.audit.expectation import Expectation, as_rotated
 from ropecheck.audit.observing import NORM_AFTER_ROTATION, Sighting, observe
 from ropecheck.audit.plan import Call
-from ropecheck.audit.results import Place, unchecked
+from ropecheck.audit.results import LayerKey, unchecked
 from ropecheck.cases.positions import first_axis, on_every_axis
 from ropecheck.core.arrays import Array
 from ropecheck.core.spec import RopeSpec
@@ -30,7 +30,7 @@ UNKNOWN_INPUT = (
 class Judged(NamedTuple):
     """One layer in one call. Unless it was measured, the record has no observation."""
 
-    place: Place
+    place: LayerKey
     record: Record
     sighting: Sighting | None = None
 
@@ -51,7 +51,7 @@ def judge_layers(
 ) -> Iterator[Judged]:
     """Every layer of the reading, which has a token for each of the call's positions."""
     for layer, attended in sorted(reading.items()):
-        place, specs = Place(layer, call.label), expectation.specs_of(layer)
+        place, specs = LayerKey(layer, call.label), expectation.specs_of(layer)
         if not specs:
             yield left_out(place, "the model has no such layer", attended.k.size)
             continue
@@ -68,14 +68,14 @@ def judge_layers(
             yield left_out(place, UNKNOWN_INPUT, attended.k.size)._replace(sighting=sighting)
 
 
-def left_out(place: Place, reason: str, elements: int = 0) -> Judged:
-    return Judged(place, Record(unchecked(place.name(), reason, elements)))
+def left_out(place: LayerKey, reason: str, elements: int = 0) -> Judged:
+    return Judged(place, Record(unchecked(place.name, reason, elements)))
 
 
-def measure(builder: RunBuilder, place: Place, sighting: Sighting) -> Judged | None:
+def measure(builder: RunBuilder, place: LayerKey, sighting: Sighting) -> Judged | None:
     """None if it looks like a fault, but so slight a one that it may be the noise."""
-    observation = replace(sighting.observation, name=place.name())
-    result = builder.result_of(observation, place.name())
+    observation = replace(sighting.observation, name=place.name)
+    result = builder.result_of(observation, place.name)
     distance = result.port_distance and result.port_distance.rounding
     if not sighting.is_exact and distance and 1 < distance < _BEYOND_DOUBT:
         return None

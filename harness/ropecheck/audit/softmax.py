@@ -6,7 +6,7 @@ from typing import Any
 
 from ropecheck.audit.engine import Reading
 from ropecheck.audit.expectation import Expectation
-from ropecheck.audit.results import Place, checked
+from ropecheck.audit.results import LayerKey, checked
 from ropecheck.core.scalings import Yarn
 from ropecheck.core.spec import RopeSpec
 from ropecheck.models import Model
@@ -21,7 +21,9 @@ _DEFAULT_GEMMA_SCALAR = 256
 _TOLERANCE = 1e-4
 
 
-def check_scales(expectation: Expectation, reading: Reading) -> Iterator[tuple[Place, CaseResult]]:
+def check_scales(
+    expectation: Expectation, reading: Reading
+) -> Iterator[tuple[LayerKey, CaseResult]]:
     """Of the layers that rotate, where the engine hands it over and the right one is known."""
     sources = (source for layer in expectation.model.layer_types for source in layer.sources)
     if any(source.field == "mscale_in" for source in sources):
@@ -31,8 +33,8 @@ def check_scales(expectation: Expectation, reading: Reading) -> Iterator[tuple[P
         if got is None or len(specs) != 1 or specs[0] is None:
             continue
         if (due := _expected_scale(expectation.model, specs[0])) is not None:
-            place, finding = Place(layer, SOFTMAX_SCALE), _scale_finding(got, due, specs[0])
-            yield place, checked(place.name(), f"The factor on q·k is {got:.6g}.", finding)
+            place, finding = LayerKey(layer, SOFTMAX_SCALE), _scale_finding(got, due, specs[0])
+            yield place, checked(place.name, f"The factor on q·k is {got:.6g}.", finding)
 
 
 def _expected_scale(model: Model, spec: RopeSpec) -> float | None:
