@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ropecheck.render.changes import sentence
 from ropecheck.render.plain import case_text, verdict_lines
-from ropecheck.render.ranking import regressions
+from ropecheck.render.rows import rows_of
 from ropecheck.render.summary import breach, gap, headline, unchecked, words
 from ropecheck.render.text import printable
 from ropecheck.results import CaseResult, Run
@@ -53,9 +53,9 @@ def _add_tests(suite: Element, run: Run) -> None:
         return child(suite, "testcase", classname=f"ropecheck.{run.command}", name=name)
 
     changes = run.comparison.changes if run.comparison else ()
-    regressed = regressions(run)
-    for case in run.cases:
-        test, change = add_test(case.name), regressed.get((case.id, case.name))
+    for row in rows_of(run):
+        case, change = row.case, row.regression
+        test = add_test(case.name)
         if change and not case.failed:
             message = sentence(change, run.contract.unit)
             failure = child(test, "failure", type=change.kind, message=message)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from ropecheck.render.rows import rows_of
 from ropecheck.results import CaseResult, Change, Finding, Run
 
 MAX_LEADING_FINDINGS = 3
@@ -61,7 +62,8 @@ def gravest_first(cases: Iterable[CaseResult]) -> list[CaseResult]:
 
 def troubled(run: Run) -> list[CaseResult]:
     """The cases that fail or have a fault, to be told in full: diagnosed ones come first."""
-    cases = gravest_first(case for case in run.cases if case.failed or case.passes_with_fault)
+    shown = (row.case for row in rows_of(run))
+    cases = gravest_first(case for case in shown if case.failed or case.passes_with_fault)
     return sorted(cases, key=lambda case: (not case.failed, not case.findings))
 
 

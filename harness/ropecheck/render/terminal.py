@@ -10,7 +10,8 @@ from rich.text import Text
 
 from ropecheck.render.conclusions import conclusions, remarks
 from ropecheck.render.details import details
-from ropecheck.render.ranking import regressions, troubled
+from ropecheck.render.ranking import troubled
+from ropecheck.render.rows import rows_of
 from ropecheck.render.summary import (
     WHY_UNCHECKED,
     breach,
@@ -111,12 +112,13 @@ def _table(run: Run, width: int, with_ulp: bool) -> Iterator[Text]:
     heads = ["max ULP", "budget", "ref. budget"]
     if in_pair_ulp:
         heads = ["max ULP", "pair ULP", "budget", "ref."]
-    rows = [_cells(case, in_pair_ulp) for case in run.cases]
+    shown = rows_of(run)
+    rows = [_cells(row.case, in_pair_ulp) for row in shown]
     if not with_ulp:
         column = heads.index("budget")
         heads, rows = [heads[column]], [[row[column]] for row in rows]
     sizes = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
-    names = [printable(case.name) for case in run.cases]
+    names = [printable(row.case.name) for row in shown]
     beside_name = _STATUS_WIDTH + sum(len(_GAP) + size for size in (_VERDICT_WIDTH, *sizes))
     longest = max(map(cell_len, names), default=0)
     room = max(MIN_NAME_WIDTH, min(longest, width - beside_name))
@@ -133,9 +135,9 @@ def _table(run: Run, width: int, with_ulp: bool) -> Iterator[Text]:
     header = line("", words(run).noun, "verdict", heads)
     header.stylize("bold")
     yield header
-    regressed = regressions(run)
-    for name, case, cells in zip(names, run.cases, rows, strict=True):
-        only_worse = not case.failed and (case.id, case.name) in regressed
+    for name, row, cells in zip(names, shown, rows, strict=True):
+        case = row.case
+        only_worse = not case.failed and row.regression
         yield line("worse" if only_worse else case.status, name, case.verdict or "–", cells)
 
 

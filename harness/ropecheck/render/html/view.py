@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ropecheck.render import changes, ranking
+from ropecheck.render.rows import key_of, rows_of
 from ropecheck.render.summary import breach, culprit, figure, sentence, share
 from ropecheck.results import CaseResult, CaseTrend, Change, Finding, Run, Standing, Status, Trend
 
@@ -60,14 +61,13 @@ class Reading(NamedTuple):
 def rows(run: Run, trend: Trend | None) -> list[Row]:
     """The gravest first. A sweep's segments of one rank stay in the order of their positions."""
     histories = {(case.id, case.name): case for case in trend.cases} if trend else {}
-    regressions = ranking.regressions(run)
     seen: Counter[str] = Counter()
     found = []
-    for case in run.cases:
+    for row in rows_of(run):
+        case = row.case
         seen[case.id] += 1
         anchor = f"case-{case.id}" + (f"-{seen[case.id]}" if seen[case.id] > 1 else "")
-        key = case.id, case.name
-        found.append(Row(case, anchor, histories.get(key), regressions.get(key)))
+        found.append(Row(case, anchor, histories.get(key_of(row.members[0])), row.regression))
 
     def place(row: Row) -> tuple[int, float]:
         in_own_order = run.command == "sweep" or row.badge == "pass"
@@ -83,7 +83,7 @@ def badge_counts(table: Sequence[Row]) -> dict[str, int]:
 
 def leading_findings(run: Run, table: Sequence[Row]) -> list[tuple[Finding, Row]]:
     return [
-        (finding, next(row for row in table if row.case is case))
+        (finding, next(row for row in table if row.case == case))
         for finding, case in ranking.leading_findings(run)
     ]
 
