@@ -267,6 +267,6 @@ def test_every_finding_has_a_port_that_shows_it():
     shown = {id for _, id, *_ in PORTS.values()} | {"no-gradient"}
     shown |= {fault.finding for fault in (FAULTS | VISION_FAULTS).values()}
     source = "".join(path.read_text(encoding="utf-8") for path in SEARCH.rglob("*.py"))
-    imported = set(re.findall(r"diagnose\.findings\.(\w+) import", source))
+    imported = set(re.findall(r"diagnose\.findings\.([a-z]\w+) import", source))
     modules = [import_module(f"ropecheck.diagnose.findings.{name}") for name in imported]
     assert shown == {kind.id for module in modules for kind in families()[module.TITLE]}
