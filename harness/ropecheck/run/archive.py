@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Self
 
@@ -15,16 +15,17 @@ from ropecheck.core.profile import Profile
 from ropecheck.judge.verdict import reference_outputs
 
 # Enough for a model's largest case.
-_RECENT_BYTES = 192 << 20
-# A tensor that is mapped from a file holds a descriptor, and too many small ones would fit.
+_CACHE_BYTES = 192 << 20
+# Smaller tensors are copied: one that is mapped from a file keeps a file descriptor open, and the
+# cache has room for more of them than a process may have.
 _COPIED_BYTES = 2 << 20
 
 
-class _Fetched(Mapping[str, Array]):
-    """Tensors that are fetched when they are looked at."""
+class _LazyTensors(Mapping[str, Array]):
+    """Tensors that are loaded when they are looked at."""
 
-    def __init__(self, names: tuple[str, ...], fetch: Callable[[], Tensors]) -> None:
-        self._names, self._fetch = names, fetch
+    def __init__(self, names: Iterable[str], fetch: Callable[[], Tensors]) -> None:
+        self._names, self._fetch = tuple(names), fetch
 
     def __getitem__(self, name: str) -> Array:
         return self._fetch()[name]
@@ -37,82 +38,83 @@ class _Fetched(Mapping[str, Array]):
 
 
 class Archive:
-    """Inputs can be loaded again, and outputs go to a file. The latest few also stay in memory."""
+    """Keeps outputs in a temporary file, and builds inputs again when they are needed.
+
+    The tensors that were read last stay in a cache. Nothing in that cache refers back to the
+    archive, so its memory is freed at once, without waiting for the garbage collector.
+    """
 
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._recent: dict[Callable[[], Tensors], Tensors] = {}
-        self._recent_bytes = 0
-        self._turn = threading.RLock()
+        self._cache: dict[object, Tensors] = {}
+        self._cached_bytes = 0
+        self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+        self._cache.clear()
 
     def keep(
         self, observation: Observation, load: Callable[[], Case], *, recomputable: bool
     ) -> Observation:
         """An equal observation that holds no tensor itself.
 
-        `recomputable` says that its outputs are the installed reference's, and need no room.
+        Args:
+            load: builds the observation's inputs again.
+            recomputable: its outputs equal the installed reference's, so they need not be stored.
         """
 
         def load_inputs() -> Tensors:
             case = load()
             return {"q": case.q, "k": case.k}
 
-        inputs = replace(
-            observation,
-            before=self._remember(observation.before, load_inputs),
-            after={},
-            other_ways={},
-        )
+        before = self._lazy(observation.before, load_inputs)
+        inputs = replace(observation, before=before, after={}, other_ways={})
         if recomputable:
-            after = self._remember(
-                observation.after, lambda: reference_outputs(inputs, self._profile)
-            )
+            after = self._lazy(observation.after, lambda: reference_outputs(inputs, self._profile))
         else:
             after = self._store(observation.after)
         other_ways = {way: self._store(each) for way, each in observation.other_ways.items()}
         return replace(inputs, after=after, other_ways=other_ways)
 
     def _store(self, tensors: Tensors) -> Tensors:
-        places = {}
-        with self._turn:
+        stored = {}
+        with self._lock:
             for name, tensor in tensors.items():
-                places[name] = (self._file.seek(0, 2), tensor.shape, tensor.dtype)
+                stored[name] = (self._file.seek(0, 2), tensor.shape, tensor.dtype)
                 self._file.write(tensor.reshape(-1).view(np.uint8).data)
 
         def read() -> Tensors:
             found = {}
-            for name, (offset, shape, dtype) in places.items():
+            for name, (offset, shape, dtype) in stored.items():
                 found[name] = np.empty(shape, dtype)
                 self._file.seek(offset)
                 self._file.readinto(found[name].reshape(-1).view(np.uint8).data)
             return found
 
-        return self._remember(tensors, read)
+        return self._lazy(tensors, read)
 
-    def _remember(self, tensors: Tensors, reload: Callable[[], Tensors]) -> Tensors:
+    def _lazy(self, names: Iterable[str], load: Callable[[], Tensors]) -> Tensors:
+        key = object()
+
         def fetch() -> Tensors:
-            with self._turn:
-                return self._recent.get(reload) or self._add_recent(reload, reload())
+            with self._lock:
+                return self._cache.get(key) or self._add_to_cache(key, load())
 
-        with self._turn:
-            self._add_recent(reload, tensors)
-        return _Fetched(tuple(tensors), fetch)
+        return _LazyTensors(names, fetch)
 
-    def _add_recent(self, key: Callable[[], Tensors], tensors: Tensors) -> Tensors:
+    def _add_to_cache(self, key: object, tensors: Tensors) -> Tensors:
         if _size(tensors) < _COPIED_BYTES:
             tensors = {name: tensor.copy() for name, tensor in tensors.items()}
-        self._recent[key] = tensors
-        self._recent_bytes += _size(tensors)
+        self._cache[key] = tensors
+        self._cached_bytes += _size(tensors)
         # The latest two are one observation's inputs and outputs, which are used together.
-        while len(self._recent) > 2 and self._recent_bytes > _RECENT_BYTES:
-            self._recent_bytes -= _size(self._recent.pop(next(iter(self._recent))))
+        while len(self._cache) > 2 and self._cached_bytes > _CACHE_BYTES:
+            self._cached_bytes -= _size(self._cache.pop(next(iter(self._cache))))
         return tensors
 
 
