@@ -167,5 +167,5 @@ def test_advice_and_findings_are_the_same_from_outputs_that_left_memory(monkeypa
 
     in_memory = conclusions()
     assert in_memory[0] or any(in_memory[1])
-    monkeypatch.setattr(archive, "_RECENT_BYTES", 0)
+    monkeypatch.setattr(archive, "_CACHE_BYTES", 0)
     assert conclusions() == in_memory
