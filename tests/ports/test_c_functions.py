@@ -72,6 +72,8 @@ void qwen3(float *q, float *k, const float *cos, const float *sin) {
     for (int head = 0; head < 8; head++) one_head(k + 128 * head, cos, sin, 64);
 }
 
+void f(void) {}
+
 int dynamic(float *x, int16_t offset, const ropecheck_spec *spec, const char *config) {
     return spec->rotary_dim + (strstr(config, "rope_theta") ? 100 : 0);
 }
@@ -172,7 +174,6 @@ def test_the_spec_and_the_config_are_passed_and_no_integer_is_cut(check_c, posit
         ("void f(tensor *x)", "x", "cannot be read"),
         ("void g(float *x)", "x", "declares no function f"),
         ("#include <absent.h>\nvoid f(float *x)", "x", "absent.h"),
-        ("void f(float *x)", "x", "exports no f"),
         ("void f(int pos, float *vec, int n_heads)", None, "Try --args pos,x,heads;"),
     ],
 )
@@ -180,6 +181,12 @@ def test_a_prototype_that_does_not_match_its_words_is_refused(check_c, prototype
     Path("other.h").write_text(prototype + ";")
     with pytest.raises(ropecheck.InputError, match=re.escape(cause)):
         check_c(function="f", header="other.h", args=args)
+
+
+def test_a_function_that_the_library_lacks_is_refused(check_c):
+    Path("other.h").write_text("void g(float *x);")
+    with pytest.raises(ropecheck.InputError, match="exports no g"):
+        check_c(function="g", header="other.h", args="x")
 
 
 @pytest.mark.parametrize(("header", "cause"), [(None, "with --header"), ("absent.h", "absent.h")])

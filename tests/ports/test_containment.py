@@ -76,6 +76,16 @@ def test_a_library_that_sets_a_mode_when_it_is_loaded_keeps_it_to_itself(
         assert check(library, SUBNORMAL, in_process=True, reference="libm").exit_status == status
 
 
+# Ending the process
+
+
+def test_os_exit_in_this_process_fails_the_case_and_not_the_program(check):
+    real = os._exit
+    run = check(lambda *given: os._exit(0))
+    assert {case.reason for case in run.cases} == {"the port called exit(0)"}
+    assert os._exit is real
+
+
 # The machine
 
 

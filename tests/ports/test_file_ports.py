@@ -76,7 +76,7 @@ def test_an_exported_file_has_the_inputs_and_no_expected_output(cli, check, suit
     tensors, metadata = read("inputs/third.safetensors")
     header = json.loads(metadata["ropecheck"])
     assert set(tensors) == {"q", "k", "positions"}
-    assert set(header) == {"format_version", "id", "spec", "config"}
+    assert set(header) == {"format_version", "release", "id", "spec", "config"}
     assert header["id"] == check(right).cases[2].id
     # A port may refuse keys that it does not know, so a plain rotation has those of version 0.1.
     assert set(header["spec"]) == {

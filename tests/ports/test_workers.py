@@ -192,7 +192,7 @@ def test_what_a_port_prints_goes_to_stderr_and_disturbs_nothing(cli, suite, port
 
 # The worker and its helper share a lock, which is free again only when both have ended.
 WITH_A_HELPER = """
-    import fcntl, subprocess
+    import fcntl, signal, subprocess
 
     def port(q, k, positions, spec):
         lock = os.open("lock", os.O_CREAT | os.O_RDWR)
@@ -203,7 +203,6 @@ WITH_A_HELPER = """
         {action}
         return right(q, k, positions, spec)
 """
-ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere SIGIO ends no process")
 
 
 def eventually(condition):
@@ -243,9 +242,10 @@ def test_a_run_leaves_no_process_and_no_open_file(check, port_file, action):
     ("stop", "action"),
     [
         (signal.SIGTERM, "time.sleep(600)"),
-        pytest.param(signal.SIGKILL, "time.sleep(600)", marks=ON_LINUX),
+        # SIGIO, by which Linux can end a child when a pipe closes, is ignored as macOS does.
+        (signal.SIGKILL, "signal.signal(signal.SIGIO, signal.SIG_IGN); time.sleep(600)"),
         # This never lets another thread run.
-        pytest.param(signal.SIGKILL, "sum(range(10**11))", marks=ON_LINUX),
+        (signal.SIGKILL, "sum(range(10**11))"),
     ],
 )
 @pytest.mark.integration

@@ -1,33 +1,42 @@
 """What a `--port` argument names."""
 
 import re
+import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ropecheck.core.engines import ADAPTERS, ENGINES
 from ropecheck.core.errors import InputError
 
-SHIPPED = {
-    "numpy": "rope_ports:port",
-    "transformers": "rope_ports.adapters.transformers:port",
-    "onnxruntime": "rope_ports.adapters.onnxruntime:port",
-    "ggml": "rope_ports.adapters.ggml:port",
-    "llama.cpp": "rope_ports.adapters.llama_cpp:port",
-    "mlx": "rope_ports.adapters.mlx:port",
-    "vllm": "rope_ports.adapters.vllm:port",
-    "sglang": "rope_ports.adapters.sglang:port",
+SHIPPED = {"numpy": "rope_ports:port"} | {
+    name: f"{ADAPTERS}.{engine.module}:port" for name, engine in ENGINES.items()
 }
 ENTRY_POINT_GROUP = "ropecheck.adapters"
 _LIBRARY = re.compile(r".*\.(dylib|so(\.\d+)*)", re.DOTALL)
-_FORMS = "module:function, file.py:function, a shared library, cmd:COMMAND, a directory of outputs"
+_SOURCE_SUFFIXES = (".c", ".h", ".cc", ".cpp", ".cxx", ".c++", ".C", ".hh", ".hpp", ".hxx")
+# The last colon that is not half of C++'s `::`.
+_FUNCTION = re.compile(r"(.+)(?<!:):((?:[^:]|::)+)", re.DOTALL)
+_FORMS = (
+    "module:function, file.py:function, file.c:function, a shared library, cmd:COMMAND, "
+    "a directory of outputs"
+)
 
 
 class Target(NamedTuple):
-    """`function` is a name in a module or a file, or in a library if it has a header."""
+    """A `library` is a shared library, or a C or C++ file to build one from.
+
+    Its `function` is empty if it exports `ropecheck_port`.
+    """
 
     kind: Literal["python", "library", "command", "directory"]
     location: str
     function: str = ""
+
+    @property
+    def is_source(self) -> bool:
+        return self.kind == "library" and self.location.endswith(_SOURCE_SUFFIXES)
 
 
 def registered_adapters() -> dict[str, str]:
@@ -60,10 +69,24 @@ def parse_target(text: str) -> Target:
         return Target("python", text, "port")
     if text and Path(text).is_dir():
         return Target("directory", text)
-    location, colon, function = text.rpartition(":")
-    if location and function:
-        return Target("library" if _LIBRARY.fullmatch(location) else "python", location, function)
+    if named := _FUNCTION.fullmatch(text):
+        location, function = named.groups()
+        is_native = _LIBRARY.fullmatch(location) or _is_source(location)
+        return Target("library" if is_native else "python", location, function)
+    if _is_source(text):
+        return Target("library", text)
     raise InputError(f"expected {_FORMS}, or one of {', '.join(SHIPPED | registered_adapters())}")
+
+
+def _is_source(location: str) -> bool:
+    """`engine.cpp` may also be the module `cpp` of the Python package `engine`."""
+    if not location.endswith(_SOURCE_SUFFIXES):
+        return False
+    package = location.partition(".")[0]
+    if Path(location).is_file() or not package.isidentifier():
+        return True
+    found = PathFinder.find_spec(package, [str(Path.cwd()), *sys.path])
+    return found is None or found.submodule_search_locations is None
 
 
 def port_name(port: str | Callable[..., Any]) -> str:

@@ -116,12 +116,12 @@ def suggestion(parameters: Sequence[Parameter]) -> str:
         else:
             items.append(word or _UNKNOWN)
     if not any(words):
-        return "Describe its parameters with --args (docs/reference/kernels.md)"
+        return f"Describe its parameters with --args. The words are {', '.join(WORDS)}"
     unknown = (
         f", with a word or a constant for each {_UNKNOWN}" if _UNKNOWN in "".join(items) else ""
     )
     tables = ", or cos_full,sin_full if they are rotary_dim wide" if "cos" in words else ""
     return (
         f"Try --args {','.join(items)}{unknown}{tables}; add --layout if its tensors are not "
-        "[tokens, heads, head_dim] (docs/reference/kernels.md)"
+        "[tokens, heads, head_dim]"
     )

@@ -5,6 +5,7 @@ docs/reference/kernels.md says what each word passes.
 
 import ast
 import difflib
+import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -34,6 +35,32 @@ SWITCHES = ("is_neox", "interleaved")
 ARRAYS = (*INPUTS, *OUTPUTS, *INDICES, *TOKEN_TABLES, *CACHES, *WEIGHTS, "inv_freq")
 WORDS = (*ARRAYS, *GRADIENTS, *SHARED, *INTEGERS, *REALS, *SWITCHES, "spec", "config")
 _MEANINGS = GRADIENTS | SHARED
+_SIGNS = (("i", "int"), ("u", "uint"))
+# The types that may follow a word, as Rust spells them, with numpy's name for each.
+TYPES = {
+    **{f"{sign}{bits}": f"{kind}{bits}" for sign, kind in _SIGNS for bits in (8, 16, 32, 64)},
+    **{f"{sign}size": f"{kind}{8 * struct.calcsize('P')}" for sign, kind in _SIGNS},
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+    "bool": "bool",
+}
+# The other spellings that are accepted: numpy's and C's.
+_TYPE_SPELLINGS = {
+    **TYPES,
+    **{name: name for name in TYPES.values()},
+    **{f"{name}_t": name for name in TYPES.values() if "int" in name},
+    "int": "int32",
+    "unsigned": "uint32",
+    "float": "float32",
+    "double": "float64",
+    "long": TYPES["isize"],
+    "long long": "int64",
+    "size_t": TYPES["usize"],
+    "void": "void",
+}
+_RESULT = "return"
 
 # Which tokens can share a call: any; one alone; a consecutive run; several runs end to end; a run
 # in each batch row; or a run from position 0.
@@ -42,14 +69,17 @@ Constant = bool | int | float | None
 
 
 class Argument(NamedTuple):
-    """`keyword` is None where it is passed in order.
+    """One argument: a word, a tuple of several `words`, or with none of them the `constant`.
 
-    With no `words` it is the constant, and with several it is a tuple.
+    Attributes:
+        keyword: None if it is passed by position.
+        type: numpy's name for its C type, if `--args` gives one.
     """
 
     keyword: str | None
     words: tuple[str, ...]
     constant: Constant = None
+    type: str | None = None
 
     @property
     def word(self) -> str | None:
@@ -63,12 +93,18 @@ class Signature(NamedTuple):
     Attributes:
         takes_gradients: the inputs were named `grad_q` and `grad_k`, or `grad`.
         shared: the words that were written with `shared_` before them.
+        result: the C type that `return:TYPE` gives.
     """
 
     arguments: tuple[Argument, ...]
     words: frozenset[str]
     takes_gradients: bool
     shared: frozenset[str]
+    result: str | None = None
+
+    @property
+    def is_typed(self) -> bool:
+        return self.result is not None or any(each.type for each in self.arguments)
 
     def has(self, *words: str) -> bool:
         """Whether it has any of them."""
@@ -98,8 +134,10 @@ class Signature(NamedTuple):
 
 @lru_cache
 def parse_signature(text: str) -> Signature:
-    """Read `word,word,name=word,name=1.0`, and refuse words that cannot go together."""
-    written = [_argument(item.strip()) for item in text.strip().removesuffix(",").split(",")]
+    """Read `word,word,name=word,name=1.0,word:type`, and refuse words that cannot go together."""
+    items = [_split_type(item) for item in text.strip().removesuffix(",").split(",")]
+    result = items.pop()[1] if items[-1][0] == _RESULT else None
+    written = [_argument(item)._replace(type=kind) for item, kind in items]
     arguments = tuple(
         each._replace(words=tuple(_MEANINGS.get(word, word) for word in each.words))
         for each in written
@@ -110,11 +148,22 @@ def parse_signature(text: str) -> Signature:
         words=frozenset(word for each in arguments for word in each.words),
         takes_gradients=not as_written.isdisjoint(GRADIENTS),
         shared=frozenset(SHARED[word] for word in as_written.intersection(SHARED)),
+        result=result,
     )
     _check_order(arguments)
     _check_tensors(signature)
     _check_positions(signature)
     return signature
+
+
+def _split_type(item: str) -> tuple[str, str | None]:
+    value, colon, spelling = (part.strip() for part in item.partition(":"))
+    if colon and spelling not in _TYPE_SPELLINGS:
+        raise InputError(
+            f"--args: {spelling!r} is not a type; the types are {', '.join(TYPES)}. "
+            "An array takes the type of its elements, as in x:f32"
+        )
+    return value, _TYPE_SPELLINGS[spelling] if colon else None
 
 
 def _argument(item: str) -> Argument:

@@ -1,10 +1,12 @@
-"""Any C function in a shared library, called as its header and its words say."""
+"""Any C function, called as its prototype and the words of `--args` describe it."""
 
 import json
 from collections.abc import Mapping
 from inspect import Parameter
-from pathlib import Path
+from keyword import iskeyword
 from typing import Any
+
+from cffi import FFI
 
 from ropecheck import _port_abi
 from ropecheck.core.abi import c_spec
@@ -12,8 +14,14 @@ from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.ports.call.frameworks import address
 from ropecheck.ports.call.kernel import Frame, Kernel, Result
-from ropecheck.ports.declare.header import CParameter, Prototype, read_prototype
 from ropecheck.ports.declare.parameters import suggestion
+from ropecheck.ports.declare.prototype import (
+    INDEX_TYPES,
+    INTEGER_TYPES,
+    REAL_TYPES,
+    CParameter,
+    Prototype,
+)
 from ropecheck.ports.declare.signature import (
     ARRAYS,
     CACHES,
@@ -30,8 +38,9 @@ from ropecheck.ports.declare.signature import (
     Signature,
 )
 from ropecheck.ports.declare.traits import Traits
-from ropecheck.ports.load.library import open_library
+from ropecheck.ports.load.native_function import NativeFunction
 
+_FFI = FFI()
 # The data that a pointer to each of these types can take.
 _DATA = {
     "float32": ("float32",),
@@ -41,9 +50,6 @@ _DATA = {
     "int16": ("float16", "bfloat16"),
     "void": ("float32", "float16", "bfloat16"),
 }
-_INDEX_TYPES = ("int32", "uint32", "int64", "uint64")
-_INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", *_INDEX_TYPES)
-_REAL_TYPES = ("float32", "float64")
 # For each kind of word: whether it is passed by a pointer, the types that fit, and their name.
 _FITS: dict[tuple[str, ...], tuple[bool, tuple[str, ...], str]] = {
     (*INPUTS, *OUTPUTS, *TOKEN_TABLES, *CACHES, *WEIGHTS): (
@@ -52,23 +58,24 @@ _FITS: dict[tuple[str, ...], tuple[bool, tuple[str, ...], str]] = {
         "a pointer to float, to a 16-bit type or to void",
     ),
     ("freqs_cis",): (True, ("float32", "complex64", "void"), "a pointer to float or float complex"),
-    ("inv_freq",): (True, _REAL_TYPES, "a pointer to float or double"),
-    INDICES: (True, _INDEX_TYPES, "a pointer to integers of 32 or 64 bits"),
-    ("positions",): (True, (*_INDEX_TYPES, "float32"), "a pointer to wide integers or to float"),
-    INTEGERS: (False, _INTEGER_TYPES, "an integer"),
-    REALS: (False, _REAL_TYPES, "a float or a double"),
-    SWITCHES: (False, ("bool", *_INTEGER_TYPES), "a bool or an integer"),
+    ("inv_freq",): (True, REAL_TYPES, "a pointer to float or double"),
+    INDICES: (True, INDEX_TYPES, "a pointer to integers of 32 or 64 bits"),
+    ("positions",): (True, (*INDEX_TYPES, "float32"), "a pointer to wide integers or to float"),
+    INTEGERS: (False, INTEGER_TYPES, "an integer"),
+    REALS: (False, REAL_TYPES, "a float or a double"),
+    SWITCHES: (False, ("bool", *INTEGER_TYPES), "a bool or an integer"),
     ("spec",): (True, ("ropecheck_spec",), "a pointer to ropecheck_spec"),
     ("config",): (True, ("char",), "a pointer to char"),
 }
 _FIT_OF = {word: fit for words, fit in _FITS.items() for word in words}
 
 
-def c_kernel(path: Path, name: str, header: Path, overrides: dict[str, Any]) -> Kernel:
-    prototype = read_prototype(header, name)
+def c_kernel(native: NativeFunction, overrides: dict[str, Any]) -> Kernel:
+    prototype = native.prototype
     if "args" not in overrides:
-        raise InputError(f"{name} needs --args. {_suggestion(prototype)}")
+        raise InputError(f"{prototype.name} needs --args. {_suggestion(prototype)}")
     signature = Traits(args=overrides["args"], layout=overrides.get("layout", "thd")).signature
+    signature = _with_defaults(signature, prototype)
     _require_match(prototype, signature)
     pairs = list(zip(signature.arguments, prototype.parameters, strict=True))
     # These arrays are converted to what the prototype says. q and k never are.
@@ -83,15 +90,11 @@ def c_kernel(path: Path, name: str, header: Path, overrides: dict[str, Any]) -> 
     tables = {each.type for argument, each in pairs if argument.word in (*TOKEN_TABLES, *CACHES)}
     implied = {"tables": True} if "float32" in tables else {}
     traits = Traits().loaded(overrides | implied | _unknown_counts(signature, overrides))
-    library = open_library(prototype.ffi, path)
-    try:
-        function = getattr(library, name)
-    except AttributeError as error:
-        raise InputError(f'it exports no {name}; in C++, declare it extern "C"') from error
+    function = _FFI.cast(prototype.pointer_type(), native.address)
 
     def invoke(frame: Frame) -> list[Result]:
-        values, alive = frame.values, [library]
-        passed = [_passed(prototype, *pair, values, alive) for pair in pairs]
+        values, alive = frame.values, [native.library]
+        passed = [_passed(*pair, values, alive) for pair in pairs]
         try:
             status = function(*passed)
         except OverflowError as error:
@@ -104,6 +107,15 @@ def c_kernel(path: Path, name: str, header: Path, overrides: dict[str, Any]) -> 
     return Kernel(traits, invoke, types, takes_rows=signature.has("batch"))
 
 
+def _with_defaults(signature: Signature, prototype: Prototype) -> Signature:
+    """With C++'s default for each parameter that `--args` leaves out, if all of them have one."""
+    left_out = prototype.parameters[len(signature.arguments) :]
+    defaults = [each.default for each in left_out if each.default is not None]
+    if len(defaults) < len(left_out):
+        return signature
+    return signature._replace(arguments=(*signature.arguments, *defaults))
+
+
 def _unknown_counts(signature: Signature, overrides: dict[str, Any]) -> dict[str, bool]:
     """A pointer has no length, so a function that is given no count gets one token or one head."""
     is_told_position = signature.has("positions", "offset", "offsets", *TOKEN_TABLES)
@@ -114,28 +126,28 @@ def _unknown_counts(signature: Signature, overrides: dict[str, Any]) -> dict[str
 
 
 def _passed(
-    prototype: Prototype,
     argument: Argument,
     parameter: CParameter,
     values: Mapping[str, Any],
     alive: list[Any],
 ) -> Any:
     """One argument for cffi. What it points to is added to `alive`."""
-    ffi, word = prototype.ffi, argument.word
+    word = argument.word
     if word is None:
-        return ffi.NULL if argument.constant is None else argument.constant
+        return _FFI.NULL if argument.constant is None else argument.constant
     value = values[word]
     if word in ARRAYS:
         is_data = word not in (*INDICES, "inv_freq", "freqs_cis")
         if is_data and value.dtype.name not in _DATA[parameter.type]:
             raise Unsupported(f"{word} is {value.dtype}, and the prototype has {parameter.text}")
-        return ffi.cast("void *", address(value))
+        return _FFI.cast("void *", address(value))
     if word == "spec":
         struct, arrays = c_spec(_port_abi.ffi, value)
         alive += [struct, arrays]
-        return ffi.cast("void *", struct)
+        return _FFI.cast("void *", struct)
     if word == "config":
-        return json.dumps(value).encode()
+        alive.append(_FFI.new("char[]", json.dumps(value).encode()))
+        return alive[-1]
     return value
 
 
@@ -146,7 +158,7 @@ def _require_match(prototype: Prototype, signature: Signature) -> None:
             f"--args has {len(arguments)} words, but {prototype.name} has {len(parameters)} "
             f"parameters. {_suggestion(prototype)}"
         )
-    if prototype.result not in ("void", "bool", *_INTEGER_TYPES):
+    if prototype.result not in ("void", "bool", *INTEGER_TYPES):
         raise InputError(f"{prototype.name} must return void, a bool, or 0 for success")
     written = signature.outputs or signature.inputs
     for number, (argument, parameter) in enumerate(zip(arguments, parameters, strict=True), 1):
@@ -161,12 +173,14 @@ def _problem(argument: Argument, parameter: CParameter, words: frozenset[str]) -
     keyword, word, constant = argument.keyword, argument.word, argument.constant
     if keyword not in (None, parameter.name):
         return f"--args calls it {keyword}"
+    if argument.type not in (None, parameter.type):
+        return f"--args says that it is {argument.type}"
     if word is None:
         if constant is None or parameter.is_pointer:
             fits = constant is None and parameter.is_pointer
         else:
-            whole = () if isinstance(constant, float) else ("bool", *_INTEGER_TYPES)
-            fits = parameter.type in (*whole, *_REAL_TYPES)
+            whole = () if isinstance(constant, float) else ("bool", *INTEGER_TYPES)
+            fits = parameter.type in (*whole, *REAL_TYPES)
         return None if fits else f"--args gives it {constant!r}"
     if len(argument.words) > 1:
         return f"C has no tuple such as {word}"
@@ -180,4 +194,6 @@ def _problem(argument: Argument, parameter: CParameter, words: frozenset[str]) -
 
 def _suggestion(prototype: Prototype) -> str:
     names = [each.name or f"_{index}" for index, each in enumerate(prototype.parameters)]
+    # A name in C, such as `in`, may be a keyword in Python.
+    names = [f"{name}_" if iskeyword(name) else name for name in names]
     return suggestion([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])

@@ -29,7 +29,7 @@ def library_kernel(path: Path, overrides: dict[str, Any]) -> Kernel:
     if not _exports(library, "ropecheck_port"):
         raise InputError(
             "it exports no ropecheck_port; see ropecheck.h in `ropecheck include`, or name another "
-            f"function as {path}:function, with --header and --args"
+            "function after a colon, and describe it with --args"
         )
     flags = library.ropecheck_port_flags() if _exports(library, "ropecheck_port_flags") else 0
     tables = bool(flags & library.ROPECHECK_TABLES)

@@ -11,29 +11,31 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ropecheck.core.engines import ADAPTERS, ENGINES, import_for_engine
 from ropecheck.core.errors import InputError
 from ropecheck.ports.process.tracebacks import describe
 
 # A file is loaded under this name, not its own, which another module may have. See port_file.py.
 FILE_MODULE = "ropecheck.ports.load.port_file"
 FILE_VARIABLE = "ROPECHECK_PORT_FILE"
-_ADAPTERS = "rope_ports.adapters"
 
 
 def load_function(target: str, name: str) -> Callable[..., Any]:
     """Import `name` from a module or a .py file, as `python -m` or `python file.py` would."""
+    if not target.endswith(".py") and "." in target and Path(target).is_file():
+        raise InputError(
+            "only Python, C and C++ files can be named directly. Build it into a shared library, "
+            "and name that as ./library.so:function, or make it a cmd: port"
+        )
     try:
         if target.endswith(".py"):
             module = import_file(Path(target))
         else:
             sys.path.insert(0, str(Path.cwd()))
-            module = importlib.import_module(target)
+            module = _import_module(target)
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        package, _, adapter = target.rpartition(".")
-        if package == _ADAPTERS and isinstance(error, ModuleNotFoundError):
-            raise InputError(f"{error}; {_how_to_install(adapter)}") from error
         raise InputError(f"cannot be imported: {describe(error)}") from error
     try:
         function: Callable[..., Any] = attrgetter(name)(module)
@@ -44,10 +46,11 @@ def load_function(target: str, name: str) -> Callable[..., Any]:
     return function
 
 
-def _how_to_install(adapter: str) -> str:
-    if adapter in ("vllm", "sglang"):
-        return f"install {adapter} in an environment of its own, and name that with --python"
-    return f"pip install 'ropecheck[{adapter.replace('_', '-')}]'"
+def _import_module(name: str) -> ModuleType:
+    for engine, entry in ENGINES.items():
+        if name == f"{ADAPTERS}.{entry.module}":
+            return import_for_engine(ADAPTERS, engine)
+    return importlib.import_module(name)
 
 
 def import_file(path: Path) -> ModuleType:

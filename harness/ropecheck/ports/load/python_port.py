@@ -15,7 +15,7 @@ from ropecheck.ports.declare.parameters import misfit, require_fit, shapes_given
 from ropecheck.ports.declare.signature import OUTPUTS, Argument
 from ropecheck.ports.declare.traits import Traits, declared_traits
 from ropecheck.ports.load.python_import import load_function as load_function
-from ropecheck.ports.process.tracebacks import describe, passed_through_users_code
+from ropecheck.ports.process.tracebacks import describe, failure_from, passed_through_users_code
 
 # A plain numpy port holds this many copies of its inputs at once.
 _WORKING_COPIES = 8
@@ -23,6 +23,8 @@ _WORKING_COPIES = 8
 
 def python_kernel(function: Callable[..., Any], overrides: dict[str, Any]) -> Kernel:
     traits = declared_traits(function).loaded(overrides)
+    if traits.signature.is_typed:
+        raise InputError("types in --args are for functions in a library, not for Python")
     require_fit(function, traits)
     try:
         transfer = Transfer(traits.framework, traits.device)
@@ -54,7 +56,7 @@ class _Caller:
         except (Unsupported, PortFailure):
             raise
         except SystemExit as error:
-            raise PortFailure("exited", f"called exit({error.code!r})") from error
+            raise failure_from(error) from error
         except Exception as error:
             self._rule_out_other_causes(error, frame)
             deed = f"raised {describe(error)}"

@@ -1,12 +1,11 @@
 """A child process whose output is kept, and which can be stopped with all that it started."""
 
-import fcntl
 import os
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from ropecheck.core.calls import FailureKind, PortFailure
 from ropecheck.ports.process.log import Log
@@ -19,28 +18,26 @@ class Child:
         pass_fds: Sequence[int] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
-        self._turn, self._stopped = threading.Lock(), False
+        self._lock, self._stopped = threading.Lock(), False
         with ExitStack() as stack:
             self.log = Log()
             stack.callback(self.log.close)
-            theirs, ours = os.pipe()
-            stack.callback(os.close, ours)
-            with os.fdopen(theirs) as lifeline:
-                self._process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=self.log.descriptor,
-                    stderr=self.log.descriptor,
-                    pass_fds=[*pass_fds, theirs],
-                    env=env,
-                    start_new_session=True,
-                )
-                # If ropecheck is killed, our end closes and Linux ends the child's group with
-                # SIGIO. That needs no help from the child, which may be stuck in any kind of code.
-                with suppress(OSError):
-                    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._process.pid)
-                    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-            self._files = stack.pop_all()
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=self.log.descriptor,
+                stderr=self.log.descriptor,
+                pass_fds=pass_fds,
+                env=env,
+                start_new_session=True,
+            )
+            stack.callback(self._process.wait)
+            try:
+                stack.enter_context(_watchdog(self._process.pid))
+            except BaseException:
+                self.kill()
+                raise
+            self._resources = stack.pop_all()
 
     def wait(self, timeout: float) -> int | None:
         """The exit status, or None if it is still running."""
@@ -64,20 +61,40 @@ class Child:
 
     def kill(self) -> None:
         """End it and all that it started. Any thread may call this, at any time."""
-        with self._turn, suppress(ProcessLookupError, PermissionError):
+        with self._lock, suppress(ProcessLookupError, PermissionError):
             if not self._stopped:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def stop(self) -> None:
         self.kill()
-        with self._turn:
+        with self._lock:
             self._stopped = True
-        self._process.wait()
-        self._files.close()
+        self._resources.close()
+
+
+@contextmanager
+def _watchdog(group: int) -> Iterator[None]:
+    """A shell that kills the process group if ropecheck dies first, even by SIGKILL.
+
+    It waits for the end of a pipe that only ropecheck holds open. That works on any POSIX system,
+    and needs no help from the child, which may be stuck in code that never yields.
+    """
+    with subprocess.Popen(
+        f"read line; kill -s KILL -- -{group}",
+        shell=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as shell:
+        try:
+            yield
+        finally:
+            shell.kill()
 
 
 def _signal_text(number: int) -> str:
     if number == signal.SIGKILL:
-        return "Killed, perhaps for want of memory"
+        return "Killed, perhaps because memory ran out"
     # macOS adds a colon and the number.
     return str(signal.strsignal(number)).partition(":")[0]

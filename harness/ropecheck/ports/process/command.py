@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ropecheck.core.calls import PortFailure, Way
@@ -12,24 +13,46 @@ from ropecheck.ports.declare.traits import Traits
 from ropecheck.ports.process.child import Child
 from ropecheck.ports.process.exchange import read_outputs, write_inputs
 from ropecheck.ports.process.resources import Shortage, fill_standard_descriptors, own_resources
-from ropecheck.ports.protocol import Call, Output, distinct
+from ropecheck.ports.protocol import Call, Output, Runner, distinct
 
 UNSUPPORTED_STATUS = 77
 
 
-class CommandRunner:
-    """Starts the command anew for each call, with no shell."""
+def command_words(command: str) -> list[str]:
+    """The program and its arguments. No shell is involved."""
+    words = shlex.split(command)
+    if not words or shutil.which(words[0]) is None:
+        raise InputError(f"{''.join(words[:1])!r} is not a program that can be run")
+    return words
+
+
+def start_command(words: Sequence[str], paths: Mapping[str, Path]) -> Child:
+    """Start the command, with each placeholder in `paths` replaced by its path."""
+    for placeholder, path in paths.items():
+        words = [word.replace(placeholder, str(path)) for word in words]
+    try:
+        return Child(words)
+    except OSError as error:
+        if error.filename is None:
+            raise  # our pipes or our fork failed, not its program
+        raise PortFailure("exited", f"could not be started: {error}") from error
+
+
+class CommandRunner(Runner):
+    """Starts the command anew for each call."""
 
     def __init__(self, command: str, traits: Traits, timeout: float) -> None:
-        self._words = shlex.split(command)
-        if not self._words or shutil.which(self._words[0]) is None:
-            raise InputError(f"{''.join(self._words[:1])!r} is not a program that can be run")
+        self._words = command_words(command)
         self._words += [place for place in ("{input}", "{output}") if place not in command]
         self._timeout = timeout
         self._child: Child | None = None
         self._aborted = False
-        self.traits = traits
+        self._traits = traits
         fill_standard_descriptors()
+
+    @property
+    def traits(self) -> Traits:
+        return self._traits
 
     def call(self, call: Call) -> list[Output]:
         ways: tuple[Way, ...] = ("dense", "repeat") if call.repeats else ("dense",)
@@ -42,21 +65,11 @@ class CommandRunner:
             write_inputs(call, source)
             if shutil.disk_usage(folder).free < source.stat().st_size:
                 raise Shortage(f"{Path(folder).parent} has no room for the port's output")
-            self._run(
-                [
-                    word.replace("{input}", str(source)).replace("{output}", str(result))
-                    for word in self._words
-                ]
-            )
+            self._run({"{input}": source, "{output}": result})
             return read_outputs(call, result, "the output file", way)
 
-    def _run(self, command: list[str]) -> None:
-        try:
-            child = self._child = Child(command)
-        except OSError as error:
-            if error.filename is None:
-                raise  # our pipes or our fork, not its program
-            raise PortFailure("exited", f"could not be started: {error}") from error
+    def _run(self, paths: Mapping[str, Path]) -> None:
+        child = self._child = start_command(self._words, paths)
         try:
             status = None if self._aborted else child.wait(self._timeout)
             if self._aborted:
@@ -67,9 +80,6 @@ class CommandRunner:
                 raise child.failure(status, self._timeout)
         finally:
             child.stop()
-
-    def has_output(self, call: Call) -> bool:
-        return True
 
     def restart(self) -> bool:
         return True

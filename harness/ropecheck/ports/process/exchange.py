@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from ropecheck import __version__
 from ropecheck.cases.case import digest
 from ropecheck.cases.casefile import FORMAT_VERSION, METADATA_KEY
 from ropecheck.core.calls import PortFailure, Way
@@ -36,6 +37,7 @@ def write_inputs(call: Call, path: Path) -> None:
     tensors.update(zip(("cos", "sin"), call.tables or (), strict=False))
     header = {
         "format_version": FORMAT_VERSION,
+        "release": __version__,
         "id": exchange_id(call),
         "spec": call.spec.spelled_out(),
         "config": call.spec.to_config(),

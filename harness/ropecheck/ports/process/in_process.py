@@ -1,52 +1,66 @@
-"""A port in ropecheck's own process, whose exit status and floating-point mode it could change."""
+"""A user's code in ropecheck's own process, kept from its exit status and floating-point mode."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import pkgutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ropecheck._native import lib
-from ropecheck.core.errors import InputError
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.float_mode import FloatMode, callers_mode, current_mode, set_mode
-from ropecheck.ports.call.invocation import LocalRunner
-from ropecheck.ports.call.kernel import Kernel
-from ropecheck.ports.process.resources import Shortage
-from ropecheck.ports.protocol import Call, Output
+from ropecheck.ports.process.exit_guard import guarding_exit
+from ropecheck.ports.process.tracebacks import failure_from
 
-Port = str | Callable[..., Any]
-# The modes that ports have set. A library sets its own only when it is first loaded, so a second
-# check of that port would run without it. An entry keeps its port alive, and so its id unique.
-_MODES: dict[object, tuple[Port, FloatMode]] = {}
+# The mode that each owner has set. A library sets its mode only when it is first loaded, so a
+# second check would otherwise run without it. An entry keeps its owner alive, and so its id unique.
+_MODES: dict[object, tuple[object, FloatMode]] = {}
 
 
-class InProcessRunner(LocalRunner):
-    def __init__(self, name: str, port: Port, load: Callable[[], Kernel]) -> None:
-        self._name, self._port = name, port
-        self._key = (Path.cwd(), port) if isinstance(port, str) else id(port)
-        _, self._mode = _MODES.get(self._key, (port, callers_mode()))
-        with self._in_port():
-            kernel = load()
-        super().__init__(kernel._replace(invoke=self._in_port()(kernel.invoke)))
+class InProcessHost:
+    """A `Host` that calls the server directly. Nothing is copied, and no timeout applies."""
 
-    @contextmanager
-    def _in_port(self) -> Iterator[None]:
-        """The port runs under its own mode, and an exit() in it is a failure."""
+    is_isolated = False
+
+    def __init__(self, server: str, request: object, owner: object) -> None:
+        self._server, self._request, self._owner = server, request, owner
+        self._key = (Path.cwd(), owner) if isinstance(owner, str) else id(owner)
+        _, self._mode = _MODES.get(self._key, (owner, callers_mode()))
+        self._handler: Callable[[object], Any] | None = None
+        self._aborted = False
+        self.running = True
+
+    def greeting(self, timeout: float = 0) -> Any:
+        greeting, self._handler = self._run(pkgutil.resolve_name(self._server), self._request)
+        return greeting
+
+    def ask(self, message: object, timeout: float) -> Any:
+        assert self._handler is not None
+        return self._run(self._handler, message)
+
+    def _run(self, step: Callable[[Any], Any], argument: object) -> Any:
+        if self._aborted:
+            raise InterruptedError
         ours = current_mode()
         set_mode(self._mode)
-        lib.rc_enter_port()
         try:
-            yield
+            with guarding_exit():
+                return step(argument)
+        except (InputError, Unsupported, PortFailure):
+            raise
+        except (Exception, SystemExit) as error:
+            raise failure_from(error) from error
         finally:
-            lib.rc_leave_port()
-            if current_mode() != self._mode:
-                self._mode = current_mode()
-                _MODES[self._key] = (self._port, self._mode)
+            self._remember(current_mode())
             set_mode(ours)
 
-    def call(self, call: Call) -> list[Output]:
-        try:
-            return super().call(call)
-        except Shortage:
-            raise
-        except InputError as error:
-            raise InputError(f"port {self._name}: {error}") from error
+    def _remember(self, mode: FloatMode) -> None:
+        if mode != self._mode and self._owner is not None:
+            _MODES[self._key] = (self._owner, mode)
+        self._mode = mode
+
+    def abort(self) -> None:
+        """A function in this process cannot be stopped, so this acts once it has returned."""
+        self._aborted = True
+
+    def close(self) -> None:
+        self._handler, self.running = None, False

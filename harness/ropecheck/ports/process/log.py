@@ -13,18 +13,18 @@ _MAX_LINE = 400
 
 
 class Log:
-    """A pipe that a thread keeps empty, so that a child never waits to print to `descriptor`."""
+    """A pipe that a thread drains, so that a child never blocks when it prints to `descriptor`."""
 
     def __init__(self) -> None:
         self._printed, self.descriptor = os.pipe()
         self._closed, self._closer = os.pipe()
         os.set_blocking(self._printed, False)
         self._unread = b""
-        self._turn = threading.Lock()
-        self._reader = threading.Thread(target=self._keep_empty, daemon=True)
+        self._lock = threading.Lock()
+        self._reader = threading.Thread(target=self._drain, daemon=True)
         self._reader.start()
 
-    def _keep_empty(self) -> None:
+    def _drain(self) -> None:
         ready = select.poll()
         ready.register(self._printed, select.POLLIN)
         ready.register(self._closed, select.POLLIN)
@@ -32,12 +32,12 @@ class Log:
             self._read()
 
     def _read(self) -> None:
-        with self._turn, suppress(BlockingIOError):
+        with self._lock, suppress(BlockingIOError):
             self._unread = (self._unread + os.read(self._printed, _KEPT_BYTES))[-_KEPT_BYTES:]
 
     def _take(self) -> str:
         self._read()
-        with self._turn:
+        with self._lock:
             taken, self._unread = self._unread, b""
         return taken.decode(errors="replace")
 
@@ -60,7 +60,7 @@ class Log:
 
 
 def _show(text: str) -> None:
-    """A stderr that is closed or full loses the text, and ends no run."""
+    """If stderr is closed or full, the text is dropped and the run goes on."""
     if text and sys.stderr is not None:
         with suppress(OSError, ValueError):
             sys.stderr.write(text)

@@ -1,4 +1,4 @@
-"""Finding the user's own line in a traceback."""
+"""Describing an exception or a crash in a user's code, with the line where it happened."""
 
 import re
 import traceback
@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ropecheck.core.calls import PortFailure
+
 _ROPECHECK = str(Path(__file__).parents[2]) + "/"
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3\.\d+t?/")
 # A worker under another interpreter sees ropecheck through a link, under another path.
-_RUNNERS = "/ropecheck/runners/"
+_LINKED_PORTS = "/ropecheck/ports/"
 _ARRAY_LIBRARIES = ("numpy", "torch", "jax", "mlx", "triton", "einops")
 _DUMPED_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in ', re.MULTILINE)
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     line: int
 
@@ -22,10 +24,17 @@ class Place(NamedTuple):
 def describe(error: BaseException) -> str:
     """The exception, and the innermost place in the user's code that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
-    places = [Place(frame.filename, frame.lineno or 0) for frame in reversed(frames)]
+    places = [SourceLine(frame.filename, frame.lineno or 0) for frame in reversed(frames)]
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     own = _own_place(places)
     return f"{text} (at {own})" if own else text
+
+
+def failure_from(error: BaseException) -> PortFailure:
+    """The failure of a user's function that raised `error`."""
+    if isinstance(error, SystemExit):
+        return PortFailure("exited", f"called exit({error.code!r})")
+    return PortFailure("raised", f"raised {describe(error)}")
 
 
 def passed_through_users_code(error: BaseException) -> bool:
@@ -44,12 +53,12 @@ def dumped_place(dump: str) -> str | None:
     frames = _DUMPED_FRAME.findall("\n".join(threads))
     # faulthandler writes ASCII, with Python's escapes for other characters.
     return _own_place(
-        [Place(file.encode().decode("unicode_escape"), int(line)) for file, line in frames]
+        [SourceLine(file.encode().decode("unicode_escape"), int(line)) for file, line in frames]
     )
 
 
-def _own_place(innermost_first: Sequence[Place]) -> str | None:
-    """Outside any installed package, or else in one that is not an array library."""
+def _own_place(innermost_first: Sequence[SourceLine]) -> str | None:
+    """The innermost line outside installed packages, or else outside the array libraries."""
     places = [place for place in innermost_first if not _is_plumbing(place.file)]
     if not places:
         return None
@@ -66,6 +75,6 @@ def _package(file: str) -> str | None:
 
 def _is_plumbing(file: str) -> bool:
     """Whether it is ropecheck's, or the standard library's."""
-    if file.startswith((_ROPECHECK, "<")) or _RUNNERS in file:
+    if file.startswith((_ROPECHECK, "<")) or _LINKED_PORTS in file:
         return True
     return bool(_STANDARD_LIBRARY.search(file)) and _package(file) is None

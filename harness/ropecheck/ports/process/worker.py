@@ -30,20 +30,18 @@ _DUMP_BYTES = 1 << 20
 
 
 class Worker:
-    """Starts at once, and loads while the caller does other work.
+    """A `Host` in a child process. It starts at once, and loads while the caller does other work.
 
-    `server` names a function as `module:function`. The worker calls it with `request`, and it
-    returns a greeting and a handler. Messages and answers are pickled. The arrays of a message
-    last only until it is answered.
-
-    `greeting` and `ask` raise the `InputError`, `Unsupported` or `PortFailure` that the server
-    raised, and a `PortFailure` for any other exception. After a crash or a timeout they raise
-    a `PortFailure` too, and the worker is no longer `running`.
+    The request, the messages and the answers are pickled. The arrays of a message last only until
+    it is answered. After a crash or a timeout, `greeting` and `ask` raise a `PortFailure`, and the
+    worker is no longer `running`.
 
     Args:
-        python: another interpreter to run it. Ours lends it ropecheck's sources, and nothing else.
-        env: variables to set for it.
+        python: another interpreter to run it, which is given ropecheck's sources and nothing else.
+        env: environment variables to set for it.
     """
+
+    is_isolated = True
 
     def __init__(
         self,
@@ -136,7 +134,7 @@ class Worker:
 
 @contextmanager
 def _lent_packages() -> Iterator[str]:
-    """A folder with links to our packages. Their own would bring along our numpy, too."""
+    """A folder with links to our two packages. site-packages itself would expose our numpy too."""
     with tempfile.TemporaryDirectory(prefix="ropecheck-") as folder:
         for name in _SHARED_PACKAGES:
             spec = find_spec(name)

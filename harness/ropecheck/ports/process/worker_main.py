@@ -14,9 +14,9 @@ from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.ports.process.channel import Channel
 from ropecheck.ports.process.resources import Shortage, own_resources
-from ropecheck.ports.process.tracebacks import describe
+from ropecheck.ports.process.tracebacks import failure_from
 
-# On this signal a worker writes down where it is, and ends.
+# On this signal a worker writes out its stack traces, and ends.
 DUMP_SIGNAL = signal.SIGUSR2
 _TICK_SECONDS = 0.01
 _channel: Channel | None = None
@@ -24,26 +24,28 @@ _last_tick = 0.0
 
 
 def tick() -> None:
-    """Say that one step of an answer is done, so that the next has the whole timeout to itself."""
+    """Report progress, so that the timeout applies to each step and not to a whole answer."""
     global _last_tick
     if _channel is not None and time.monotonic() > _last_tick + _TICK_SECONDS:
         _last_tick = time.monotonic()
         _channel.tick()
 
 
+def portable(error: PortFailure | Unsupported) -> PortFailure | Unsupported:
+    """The error as our own type, since a user's subclass may not exist on the other side."""
+    return error.during(error.way) if isinstance(error, PortFailure) else Unsupported(str(error))
+
+
 def _outcome(step: Callable[..., Any], *arguments: object) -> Any:
-    """Its result, or else a new exception: a user's own class may not exist on the other side."""
+    """The result, or else an exception that can be sent."""
     try:
         return step(*arguments)
-    except PortFailure as failure:
-        return failure.during(failure.way)
-    except (Unsupported, InputError) as error:
-        kind = next(kind for kind in (Unsupported, Shortage, InputError) if isinstance(error, kind))
-        return kind(str(error))
-    except SystemExit as error:
-        return PortFailure("exited", f"called exit({error.code!r})")
+    except (PortFailure, Unsupported) as error:
+        return portable(error)
+    except InputError as error:
+        return (Shortage if isinstance(error, Shortage) else InputError)(str(error))
     except BaseException as error:
-        return PortFailure("raised", f"raised {describe(error)}")
+        return failure_from(error)
 
 
 def _send(channel: Channel, answer: object) -> None:
