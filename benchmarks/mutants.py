@@ -32,8 +32,8 @@ from ropecheck.core.calls import PortFailure
 from ropecheck.core.profile import ROUNDED
 from ropecheck.diagnose import Explanation, diagnose
 from ropecheck.diagnose.evidence import is_faulty
-from ropecheck.diagnose.guess import replayed
-from ropecheck.diagnose.prediction import predict_alike, predicts
+from ropecheck.diagnose.hypothesis.guess import replayed
+from ropecheck.diagnose.hypothesis.prediction import predict_alike, predicts
 from ropecheck.options.settings import Settings
 from ropecheck.results import Finding
 

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ropecheck.diagnose.entry import Explanation, diagnose
+    from ropecheck.diagnose.pipeline import Explanation, diagnose
 
 __all__ = ["Explanation", "diagnose"]
 
@@ -15,4 +15,4 @@ __all__ = ["Explanation", "diagnose"]
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.entry"), name)
+    return getattr(importlib.import_module(f"{__name__}.pipeline"), name)

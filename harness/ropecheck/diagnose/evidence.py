@@ -7,8 +7,14 @@ from ropecheck.cases.case import Case
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import Array, bits, same_bits
 from ropecheck.core.profile import Profile
-from ropecheck.diagnose.behaviour import Behaviour, honest_budget
-from ropecheck.diagnose.prediction import SAMPLE_ELEMENTS, agrees, sample, token_size, unpredicted
+from ropecheck.diagnose.hypothesis.behaviour import Behaviour, correct_port_budget
+from ropecheck.diagnose.hypothesis.prediction import (
+    SAMPLE_ELEMENTS,
+    agrees,
+    sample,
+    token_size,
+    unpredicted,
+)
 from ropecheck.judge import is_rounding
 
 # A larger call is slow to look into, and can have a fault that only its size brings out.
@@ -36,7 +42,7 @@ def is_faulty(seen: Observation, profile: Profile) -> bool:
     return not all(is_rounding(each, profile) for each in seen.by_way().values())
 
 
-def apart(seen: Observation, a: Array, b: Array, tokens: Array | None = None) -> Array:
+def differ(seen: Observation, a: Array, b: Array, tokens: Array | None = None) -> Array:
     """Where two results for these tokens differ by more than two honest ones could."""
     honest = Behaviour.correct(seen.spec, iterated=True)
     positions = seen.positions if tokens is None else seen.positions[..., tokens]
@@ -45,25 +51,25 @@ def apart(seen: Observation, a: Array, b: Array, tokens: Array | None = None) ->
     one, other = (side.astype(np.float64) for side in (a, b))
     # The largest value in the head stands for a pair's length, since the pairs are not yet known.
     size = np.fmin(*(np.nan_to_num(np.abs(side), posinf=0).max(axis=-1) for side in (one, other)))
-    floor = honest_budget(seen.spec, seen.dtype).floor + 2 * seen.input_noise
+    floor = correct_port_budget(seen.spec, seen.dtype).floor + 2 * seen.input_noise
     return ~agrees(one, other, (share[:, None] * size)[..., None] + floor)
 
 
-def outputs_apart(a: Observation, b: Observation) -> Array:
-    """`apart` for q's heads and then k's, over a sample of the tokens that differ at all."""
+def outputs_differ(a: Observation, b: Observation) -> Array:
+    """`differ` for q's heads and then k's, over a sample of the tokens that differ at all."""
     if all(map(same_bits, a.got, b.got)):
         return np.zeros((0, 0, 0), bool)
     q, k = ((bits(x) != bits(y)).any(axis=(1, 2)) for x, y in zip(a.got, b.got, strict=True))
     tokens = sample(a, np.flatnonzero(q | k))
     one, other = (np.hstack([x[tokens] for x in side.got]) for side in (a, b))
-    return apart(a, one, other, tokens)
+    return differ(a, one, other, tokens)
 
 
 def alike(a: Observation, b: Observation) -> bool:
     """Whether two calls of one case came out the same, as far as rounding allows."""
     if a.failure or b.failure:
         return (a.failure and a.failure.kind) == (b.failure and b.failure.kind)
-    return not outputs_apart(a, b).any()
+    return not outputs_differ(a, b).any()
 
 
 def some_tokens(case: Case, tokens: Array) -> Case:

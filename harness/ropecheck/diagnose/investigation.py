@@ -6,13 +6,13 @@ from typing import NamedTuple
 import msgspec
 
 from ropecheck.cases.observation import Observation
-from ropecheck.diagnose.guess import Guess
-from ropecheck.diagnose.measurement import measurement
-from ropecheck.diagnose.port import Port
-from ropecheck.diagnose.recovery import (
+from ropecheck.diagnose.describe.measurement import measurement
+from ropecheck.diagnose.experiments.probed_port import ProbedPort
+from ropecheck.diagnose.hypothesis.guess import Guess
+from ropecheck.diagnose.result import Measurement
+from ropecheck.diagnose.search.recovery import (
     Recovered,
 )
-from ropecheck.diagnose.result import Measurement
 from ropecheck.results import Finding
 
 # A cause that costs at most this much more than the one that is named is mentioned beside it.
@@ -28,17 +28,17 @@ class Investigation(NamedTuple):
         rest: findings about what those causes leave.
         is_predictive: the causes predict all the outputs, so they can be tried on others.
         culprit: a call that must come first.
-        spoiled: after this fault no further probe can be trusted, as with a stale cache.
+        corrupts_port: after this fault no further probe can be trusted, as with a stale cache.
     """
 
-    port: Port
+    port: ProbedPort
     seen: Observation
     shown: Sequence[Finding] = ()
     recovered: Recovered | None = None
     rest: Sequence[Finding] = ()
     is_predictive: bool = False
     culprit: Observation | None = None
-    spoiled: bool = False
+    corrupts_port: bool = False
 
     @property
     def guess(self) -> Guess | None:

@@ -1,0 +1,203 @@
+"""What a case shows that the probes, which are small and tame, do not."""
+
+from bisect import bisect_left
+from dataclasses import replace
+
+import numpy as np
+
+from ropecheck import oracle
+from ropecheck.cases.observation import Observation
+from ropecheck.cases.positions import first_axis
+from ropecheck.core.arrays import Array
+from ropecheck.diagnose.describe.table_differences import TOO_SMALL, describe_table
+from ropecheck.diagnose.describe.wording import listed, spans
+from ropecheck.diagnose.evidence import some_tokens
+from ropecheck.diagnose.experiments.addressing import lanes, padding
+from ropecheck.diagnose.experiments.dependence import large_call
+from ropecheck.diagnose.experiments.prober import Prober
+from ropecheck.diagnose.findings.calls import TOKEN_DEPENDENT
+from ropecheck.diagnose.findings.conventions import SCORES_KEPT
+from ropecheck.diagnose.findings.tensors import VALUE_DEPENDENT
+from ropecheck.diagnose.findings.unknown import unexplained
+from ropecheck.diagnose.findings.width import PASSED_CHANNELS
+from ropecheck.diagnose.hypothesis.behaviour import Behaviour
+from ropecheck.diagnose.hypothesis.prediction import agrees, misfits, predict, predicts, sample
+from ropecheck.diagnose.measure.table import Table
+from ropecheck.diagnose.measure.tabulation import probe_positions, table_from_outputs
+from ropecheck.judge.channels import damaged_elements
+from ropecheck.results import Finding
+
+_FEW = 8
+# Outputs are far from right if one of values near 1 is off by this much.
+_FAR = 0.5
+# No step of a rotation overflows on smaller inputs, in any type.
+_MODERATE = 1000
+# A norm's outputs for two sizes of input differ by less than this share, from its eps and rounding.
+_SAME_SIZE = 0.02
+# Two heads have the same table if its entries are within this many times their noise.
+_HEADS_AGREE = 4
+
+
+def describe_outputs(
+    behaviour: Behaviour, seen: Observation, tokens: Array, table: Table | None = None
+) -> str:
+    """Which stage is wrong, by the table if it can be trusted. `behaviour` gets `tokens` wrong."""
+    if table is None and tokens.size:
+        table = table_from_outputs(behaviour, [seen])
+        # What is read from one head says nothing, unless the other heads bear it out.
+        if table.fits(behaviour) or not _is_one_table(behaviour, seen):
+            return _describe_misfits(behaviour, seen, tokens)
+    return TOO_SMALL if table is None else describe_table(behaviour, table)
+
+
+def _is_one_table(behaviour: Behaviour, seen: Observation) -> bool:
+    """Whether all heads are turned alike, and their pairs are not mixed with others."""
+    seen = seen.take(sample(seen))
+    table = table_from_outputs(behaviour, [seen])
+    heads = [
+        _one_head(seen, name, head) for name, x in seen.before.items() for head in range(x.shape[1])
+    ]
+    if len(heads) == 1:
+        return table.has_length(table.magnitude or 0)
+    for head in heads:
+        own = table_from_outputs(behaviour, [head])
+        tolerance = _HEADS_AGREE * max(table.noise, own.noise) * np.abs(table.values)
+        if not agrees(own.values, table.values, tolerance)[own.known & table.known].all():
+            return False
+    return True
+
+
+def _one_head(seen: Observation, name: str, head: int) -> Observation:
+    before, after = ({name: side[name][:, head : head + 1]} for side in (seen.before, seen.after))
+    return replace(seen, before=before, after=after, other_ways={})
+
+
+def _describe_misfits(behaviour: Behaviour, seen: Observation, tokens: Array) -> str:
+    """Where and how far the outputs are wrong. `behaviour` gets `tokens` wrong."""
+    wrong = {name: mask for name, mask in misfits(behaviour, seen, tokens).items() if mask.any()}
+    name, mask = next(iter(wrong.items()))
+    due, got = predict(behaviour, seen, name, tokens).value, seen.after[name][tokens].astype(float)
+    largest = np.nanmax(np.abs(due), axis=-1, keepdims=True, initial=0)
+    share = (np.abs(got - due) / largest)[mask].max()
+    far = f"off by up to {100 * share:.3g}% of the head's largest value"
+    where = spans("channel", np.flatnonzero(mask.any(axis=(0, 1))).tolist())
+    if len(heads := np.flatnonzero(mask.any(axis=(0, 2)))) < mask.shape[1]:
+        where += f" of {spans('head', heads.tolist())}"
+    at = first_axis(seen.positions)[tokens[mask.any(axis=(1, 2))]]
+    also = f". So is {listed(other for other in wrong if other != name)}" if len(wrong) > 1 else ""
+    return (
+        f"{name}, of shape {list(seen.after[name].shape)}, is wrong in {where}, first at position "
+        f"{at[np.abs(at).argmin()]:.10g}: {far if np.isfinite(share) else 'NaN or infinite'}{also}"
+    )
+
+
+def explain_leftover(
+    prober: Prober, behaviour: Behaviour, seen: Observation, tokens: Array
+) -> Finding:
+    """`behaviour` fits the probes, but gets `tokens` wrong."""
+    case, spec = seen.case, seen.spec
+    wrong = np.hstack([*misfits(behaviour, seen, tokens).values()])
+    channels = np.flatnonzero(wrong.any(axis=(0, 1))) - spec.rotary_offset
+    if spec.rotary_dim <= channels[0] and channels[-1] < lanes(spec) and not spec.is_fused:
+        return padding(spec, "into channels that are not rotated")
+    described = unexplained(_describe_misfits(behaviour, seen, tokens))
+    if behaviour.reading != "given":
+        return described
+    few = some_tokens(case, tokens[:_FEW])
+    alone = prober.port.observe(few, thorough=False)
+    if few.tokens < case.tokens and not alone.failure and predicts(behaviour, alone):
+        detail = (
+            f"in one of {case.tokens:,} tokens the first wrong one has index "
+            f"{_find_first(behaviour, seen, int(tokens[0])):,}, and it is right in a call of "
+            f"{few.tokens}"
+        )
+        if case.tokens > 2 * _FEW:
+            return large_call(detail)
+        message = f"gives results that depend on the other tokens of the call: {detail}"
+        return TOKEN_DEPENDENT.finding(message)
+    q, k = (prober.values(*x.shape[:2]).astype(x.dtype) for x in (few.q, few.k))
+    tame = prober.port.observe(replace(few, q=q, k=k), thorough=False)
+    if tame.failure or not predicts(behaviour, tame):
+        return described
+    token, head, channel = np.argwhere(wrong)[0]
+    value = np.concatenate((case.q[tokens[token]], case.k[tokens[token]]))[head, channel]
+    # On ordinary values, the probe may just have been too small to show what the case does.
+    sizes = np.abs(np.hstack((few.q, few.k)).astype(np.float64))
+    if (sizes < _MODERATE).all() and np.median(sizes) > 1 / _MODERATE:
+        return described
+    return VALUE_DEPENDENT.finding(
+        f"is right on values near 1, but not on this case's, such as {float(value):.4g} in "
+        f"channel {channel}"
+    )
+
+
+def _find_first(behaviour: Behaviour, seen: Observation, wrong: int) -> int:
+    """In a large call only a sample of the tokens was looked at."""
+
+    def is_wrong(token: int) -> bool:
+        return any(mask.any() for mask in misfits(behaviour, seen, np.array([token])).values())
+
+    return bisect_left(range(wrong), True, key=is_wrong)
+
+
+def check_stray_nonfinite(seen: Observation, tokens: Array) -> Finding | None:
+    """Outputs that are right but for a NaN or an infinity, in some heads of a token and not all.
+
+    A bad table would spoil every head, and extreme inputs could overflow.
+    """
+    correct = Behaviour.correct(seen.spec)
+    given, got = (
+        np.hstack([x[tokens].astype(np.float64) for x in side.values()])
+        for side in (seen.before, seen.after)
+    )
+    lost = ~np.isfinite(got)
+    if (lost == lost[:, :1]).all() or not (np.abs(given) < _MODERATE).all():
+        return None
+    if (np.hstack([*misfits(correct, seen, tokens).values()]) & ~lost).any():
+        return None
+    return unexplained(_describe_misfits(correct, seen, tokens))
+
+
+def check_passed_channels(seen: Observation) -> Finding | None:
+    """Values that come back equal, but not bit for bit."""
+    if all(damaged_elements(seen, name) is None for name in seen.after):
+        return None
+    return PASSED_CHANNELS.finding(
+        "changes bits of the channels that are not rotated, such as the sign of a zero or the "
+        "payload of a NaN"
+    )
+
+
+def check_undeclared_norm(prober: Prober) -> Finding | None:
+    """Outputs that follow the input's sign, but not its size. Basis vectors would misread them."""
+    if prober.spec.norm is not None:
+        return None
+    x = prober.values(1, 1)
+    plain, scaled = (prober.result(prober.ask(each, np.array([1])))[0] for each in (x, -4 * x))
+    if not np.linalg.norm(plain + scaled) < _SAME_SIZE * np.linalg.norm(plain):
+        return None
+    return VALUE_DEPENDENT.finding(
+        "gives results of the same size for inputs four times as large, as a fused RMSNorm does",
+        "If a norm is fused with the rotation, declare it: --norm before or --norm after",
+    )
+
+
+def check_kept_scores(prober: Prober, description: str) -> Finding | None:
+    """Outputs that are far from right, though q·k is unchanged."""
+    if prober.spec.is_fused or prober.spec.op != "forward":
+        return None
+    positions = probe_positions(prober.highest, np.arange(2))[: prober.call_tokens]
+    q, k = np.split(prober.values(len(positions), 2), 2, axis=1)
+    case = replace(prober.case(q, positions), k=prober.case(k, positions).k)
+    got = [x[:, 0].astype(np.float64) for x in prober.port.call(case).got]
+    due = [oracle.exact_rotation(case.spec, x, case.positions)[:, 0] for x in (case.q, case.k)]
+    honest = Behaviour.correct(case.spec, iterated=True)
+    lost = honest.table(oracle.pair_positions(case.spec, case.positions), case.dtype)[1]
+    # No pair is longer than √2, and each loses at most its tolerance on either side.
+    tolerance = 2 * max(honest.m, 1) * (lost.sum(axis=1)[:, None] + lost.sum(axis=1))
+    kept = np.abs(got[0] @ got[1].T - due[0] @ due[1].T) <= tolerance
+    if not (kept.all() and np.abs(got[0] - due[0])[0].max() > _FAR):
+        return None
+    return SCORES_KEPT.finding(
+        f"gives other outputs than the model's, but leaves q·k unchanged: {description}"
+    )

@@ -1,0 +1,88 @@
+"""`ProbedPort`: the code under test, as a diagnosis sees it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation, Tensors
+from ropecheck.cases.probe import Probe
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.profile import Profile
+
+
+class ProbedPort(NamedTuple):
+    """
+    Attributes:
+        profile: sets the budget.
+        takes_tables: it is given cos and sin, so it computes no frequency and no angle.
+        heads: the only head counts that it takes, by tensor. Any other call is filled up to them.
+    """
+
+    probe: Probe | None
+    profile: Profile
+    takes_tables: bool
+    heads: dict[str, int] | None = None
+
+    @property
+    def can_probe(self) -> bool:
+        return self.probe is not None
+
+    @property
+    def has_own_frequencies(self) -> bool:
+        return not (self.takes_tables or (self.probe and self.probe.takes_frequencies))
+
+    def with_heads_of(self, case: Case) -> "ProbedPort":
+        return self._replace(heads=_head_counts(case))
+
+    def for_case(self, case: Case) -> "ProbedPort":
+        """With the case's head counts, if it is declared to take no others."""
+        return self.with_heads_of(case) if self.probe and self.probe.fixed_heads else self
+
+    def limit_tokens(self, wanted: int) -> int:
+        """`wanted`, or fewer if calls are limited."""
+        return min(wanted, (self.probe and self.probe.max_tokens) or wanted)
+
+    def restart(self) -> bool:
+        return self.probe is not None and self.probe.restart()
+
+    def observe(self, case: Case, *, thorough: bool = True) -> Observation:
+        """Raises `Unsupported`, and a timeout: a port that hangs is not worth waiting for again."""
+        if self.probe is None:
+            raise Unsupported("recorded outputs take no probe")
+        if self.limit_tokens(case.tokens) < case.tokens:
+            raise Unsupported("the probe has more tokens than a call may have")
+        counts = _head_counts(case)
+        if self.heads is None or self.heads == counts:
+            seen = self.probe.call(case, thorough)
+        else:
+            filled = _with_heads({"q": case.q, "k": case.k}, self.heads)
+            seen = self.probe.call(replace(case, q=filled["q"], k=filled["k"]), thorough)
+            seen = replace(
+                seen,
+                before=_with_heads(seen.before, counts),
+                after=_with_heads(seen.after, counts),
+                other_ways={way: _with_heads(got, counts) for way, got in seen.other_ways.items()},
+            )
+        if seen.failure and seen.failure.kind == "timeout":
+            raise seen.failure
+        return seen
+
+    def call(self, case: Case) -> Observation:
+        """One dense call. Raises `Unsupported`, and any `PortFailure`."""
+        seen = self.observe(case, thorough=False)
+        if seen.failure:
+            raise seen.failure
+        return seen
+
+
+def _head_counts(case: Case) -> dict[str, int]:
+    return {"q": case.q.shape[1], "k": case.k.shape[1]}
+
+
+def _with_heads(tensors: Tensors, counts: dict[str, int]) -> Tensors:
+    """Each tensor's heads repeated in turn, or cut off, to its count."""
+    return {
+        name: x.take(np.arange(counts[name]), axis=1, mode="wrap") for name, x in tensors.items()
+    }

@@ -1,0 +1,178 @@
+"""`Behaviour`: a hypothesis about a port, precise enough to predict every output element.
+
+A prediction comes with the error budget of the spec that it supposes. A hypothesis stands only if
+the port's outputs lie within that, so no cause is named because it is merely the closest.
+"""
+
+from functools import lru_cache
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from ropecheck import oracle
+from ropecheck.core.arrays import FORMATS, Array, FloatFormat, Floats, Positions
+from ropecheck.core.profile import Profile
+from ropecheck.core.spec import Norm, QueryScale, RopeSpec
+from ropecheck.diagnose.hypothesis.position_readings import HeadReading, PositionReading
+from ropecheck.oracle.budget import Rounding
+from ropecheck.oracle.drift import EPS
+
+NARROW = {
+    "bfloat16": FORMATS["bfloat16"],
+    "float16": FORMATS["float16"],
+    "TF32": FloatFormat(11, -126, 127),
+}
+# A faulty port may also round as production kernels do, and its fault must still be named.
+ALLOWED_ROUNDING = Profile(math="fast-sine", flush="on", narrow="mscale")
+_ALLOWED_WITH_ITERATION = ALLOWED_ROUNDING.replace(frequency="iterated")
+# A port that scales everything to nothing is still allowed the errors of this magnitude.
+_MIN_MAGNITUDE = 1e-3
+# What happens to a position that a table has no row for.
+Beyond = Literal["clamped", "wrapped", "unrotated", "zeroed", "mirrored"]
+Tensor = Literal["q", "k"]
+
+
+class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
+    """`Behaviour.correct(spec)` is a correct port, and causes change it.
+
+    Attributes:
+        model: the spec that the port was given. No cause changes it.
+        spec: the plain forward rotation that the port applies.
+        norm, query_scale: what it fuses with that.
+        magnitude: in place of the spec's.
+        multiples: on each of the spec's frequencies.
+        times: how often the rotation is applied.
+        turning: the pairs from this one on are passed through.
+        swapped: it takes the sine for the cosine, and the cosine for the sine.
+        shift: what it adds to each position.
+        whole: it drops the fraction of a position.
+        cut: a position type loses its low bits, and is not rounded.
+        rows, beyond: the length of a table, and what comes after it.
+        iterated: allow for frequencies that are powers of one rounded ratio.
+        scales_k: the query scale goes on k as well.
+        still, ignored: a tensor that is not rotated, and one of which nothing is claimed.
+    """
+
+    model: RopeSpec
+    spec: RopeSpec
+    norm: Norm | None = None
+    query_scale: QueryScale | None = None
+    form: str = "rotation"
+    magnitude: float | None = None
+    multiples: tuple[float, ...] | None = None
+    times: int = 1
+    turning: int | None = None
+    swapped: bool = False
+    frequency_type: str | None = None
+    table_type: str | None = None
+    reading: PositionReading = "given"
+    head_reading: HeadReading | None = None
+    shift: int = 0
+    whole: bool = False
+    position_type: str | None = None
+    cut: bool = False
+    rows: int | None = None
+    beyond: Beyond = "clamped"
+    negative: Beyond | None = None
+    iterated: bool = False
+    scales_k: bool = False
+    still: Tensor | None = None
+    ignored: Tensor | None = None
+
+    @classmethod
+    def correct(cls, spec: RopeSpec, *, iterated: bool = False) -> "Behaviour":
+        return cls(
+            model=spec,
+            spec=spec.as_rotation(),
+            norm=spec.norm,
+            query_scale=spec.query_scale,
+            iterated=iterated,
+        )
+
+    def replace(self, **changes: Any) -> "Behaviour":
+        return msgspec.structs.replace(self, **changes)
+
+    def on(self, **changes: Any) -> "Behaviour":
+        """The same, with these changes to its spec."""
+        return self.replace(spec=self.spec.replace(**changes))
+
+    @property
+    def m(self) -> float:
+        stated = self.magnitude
+        return oracle.magnitude(self.spec) ** self.times if stated is None else stated
+
+    def rates(self) -> tuple[Floats, Floats]:
+        """Each pair's signed radians per position, and the most that rounding moves them by."""
+        profile = _ALLOWED_WITH_ITERATION if self.iterated else ALLOWED_ROUNDING
+        frequency, drift = oracle.angle_drift(self.spec, profile)
+        if self.multiples is not None:
+            # The port has its own way to such a frequency, so it gets the roundings of two.
+            multiples = np.resize(self.multiples, len(frequency))
+            frequency, drift = frequency * multiples, 2 * drift * np.abs(multiples)
+        if self.frequency_type is not None:
+            # Only the product with the position, and a fast sine, are left to round.
+            frequency = rounded(frequency, self.frequency_type)
+            drift = 4 * EPS * frequency
+        if self.turning is not None:
+            frequency = np.where(np.arange(len(frequency)) < self.turning, frequency, 0)
+        sign = -self.spec.direction if self.swapped else self.spec.direction
+        return frequency * (self.times * sign), drift * self.times
+
+    def steady_error(self, dtype: str) -> float:
+        """The share of a pair's length that rounding can cost, angles aside."""
+        rounding = correct_port_budget(self.model, dtype)
+        narrow = 0.0 if self.table_type is None else NARROW[self.table_type].roundoff
+        own = rounding.length + rounding.value + narrow
+        return own * self.times + fusion_error(self.model, dtype)
+
+    def table(self, positions: Positions, dtype: str) -> tuple[Array, Floats]:
+        """m·e^(i·angle) and its tolerance, `[tokens, pairs]`, at positions as they are read."""
+        frequency, drift = self.rates()
+        at = positions.astype(np.float64) + self.shift
+        if self.whole:
+            at = np.trunc(at)
+        if self.position_type is not None:
+            at = rounded(at, self.position_type, cut=self.cut)
+        outside: list[tuple[Array, Beyond]] = []
+        if self.rows is not None:
+            outside.append((at >= self.rows, self.beyond))
+            last = at % self.rows if self.beyond == "wrapped" else self.rows - 1
+            at = np.where(at >= self.rows, last, at)
+        if self.negative is not None:
+            outside.append((at < 0, self.negative))
+            at = np.abs(at) if self.negative == "mirrored" else np.maximum(at, 0)
+        # sin a + i·cos a is a quarter turn, and then a backwards.
+        start = 1j * self.m if self.swapped else self.m
+        table = start * np.exp(1j * (at * frequency))
+        lost = np.abs(at) * drift + np.abs((at.astype(np.float32) - at) * frequency)
+        for where, what in outside:
+            if what in ("unrotated", "zeroed"):
+                table, lost = np.where(where, what == "unrotated", table), np.where(where, 0, lost)
+        if self.turning is not None:
+            table[:, self.turning :] = 1
+        return table, max(abs(self.m), _MIN_MAGNITUDE) * (lost + self.steady_error(dtype))
+
+
+@lru_cache(maxsize=64)
+def correct_port_budget(spec: RopeSpec, dtype: str) -> Rounding:
+    return oracle.rounding_budget(spec, dtype, ALLOWED_ROUNDING)
+
+
+def fusion_error(spec: RopeSpec, dtype: str) -> float:
+    """The share of a value that a norm and a query scale can lose, each stored twice."""
+    stores = 2 * FORMATS[dtype].roundoff
+    error = 0.0
+    if spec.norm is not None:
+        error += (spec.head_dim / 2 + 8) * EPS + stores
+    if spec.query_scale is not None:
+        error += 8 * EPS + stores
+    return error
+
+
+def rounded(values: Floats, name: str, *, cut: bool = False) -> Floats:
+    """`values` as a narrow type holds them."""
+    form = NARROW[name]
+    step = np.ldexp(1.0, np.maximum(np.frexp(values)[1], form.min_exponent + 1) - form.precision)
+    held = (np.trunc if cut else np.rint)(values / step) * step
+    return np.where(np.abs(held) > form.largest, np.inf, held)

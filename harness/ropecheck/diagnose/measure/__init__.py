@@ -1,0 +1,1 @@
+"""Step 2: the pairing, and the cosines and sines, that a port applies."""

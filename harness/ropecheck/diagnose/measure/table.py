@@ -1,0 +1,174 @@
+"""`Table`: the cosine and sine that a port applies to each pair at each of some positions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ropecheck.core.arrays import FORMATS, Array, Floats, Positions
+from ropecheck.diagnose.hypothesis.behaviour import NARROW, Behaviour
+from ropecheck.diagnose.hypothesis.prediction import agrees
+from ropecheck.oracle.drift import EPS
+
+# Every type holds a position up to here, and every table has a row for it.
+NEAR = 64
+# A pair of 1 radian a position, the fastest that models have, turns less than π in this many.
+_SURE_STEP = 3
+# An angle is off by up to this many roundings: of its product, and in a fast sine.
+_ANGLE_ROUNDINGS = 5
+
+
+class Rates(NamedTuple):
+    """Signed radians per position, and their uncertainty. NaN where there is no measurement."""
+
+    values: Floats
+    error: Floats
+
+
+class Bracket(NamedTuple):
+    """The lowest position that misfits, and the highest below it that was tried, or else −1."""
+
+    good: int
+    bad: int
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`values` is complex `[rows, pairs]`, and NaN where the port's result was not finite.
+
+    Attributes:
+        given: the position on the first axis that was passed for each row.
+        positions: as the port read them, `[rows, pairs]`.
+        known: False where the input could not show the entry.
+        from_basis: the values are the port's own, so a small sine has all its digits.
+        blur: the share by which the input's error, or a fused step, can move an entry.
+        narrow: the type that holds every entry, if one narrower than the data does.
+    """
+
+    given: Positions
+    positions: Positions
+    values: Array
+    known: Array
+    dtype: str
+    from_basis: bool
+    blur: float
+    narrow: str | None = None
+
+    @cached_property
+    def near(self) -> "Table":
+        """The entries that no fault in the positions can touch, an offset aside."""
+        close = (self.positions >= 0) & (self.positions <= NEAR) & self.known
+        rows = close.any(axis=1)
+        given, positions, values = self.given[rows], self.positions[rows], self.values[rows]
+        return replace(self, given=given, positions=positions, values=values, known=close[rows])
+
+    def misfits(self, behaviour: Behaviour, as_wide_as: Behaviour | None = None) -> Array:
+        """`[rows, pairs]`. `as_wide_as` lends its tolerance."""
+        due, tolerance = behaviour.table(self.positions, self.dtype)
+        if as_wide_as is not None:
+            tolerance = as_wide_as.table(self.positions, self.dtype)[1]
+        return self.known & ~agrees(self.values, due, tolerance + self.blur * abs(behaviour.m))
+
+    def fits(self, behaviour: Behaviour, as_wide_as: Behaviour | None = None) -> bool:
+        return not self.misfits(behaviour, as_wide_as).any()
+
+    def bracket(self, behaviour: Behaviour) -> Bracket | None:
+        """None if no position from 0 up misfits."""
+        at = self.positions
+        wrong = at[self.misfits(behaviour) & (at >= 0)]
+        if not wrong.size:
+            return None
+        return Bracket(int(at[at < wrong.min()].max(initial=-1)), int(wrong.min()))
+
+    @cached_property
+    def noise(self) -> float:
+        """What an entry is typically off by."""
+        narrow = 0.0 if self.narrow is None else NARROW[self.narrow].roundoff
+        return 4 * EPS + 2 * FORMATS[self.dtype].roundoff + narrow + self.blur
+
+    @cached_property
+    def magnitude(self) -> float | None:
+        """The length of the entries of the fastest pairs."""
+        source = self.near if self.near.known.any() else self
+        lengths = np.where(source.known, np.abs(source.values), np.nan)[:, :4]
+        lengths = np.sort(lengths[np.isfinite(lengths)])
+        return float(lengths[len(lengths) // 2]) if lengths.size else None
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """Those of the finite entries near position 0, or else of every one."""
+        source = self.near if self.near.known.any() else self
+        return np.asarray(np.abs(source.values[source.known & np.isfinite(source.values)]))
+
+    def has_length(self, length: float) -> bool:
+        return bool(np.allclose(self.lengths, length, 4 * self.noise, 0))
+
+    @cached_property
+    def is_steady(self) -> Array:
+        """For each pair, whether its rate holds from each position to the next.
+
+        Near position 0 only, if there are rows there: a fault in the positions may lie beyond.
+        """
+        source = self.near if self.near.known.any() else self
+        (rates, error), order = self.rates, np.argsort(source.positions, axis=0, kind="stable")
+        at, values, known = (
+            np.take_along_axis(array, order, 0)
+            for array in (source.positions, source.values, source.known)
+        )
+        steps, turns = np.diff(at, axis=0), np.angle(values[1:] * values[:-1].conj())
+        allowed = 4 * (self.noise + error * steps + _ANGLE_ROUNDINGS * EPS * np.abs(rates * at[1:]))
+        strays = known[1:] & known[:-1] & (np.abs(wrapped(turns - rates * steps)) > allowed)
+        return np.asarray(~strays.any(axis=0))
+
+    @cached_property
+    def rates(self) -> Rates:
+        """Read each pair's turn between its two lowest positions, and refine it at farther ones.
+
+        A row counts only if it bears out those before it, so a fault far out does no harm.
+        """
+        usable = self.known & np.isfinite(self.values) & (self.values != 0)
+        order = np.argsort(np.where(usable, np.abs(self.positions), np.inf), axis=0, kind="stable")
+        at, values, usable = (
+            np.take_along_axis(array, order, 0) for array in (self.positions, self.values, usable)
+        )
+        rate, error = np.zeros(at.shape[1]), np.full(at.shape[1], np.inf)
+        floor = FORMATS["float16"].smallest if "float16" in (self.dtype, self.narrow) else 0
+        for row in range(1, len(at)):
+            steps, phase = at[row] - at[0], np.angle(values[row] * values[0].conj())
+            turn = wrapped(phase - rate * steps)
+            noise = np.full(len(rate), self.noise)
+            if self.from_basis:
+                swing = np.abs(rate * steps + turn) + 2 * np.abs(np.angle(values[0]))
+                noise = noise * np.minimum(swing, 1) + floor
+            angle = np.abs((rate + np.where(np.isinf(error), turn / steps, 0)) * at[row])
+            noise = 2 * noise + _ANGLE_ROUNDINGS * EPS * angle
+            first = np.isinf(error) & (np.abs(steps) <= _SURE_STEP)
+            is_consistent = np.isfinite(error) & (np.abs(turn) <= noise + error * np.abs(steps))
+            better = (noise < error * np.abs(steps)) & (error * np.abs(steps) < 1)
+            taken = usable[row] & (steps != 0) & (first | (is_consistent & better))
+            rate = np.where(taken, rate + turn / steps, rate)
+            error = np.where(taken, noise / np.abs(steps), error)
+        return Rates(np.where(np.isinf(error), np.nan, rate), error)
+
+    def rates_from_zero(self, due: Floats) -> Iterator[Rates]:
+        """For positions that are far out: each pair's phase at the nearest, over that position.
+
+        Whole turns go unseen. So the first reading has only the pairs that are `due` to turn by
+        little, and the second supposes that every pair is within half a turn of what is due.
+        """
+        usable = self.known & np.isfinite(self.values) & (self.positions != 0)
+        row = np.where(usable, np.abs(self.positions), np.inf).argmin(axis=0)[None]
+        at, values, usable = (
+            np.take_along_axis(array, row, 0)[0] for array in (self.positions, self.values, usable)
+        )
+        rates = np.where(usable, due + wrapped(np.angle(values) - due * at) / at, np.nan)
+        error = self.noise / np.abs(at) + _ANGLE_ROUNDINGS * EPS * np.abs(due)
+        yield Rates(np.where(np.abs(due * at) < 1, rates, np.nan), error)
+        yield Rates(rates, error)
+
+
+def wrapped(angles: Floats) -> Floats:
+    """Without whole turns: from −π to π."""
+    return (angles + np.pi) % (2 * np.pi) - np.pi

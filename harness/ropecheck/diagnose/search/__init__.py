@@ -1,0 +1,1 @@
+"""Step 3: the simplest known causes that reproduce what was measured."""

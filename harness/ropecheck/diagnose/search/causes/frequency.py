@@ -1,0 +1,223 @@
+"""Causes that change the frequencies of any spec."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ropecheck import oracle
+from ropecheck.core.scalings import Linear, Proportional, Scaling
+from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.findings.precision import FREQUENCIES_NARROW
+from ropecheck.diagnose.findings.scalings import SCALING_DROPPED, SCALING_FACTOR
+from ropecheck.diagnose.findings.theta import (
+    THETA,
+    THETA_DEFAULT,
+    THETA_OTHER_LAYER,
+    UNWANTED_ROTATION,
+)
+from ropecheck.diagnose.findings.width import EXPONENT_DIVISOR
+from ropecheck.diagnose.hypothesis.behaviour import NARROW, Behaviour, rounded
+from ropecheck.diagnose.hypothesis.guess import (
+    DIGIT_COST,
+    Cause,
+    Modification,
+    cause,
+    on_spec,
+    setting,
+)
+from ropecheck.diagnose.measure.table import Table
+from ropecheck.diagnose.search.fitting import fit_divisors, fit_factors, fit_thetas
+from ropecheck.oracle.frequencies import effective_theta
+
+_USUAL_THETA = 10000.0
+# A ratio that is a few ULP off gives the frequencies of a theta that is off by up to this share.
+_AS_FAST_POW = 5e-5
+# A frequency that is computed in a narrow type is within this many of its roundings of the truth.
+_NARROW_ROUNDINGS = 32
+
+
+def on_scaling(
+    kind: type[Scaling], changes: Callable[[Any, RopeSpec], dict[str, Any]]
+) -> Modification:
+    """Change a scaling of this kind, and leave any other."""
+
+    def change(behaviour: Behaviour) -> Behaviour:
+        scaling = behaviour.spec.scaling
+        if not isinstance(scaling, kind):
+            return behaviour
+        fields = msgspec.structs.asdict(scaling) | changes(scaling, behaviour.spec)
+        return behaviour.on(scaling=kind(**fields))
+
+    return change
+
+
+def _is_still(spec: RopeSpec) -> bool:
+    """Whether it is the spec of a layer that has no rotation."""
+    scaling = spec.scaling
+    return isinstance(scaling, Proportional) and not scaling.turning_pairs(spec.rotary_dim)
+
+
+def propose_other_layers(model: RopeSpec, others: Sequence[RopeSpec]) -> Iterator[Cause]:
+    """`others` are the specs of the model's other layer types."""
+    for each in _borrow_from(model, [other for other in others if not _is_still(other)]):
+        yield each.only_like(model, lambda spec: spec.layer_type)
+
+
+def _borrow_from(model: RopeSpec, others: Sequence[RopeSpec]) -> Iterator[Cause]:
+    fix = "Choose theta and the scaling by the layer's type."
+    unwanted = partial(
+        cause, UNWANTED_ROTATION, "rotates in a layer that has no rotation", cost=0.9
+    )
+    if _is_still(model):
+        yield unwanted(lambda now: now.on(scaling=None) if _is_still(now.model) else now)
+    for other in others:
+        both = on_spec(theta=other.theta, scaling=other.scaling, seq_len=other.seq_len)
+        what = f"uses theta {other.theta:.10g}, which is that of the {other.layer_type} layers"
+        here = f"{model.layer_type} layers have {model.theta:.10g}"
+        if _is_still(model):
+            yield unwanted(both)
+        elif other.theta != model.theta:
+            yield cause(
+                THETA_OTHER_LAYER, f"{what}; {here}", on_spec(theta=other.theta), 0.95, fix=fix
+            )
+            yield cause(THETA_OTHER_LAYER, f"{what}, and their scaling; {here}", both, fix=fix)
+        else:
+            message = f"uses the {other.layer_type} layers' scaling in {model.layer_type} layers"
+            yield cause(THETA_OTHER_LAYER, message, both, fix=fix)
+
+
+def propose_thetas(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
+    model = behaviour.model
+    due = f"the model has {model.theta:.10g}"
+    yield cause(THETA_DEFAULT, f"uses theta 10000; {due}", on_spec(theta=_USUAL_THETA))
+    if model.exponents is None:
+        yield from _propose_exponents(behaviour.spec)
+    for theta, digits in fit_thetas(behaviour, table):
+        fix = f"Use theta {model.theta:.10g}."
+        if abs(theta / model.theta - 1) < _AS_FAST_POW:
+            fix += (
+                " If the kernel takes pow(ratio, i) with a fast pow, declare it with "
+                "--reference pow-ratio."
+            )
+        yield cause(
+            THETA,
+            f"uses theta {theta:.10g}; {due}",
+            on_spec(theta=theta),
+            1 + DIGIT_COST * digits,
+            fix=fix,
+        ).only_like(model, lambda spec: spec.theta)
+
+
+Divisor = Callable[[RopeSpec], int]
+
+
+def _with_divisor(divisor: Divisor, behaviour: Behaviour) -> Behaviour:
+    spec = behaviour.spec
+    exponents = np.arange(spec.pairs) * (2 / spec.rotary_dim - 2 / divisor(spec))
+    return behaviour.replace(multiples=tuple((float(effective_theta(spec)) ** exponents).tolist()))
+
+
+def _with_divisor_and_ramp(divisor: Divisor, behaviour: Behaviour) -> Behaviour:
+    spec = behaviour.spec
+    return behaviour.on(theta=spec.theta ** (spec.rotary_dim / divisor(spec)))
+
+
+def _propose_exponents(spec: RopeSpec) -> Iterator[Cause]:
+    divisors: dict[str, Divisor] = {
+        f"2i / head_dim ({spec.head_dim})": lambda spec: spec.head_dim,
+        "i / rotary_dim": lambda spec: 2 * spec.rotary_dim,
+        "4i / rotary_dim": lambda spec: spec.pairs,
+    }
+    for wrong, divisor in divisors.items():
+        if divisor(spec) == spec.rotary_dim:
+            continue
+        named = partial(
+            cause,
+            EXPONENT_DIVISOR,
+            f"takes the exponent of theta as {wrong}, not as 2i / rotary_dim ({spec.rotary_dim})",
+            cost=1.02,
+            fix=f"Give pair i the frequency theta^(−2i / {spec.rotary_dim}).",
+        )
+        yield named(partial(_with_divisor, divisor))
+        if spec.scaling is not None:
+            yield named(partial(_with_divisor_and_ramp, divisor))
+
+
+def propose_factors(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
+    model, scaling = behaviour.model, behaviour.model.scaling
+    if scaling is not None and not _is_still(model):
+        yield cause(
+            SCALING_DROPPED,
+            f"ignores the {scaling.kind} scaling, and uses the plain frequencies",
+            on_spec(scaling=None),
+            0.98,
+        )
+    for each in _propose_fitted_factors(behaviour, table):
+        yield each.only_like(model, lambda spec: spec.scaling)
+
+
+def _with_factor(kind: type[Scaling], factor: float) -> Modification:
+    return on_scaling(kind, lambda *_: {"factor": factor})
+
+
+def _propose_fitted_factors(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
+    scaling, is_dropped = behaviour.model.scaling, behaviour.spec.scaling is None
+    if scaling is not None and not is_dropped:
+        for factor, digits in fit_factors(behaviour, table):
+            yield cause(
+                SCALING_FACTOR,
+                f"uses the {scaling.kind} factor {factor:.8g}; the model has {scaling.factor:g}",
+                _with_factor(type(scaling), factor),
+                1 + DIGIT_COST * digits,
+                fix=f"Use the factor {scaling.factor:g}.",
+            )
+    if isinstance(scaling, Linear | Proportional):
+        return  # its own factor divides every frequency
+    if scaling is None:
+        due = "; the model has no scaling"
+    else:
+        due = f" {'in place of' if is_dropped else 'on top of'} the model's {scaling.kind} scaling"
+    for factor, digits in fit_divisors(behaviour, table):
+        yield cause(
+            SCALING_FACTOR,
+            f"uses the linear factor {factor:.8g}{due}",
+            setting(multiples=(1 / factor,)),
+            1 + DIGIT_COST * digits,
+            fix="Leave the positions unscaled.",
+        )
+
+
+def propose_narrow_frequencies(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
+    # An engine that recomputes its frequencies for a long call has them in float32 again.
+    return (each._replace(is_path_specific=True) for each in _narrow_in_each_way(behaviour, table))
+
+
+def _narrow_in_each_way(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
+    due = np.abs(behaviour.rates()[0])
+    for name in ("bfloat16", "float16"):
+        named = partial(cause, FREQUENCIES_NARROW, f"holds its frequencies in {name}")
+        yield named(setting(frequency_type=name))
+        if behaviour.spec.scaling is not None:
+            yield named(partial(_narrow_before_scaling, name), 1.1)
+        # Computed in the narrow type, each is some value of that type near the right one. That
+        # says something only where the rates are known far better than the type's own steps.
+        rates, error = table.rates
+        roundoff = NARROW[name].roundoff
+        held = np.where(due > 0, rounded(np.abs(rates), name) / due, 1)
+        is_near = (np.abs(held - 1) < _NARROW_ROUNDINGS * roundoff).all()
+        is_informative = np.count_nonzero(error < roundoff * due / 8) >= 4
+        if behaviour.multiples is None and is_near and is_informative:
+            change = setting(multiples=tuple(held.tolist()), frequency_type=name)
+            yield named(change, 1.9).only_like(behaviour.model, _frequency_key)
+
+
+def _frequency_key(spec: RopeSpec) -> bytes:
+    return oracle.frequencies(spec).tobytes()
+
+
+def _narrow_before_scaling(name: str, behaviour: Behaviour) -> Behaviour:
+    plain = oracle.frequencies(behaviour.spec.replace(scaling=None))
+    return behaviour.replace(multiples=tuple((rounded(plain, name) / plain).tolist()))

@@ -1,0 +1,189 @@
+"""From many failing cases to a few findings: most cases show a fault that is already known."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from ropecheck.cases.case import Case
+from ropecheck.cases.observation import Observation
+from ropecheck.core.calls import PortFailure
+from ropecheck.core.errors import Unsupported
+from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.evidence import LARGE_TOKENS, faulty_tokens
+from ropecheck.diagnose.experiments.probed_port import ProbedPort
+from ropecheck.diagnose.findings import kind_of
+from ropecheck.diagnose.findings.theta import THETA
+from ropecheck.diagnose.hypothesis.guess import replayed
+from ropecheck.diagnose.hypothesis.prediction import predicts
+from ropecheck.diagnose.investigate import explain_by_probes, investigate
+from ropecheck.diagnose.investigation import Investigation
+from ropecheck.diagnose.search.table_search import SearchContext
+from ropecheck.diagnose.validate.extent import without_length
+from ropecheck.diagnose.validate.holdout_cases import holdout_cases, wider_case
+from ropecheck.diagnose.validate.refutation import Evidence, add_extent, hold_to_evidence
+from ropecheck.results import Finding
+
+MAX_INVESTIGATIONS = 6
+# The search stops when this many investigations have found nothing new.
+_MAX_IDLE = 2
+# With fewer pairs or tokens than these, different causes often give the same outputs.
+_FEW_PAIRS, _FEW_TOKENS = 8, 9
+# The most observations that are pooled with one, and the most fresh probes that are looked into.
+_MAX_SAME_SPEC, _MAX_SURPRISES = 12, 2
+
+
+def _difficulty(seen: Observation) -> tuple[bool, ...]:
+    """The fewer features a case has, and the finer its type, the clearer what it shows."""
+    spec = seen.spec
+    if seen.tokens > LARGE_TOKENS:
+        return (True,)
+    narrow, few_tokens = seen.dtype != "float32", seen.tokens < _FEW_TOKENS
+    is_rare = spec.pairing != spec.output_pairing or spec.direction != 1 or bool(spec.rotary_offset)
+    features = (bool(spec.axes), is_rare, bool(spec.scaling), spec.rotary_dim < spec.head_dim)
+    return False, narrow, spec.pairs < _FEW_PAIRS, *features, few_tokens
+
+
+def _in_any_layer(spec: RopeSpec) -> RopeSpec:
+    return spec if spec.layer_index is None else spec.replace(layer_index=None)
+
+
+class Triage:
+    """
+    Attributes:
+        done: the investigations, by the index of their observation, in the order made.
+        shared: for a further observation of the same spec, the one whose findings hold for it too.
+    """
+
+    def __init__(self, port: ProbedPort, observations: Sequence[Observation]) -> None:
+        self.port, self.observations = port, observations
+        self.done: dict[int, Investigation] = {}
+        self.shared: dict[int, int] = {}
+
+    def investigate_all(self, suspects: Iterable[int]) -> None:
+        idle = 0
+        for index in sorted(suspects, key=lambda index: _difficulty(self.observations[index])):
+            seen = self.observations[index]
+            if self._is_port_corrupted or (seen.tokens > LARGE_TOKENS and not self.is_predictive):
+                return
+            if (like := self.explanation(seen)) is not None:
+                if _in_any_layer(self.done[like].seen.spec) == _in_any_layer(seen.spec):
+                    self.shared[index] = like
+            elif idle < _MAX_IDLE and len(self.done) < MAX_INVESTIGATIONS:
+                found = self.investigate(seen, index)
+                idle += self._idle_cost(found)
+                self.done[index] = found
+
+    def _idle_cost(self, found: Investigation) -> int:
+        """How far an investigation that finds nothing new brings the search towards its end.
+
+        A fault that no behaviour predicts would be found anew in every case, so it ends it.
+        """
+        known = {finding.id for finding in self.findings()}
+        if any(finding.id not in known for finding in found.findings):
+            return 0
+        return 1 if found.guess else _MAX_IDLE
+
+    def record_extra(self, found: Investigation) -> None:
+        """Keep the investigation of a call that is none of the observations."""
+        self.done[len(self.observations) + len(self.done)] = found
+
+    def investigate(self, seen: Observation, index: int) -> Investigation:
+        same_spec = [
+            each
+            for each in self.observations
+            if each is not seen and each.after
+            if (each.spec, each.dtype) == (seen.spec, seen.dtype)
+        ]
+        earlier, others = self.observations[:index], self._other_layers(seen.spec)
+        return investigate(self.port, seen, earlier, others, same_spec[:_MAX_SAME_SPEC])
+
+    def _other_layers(self, spec: RopeSpec) -> list[RopeSpec]:
+        by_type = {each.spec.layer_type: each.spec for each in self.observations}
+        own = spec.layer_type
+        return [other for name, other in by_type.items() if own and name not in (own, None)]
+
+    @property
+    def _is_port_corrupted(self) -> bool:
+        return any(each.corrupts_port for each in self.done.values())
+
+    @property
+    def is_predictive(self) -> bool:
+        """Whether every fault so far is one whose outputs can be told from those of a new one."""
+        return all(each.guess for each in self.done.values())
+
+    def explanation(self, seen: Observation) -> int | None:
+        """The index of another observation whose causes reproduce this one."""
+        guesses = {index: each.guess for index, each in self.done.items() if each.guess}
+        if seen.failure or seen.other_ways or not guesses:
+            return None
+        wrong = faulty_tokens(seen, self.port.profile)
+        for index, guess in guesses.items():
+            # A fault can be too fine for a prediction's tolerance, so a correct port may fit too.
+            behaviour = replayed(guess.causes, seen)
+            if behaviour != replayed((), seen) and predicts(behaviour, seen, wrong):
+                return index
+        return None
+
+    def validate(self) -> None:
+        """Hold the causes to every observation and to fresh probes, and drop those that fail."""
+        inferred = [each for each in self.done.values() if each.recovered]
+        if not inferred:
+            return
+        fresh, surprises = self._run_holdout_probes(inferred)
+        evidence = Evidence([*self.observations, *fresh], [*self.done.values(), *surprises])
+        held = {index: hold_to_evidence(each, evidence) for index, each in self.done.items()}
+        standing = [each.guess.causes for each in held.values() if each.guess]
+        self.done = {index: add_extent(each, evidence, standing) for index, each in held.items()}
+
+    def _run_holdout_probes(
+        self, inferred: Sequence[Investigation]
+    ) -> tuple[list[Observation], list[Investigation]]:
+        """The fresh observations, and what lies behind some that no known cause predicts."""
+        fresh: list[Observation] = []
+        surprises: list[Investigation] = []
+        # A port with a memory would answer by what the probes themselves have done to it.
+        if not self.port.can_probe or any(each.culprit for each in self.done.values()):
+            return fresh, surprises
+        for found in {each.seen.spec: each for each in inferred}.values():
+            for seen in _observe(found.port, holdout_cases(found.seen, self.observations)):
+                fresh.append(seen)
+                known = Evidence([], [*inferred, *surprises]).explanations_of(seen)
+                if found.guess and not known and len(surprises) < _MAX_SURPRISES:
+                    surprises += self._investigate_probe(found.port, seen)
+        # One for each layer type will do, whatever the lengths.
+        for found in {without_length(each.seen.spec): each for each in reversed(inferred)}.values():
+            if wider := self._find_other_theta(found):
+                fresh.append(wider.seen)
+                surprises.append(wider)
+        return fresh, surprises
+
+    def _investigate_probe(self, port: ProbedPort, seen: Observation) -> list[Investigation]:
+        with suppress(Unsupported, PortFailure):
+            return [explain_by_probes(seen, [], SearchContext(port, self._other_layers(seen.spec)))]
+        return []
+
+    def _find_other_theta(self, found: Investigation) -> Investigation | None:
+        """A port may serve one width alone, so nothing but a second theta refutes the first."""
+        ids = [each.id for each in found.findings]
+        if found.guess is None or THETA.id not in ids or not (case := wider_case(found.seen)):
+            return None
+        for seen in _observe(found.port, [case]):
+            if not predicts(replayed(found.guess.causes, seen), seen):
+                for wider in self._investigate_probe(found.port, seen):
+                    if wider.guess and [each.id for each in wider.findings] == ids:
+                        return wider
+        return None
+
+    def findings(self) -> list[Finding]:
+        """One of each id. What is named comes before what is only described."""
+        firsts: dict[str, Finding] = {}
+        for each in self.done.values():
+            for finding in each.findings:
+                firsts.setdefault(finding.id, finding)
+        return sorted(firsts.values(), key=lambda finding: not kind_of(finding).names_cause)
+
+
+def _observe(port: ProbedPort, cases: Iterable[Case]) -> Iterator[Observation]:
+    """Those that give outputs. A probe that is declined or fails says nothing of any cause."""
+    for case in cases:
+        with suppress(Unsupported, PortFailure):
+            yield port.call(case)

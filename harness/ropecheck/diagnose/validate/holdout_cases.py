@@ -1,0 +1,70 @@
+"""Calls that no cause was fitted to, on which a true cause must hold as well."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ropecheck.cases.case import Case
+from ropecheck.cases.inputs import Stream
+from ropecheck.cases.observation import Observation
+from ropecheck.cases.positions import context
+from ropecheck.core.arrays import numpy_dtype
+from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import LongRope
+from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.measure.wiring import at_width
+from ropecheck.diagnose.validate.extent import without_length
+
+_TOKENS, _Q_HEADS = 24, 2
+# Half the tokens lie below this, where even a fast pair's angle is known well.
+_NEAR = 256
+_WIDER = 32
+
+
+def holdout_case(own: Observation) -> Case:
+    """Of the same spec, with other values and positions."""
+    return _case(own, own.spec, int(own.positions.max()))
+
+
+def holdout_cases(own: Observation, observations: Sequence[Observation]) -> Iterator[Case]:
+    """With other values and positions than `own` has and, where they matter, other lengths."""
+    spec = without_length(own.spec)
+    family = [own, *(seen for seen in observations if without_length(seen.spec) == spec)]
+    reach = max(int(seen.positions.max()) for seen in family)
+    yield _case(own, own.spec, reach)
+    # Calls that stop short of their anchor are those of an engine that fixes its length.
+    if not spec.depends_on_length or any(s.positions.max() != s.spec.anchor for s in family):
+        return
+    original = spec.original_length or 0
+    longest = max(context(own.spec), reach + 1)
+    for length in (original // 2 + 3, original, original + 1, (original + longest) // 2 + 3):
+        if length <= longest and length != own.spec.seq_len:
+            with suppress(InputError):
+                yield _case(own, spec.replace(seq_len=length), reach)
+
+
+def wider_case(own: Observation) -> Case | None:
+    """With more pairs. A wrong exponent looks like a wrong theta, but another at each width."""
+    spec = own.spec
+    if spec.axes or spec.exponents or isinstance(spec.scaling, LongRope):
+        return None
+    with suppress(InputError):
+        wider = at_width(spec, spec.rotary_dim + _WIDER, spec.head_dim + _WIDER)
+        return _case(own, wider, int(own.positions.max()))
+    return None
+
+
+def _case(like: Observation, spec: RopeSpec, reach: int) -> Case:
+    stream, tokens = Stream(f"fresh {spec.seq_len}"), min(like.tokens, _TOKENS)
+    stop = max(reach if spec.anchor is None else spec.anchor, 0) + 1
+    positions = stream.integers(0, stop, (*like.positions.shape[:-1], tokens))
+    positions[..., 1::2] %= _NEAR
+    if spec.anchor is not None:
+        positions[..., -1] = spec.anchor
+    q, k = (
+        stream.normal((tokens, heads, spec.head_dim)).astype(numpy_dtype(like.dtype))
+        for heads in (_Q_HEADS, 1)
+    )
+    name = "a probe" if spec.anchor is None else f"a probe of length {spec.seq_len}"
+    return Case(name, spec, q, k, np.asarray(positions, like.positions.dtype))
