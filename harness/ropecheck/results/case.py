@@ -105,18 +105,33 @@ class Frequencies(msgspec.Struct, frozen=True, kw_only=True):
 class Effect(msgspec.Struct, frozen=True, kw_only=True):
     """How far a fault moves attention scores, as a percentage of a typical score.
 
-    It is computed from the rotation alone, with no weights, and never changes a verdict.
+    The figure for a distance is over the scores of a query that looks back that far. It is
+    computed from the rotation alone, with no weights, and never changes a verdict.
 
     Attributes:
-        largest_percent: the most at any distance between a query and a key.
+        largest_percent: the most at any distance. Findings are ordered by it.
         from_distance: the first distance at which scores move by 1%; None if they never do.
-        end_distance, end_percent: the longest distance in the context, and the change there.
+        end_distance, end_percent: the longest distance, and the change there.
+        is_whole_context: that distance is the end of the context, and not just the farthest that
+            was observed.
     """
 
     largest_percent: float
     from_distance: int | None
     end_distance: int
     end_percent: float
+    is_whole_context: bool = True
+
+    def __str__(self) -> str:
+        if not self.largest_percent:
+            return "attention scores do not move"
+        which = "the end of the context" if self.is_whole_context else "the farthest observed"
+        digits = ",.0f" if self.end_percent >= 10 else ".2g"
+        end = f"by {self.end_percent:{digits}}% at distance {self.end_distance:,}, {which}"
+        if self.from_distance is None:
+            return f"attention scores move by less than 1%: {end}"
+        start = f"distance {self.from_distance:,}" if self.from_distance > 1 else "the first tokens"
+        return f"attention scores move by 1% or more from {start} on, and {end}"
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,10 +10,10 @@ import pkgutil
 from collections.abc import Mapping
 from functools import cache
 
-from ropecheck.diagnose.findings._kind import FindingKind
+from ropecheck.diagnose.findings._kind import FindingKind, Setting
 from ropecheck.results.case import Finding
 
-__all__ = ["FindingKind", "families", "kind_of", "kinds"]
+__all__ = ["FindingKind", "Setting", "families", "kind_of", "kinds"]
 
 
 @cache

@@ -1,8 +1,12 @@
 """`FindingKind`: what all findings with one id have in common."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ropecheck.results.case import Finding, Stage
+
+# What somebody who runs a model can change without changing code.
+Setting = Literal["theta", "scaling", "rotary_dim", "context"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,7 @@ class FindingKind:
             what the outputs will be.
         quantity: what it changes. A diagnosis never combines two causes that change the same
             quantity, since together they could imitate any value.
+        setting: the setting whose wrong value would cause it, for `fixes.in_users_terms`.
     """
 
     id: str
@@ -35,6 +40,7 @@ class FindingKind:
     leaves_garbage: bool = False
     is_self_comparison: bool = False
     quantity: str | None = None
+    setting: Setting | None = None
 
     def finding(self, message: str, fix: str | None = None) -> Finding:
         """`message` continues the words "The port". `fix` replaces the kind's general advice."""

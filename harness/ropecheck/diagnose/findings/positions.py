@@ -90,6 +90,7 @@ TABLE_SHORT = FindingKind(
     meaning="Positions past some limit are refused, clamped, wrapped round or left unrotated.",
     causes="The table is sized for the original context, or for a hard-coded length.",
     fix="Size the table for the whole context, extension included, or let it grow.",
+    setting="context",
 )
 NEGATIVE_POSITIONS = FindingKind(
     id="negative-positions",

@@ -12,6 +12,7 @@ SCALING_DROPPED = FindingKind(
     "type and rope_type.",
     fix="Apply the scaling. A config has it under rope_scaling or rope_parameters, and its kind "
     "under type or rope_type.",
+    setting="scaling",
 )
 SCALING_FACTOR = FindingKind(
     id="scaling-factor",
@@ -21,6 +22,7 @@ SCALING_FACTOR = FindingKind(
     causes="The factor is hard-coded for a sibling model, or a flag overrides it.",
     fix="Use the model's factor.",
     quantity="factor",
+    setting="scaling",
 )
 LLAMA3_RAMP_LENGTH = FindingKind(
     id="llama3-ramp-length",
@@ -28,6 +30,7 @@ LLAMA3_RAMP_LENGTH = FindingKind(
     meaning="Llama 3's ramp is placed from the wrong context length.",
     causes="max_position_embeddings is read in place of original_max_position_embeddings.",
     fix="Place the ramp from original_max_position_embeddings.",
+    setting="scaling",
 )
 DYNAMIC_BELOW_TRAINED = FindingKind(
     id="dynamic-below-trained",

@@ -12,6 +12,7 @@ THETA = FindingKind(
     "conversion.",
     fix="Use the model's theta.",
     quantity="theta",
+    setting="theta",
 )
 THETA_DEFAULT = FindingKind(
     id="theta-default",
@@ -21,6 +22,7 @@ THETA_DEFAULT = FindingKind(
     "not look.",
     fix="10000 is the usual default. Read theta from the config: it may be in rope_parameters.",
     quantity="theta",
+    setting="theta",
 )
 THETA_OTHER_LAYER = FindingKind(
     id="theta-other-layer",
@@ -30,6 +32,7 @@ THETA_OTHER_LAYER = FindingKind(
     "one table, or has the layer pattern wrong.",
     fix="Choose theta and the scaling by the layer's type.",
     quantity="theta",
+    setting="theta",
 )
 FREQUENCIES_ZERO = FindingKind(
     id="frequencies-zero",

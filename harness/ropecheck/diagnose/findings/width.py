@@ -10,6 +10,7 @@ PARTIAL_LOST = FindingKind(
     meaning="The whole head is rotated, although the model rotates only a part.",
     causes="partial_rotary_factor, rotary_pct or rotary_dim was not read from the config.",
     fix="Rotate only rotary_dim channels, and pass the others through.",
+    setting="rotary_dim",
 )
 PARTIAL_TWICE = FindingKind(
     id="partial-twice",
@@ -17,6 +18,7 @@ PARTIAL_TWICE = FindingKind(
     meaning="Too few channels are rotated, because the partial rotary factor is applied twice.",
     causes="The caller passes rotary_dim, and the kernel multiplies it by the factor again.",
     fix="Apply the factor once: rotary_dim already includes it.",
+    setting="rotary_dim",
 )
 ROTARY_DIM = FindingKind(
     id="rotary-dim",
@@ -25,6 +27,7 @@ ROTARY_DIM = FindingKind(
     causes="The width is hard-coded, or is computed as hidden_size / heads for a model that "
     "states head_dim.",
     fix="Take rotary_dim from the model.",
+    setting="rotary_dim",
 )
 BLOCK_OFFSET = FindingKind(
     id="block-offset",

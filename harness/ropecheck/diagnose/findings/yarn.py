@@ -36,6 +36,7 @@ YARN_RAMP_LENGTH = FindingKind(
     causes="max_position_embeddings is read in place of original_max_position_embeddings.",
     fix="Place the ramp from original_max_position_embeddings.",
     quantity="yarn ramp",
+    setting="scaling",
 )
 YARN_RAMP_REVERSED = FindingKind(
     id="yarn-ramp-reversed",
@@ -60,6 +61,7 @@ YARN_BETAS_DEFAULT = FindingKind(
     causes="The keys are not read, or were lost in a conversion.",
     fix="Read beta_fast and beta_slow from the config.",
     quantity="yarn ramp",
+    setting="scaling",
 )
 YARN_FACTOR_RATIO = FindingKind(
     id="yarn-factor-ratio",

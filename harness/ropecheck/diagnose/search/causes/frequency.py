@@ -10,6 +10,7 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.core.scalings import Linear, Proportional, Scaling
 from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.describe.formulas import scaling_formula
 from ropecheck.diagnose.findings.precision import FREQUENCIES_NARROW
 from ropecheck.diagnose.findings.scalings import SCALING_DROPPED, SCALING_FACTOR
 from ropecheck.diagnose.findings.theta import (
@@ -154,6 +155,7 @@ def propose_factors(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
             f"ignores the {scaling.kind} scaling, and uses the plain frequencies",
             on_spec(scaling=None),
             0.98,
+            fix=f"Apply the scaling. {scaling_formula(model)}",
         )
     for each in _propose_fitted_factors(behaviour, table):
         yield each.only_like(model, lambda spec: spec.scaling)

@@ -1,5 +1,6 @@
 """Causes of a wrong magnitude."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 from ropecheck import oracle
 from ropecheck.core.scalings import LongRope, Yarn
 from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.describe.effect import predicted_effect
 from ropecheck.diagnose.findings import FindingKind
 from ropecheck.diagnose.findings.magnitude import (
     ATTENTION_FACTOR_IGNORED,
@@ -18,6 +20,7 @@ from ropecheck.diagnose.findings.magnitude import (
 )
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
 from ropecheck.diagnose.hypothesis.guess import Cause, cause, roundest, setting
+from ropecheck.results import Finding
 
 
 def _without(spec: RopeSpec, *fields: str) -> float:
@@ -84,3 +87,13 @@ def wrong_magnitude(model: RopeSpec, value: float, what: str = "every pair") -> 
         f"scales {what} by {value:.8g}; the model's magnitude is {oracle.magnitude(model):.8g}",
         setting(magnitude=value),
     ).only_like(model, lambda spec: (spec.scaling, oracle.magnitude(spec)))
+
+
+def name_magnitude(model: RopeSpec, measured: float, tolerance: float) -> Finding:
+    """The finding for a magnitude that is wrong, and was measured to a relative `tolerance`."""
+    correct = Behaviour.correct(model)
+    *usual, fitted = (c for c in propose_magnitudes(model, measured, tolerance) if c.finding)
+    near = (c for c in usual if math.isclose(c.change(correct).m, measured, rel_tol=tolerance))
+    named = next(near, fitted)
+    assert named.finding is not None
+    return msgspec.structs.replace(named.finding, effect=predicted_effect(named.change(correct)))

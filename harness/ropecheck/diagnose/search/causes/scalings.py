@@ -10,6 +10,7 @@ import numpy as np
 
 from ropecheck.core.scalings import MAX_LENGTH, DynamicNTK, Llama3, LongRope, Scaling, Yarn
 from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.describe.formulas import yarn_ramp
 from ropecheck.diagnose.findings import FindingKind
 from ropecheck.diagnose.findings.scalings import (
     DYNAMIC_BELOW_TRAINED,
@@ -32,12 +33,10 @@ from ropecheck.diagnose.findings.yarn import (
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour, Beyond
 from ropecheck.diagnose.hypothesis.guess import Cause, Modification, cause
 from ropecheck.diagnose.search.causes.frequency import on_scaling
-from ropecheck.oracle.frequencies import is_extended, ramp_ends
+from ropecheck.oracle.frequencies import is_extended
 
 _CONFIGURED = "If the engine fixes the length when it loads the model: --set length=configured"
 _USUAL_LENGTHS = (2048, 4096, 8192, 32768)
-# The width that the formula gives a ramp whose ends are equal.
-_STEP_WIDTH = 0.001
 
 
 def propose_scalings(spec: RopeSpec) -> Iterator[Cause]:
@@ -62,19 +61,11 @@ def _extended(scaling: Yarn | Llama3, spec: RopeSpec) -> int:
     return stated if isinstance(stated, int) else derived
 
 
-def _ends(spec: RopeSpec, yarn: Yarn) -> tuple[float, float]:
-    low, high = map(float, ramp_ends(spec, yarn))
-    if yarn.truncate:
-        low, high = math.floor(low), math.ceil(high)
-    low, high = (min(max(end, 0), spec.rotary_dim - 1) for end in (low, high))
-    return low, (high + _STEP_WIDTH if low == high else high)
-
-
 def _with_ends(move: Callable[[float, float, int], tuple[float, float]]) -> Modification:
     """Any ramp is an untruncated one with the betas that put its ends there."""
 
     def betas(yarn: Yarn, spec: RopeSpec) -> dict[str, Any]:
-        ends = _ends(spec, yarn)
+        ends = yarn_ramp(spec, yarn)
         if (moved := move(*ends, spec.pairs)) == ends:
             return {}
         turns = yarn.original_max_position / math.tau
@@ -85,7 +76,7 @@ def _with_ends(move: Callable[[float, float, int], tuple[float, float]]) -> Modi
 
 
 def _propose_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
-    low, high = _ends(spec, yarn)
+    low, high = yarn_ramp(spec, yarn)
     inside, outside = "1 / (factor · theta)^(2i/d)", "1 / (factor · theta^(2i/d))"
     published = yarn.formula == "published"
     yield cause(
@@ -162,7 +153,7 @@ def _propose_ramp_lengths(spec: RopeSpec, scaling: Yarn | Llama3) -> Iterator[Ca
         if not isinstance(scaling, Yarn):
             return True
         moved = msgspec.structs.replace(scaling, original_max_position=length)
-        return 0 < _ends(spec, moved)[0] < spec.pairs - 1
+        return 0 < yarn_ramp(spec, moved)[0] < spec.pairs - 1
 
     for extended, cost in ((_extended, 1), (_stretched, 1.01)):
         length = extended(scaling, spec)

@@ -1,0 +1,137 @@
+"""How far a fault moves attention scores.
+
+A query at position p attends to keys up to p tokens away. The change at distance p is the root mean
+square change of its scores, over that of the right scores. Queries and keys are taken to have equal
+energy in every channel, so no weights are needed.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ropecheck.cases.inputs import Stream
+from ropecheck.cases.observation import Observation
+from ropecheck.cases.positions import context, first_axis, on_every_axis
+from ropecheck.core.arrays import Array, Floats
+from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.hypothesis.behaviour import Behaviour
+from ropecheck.diagnose.hypothesis.prediction import predict, sample
+from ropecheck.results.case import Effect
+
+NOTICEABLE_PERCENT = 1.0
+# Every query head is scored against every key head, which gives this many squared for each pair
+# of tokens.
+_HEADS = 6
+_STEPS_PER_DOUBLING, _REFINING_STEPS = 3, 16
+_MAX_OBSERVED_TOKENS = 128
+
+
+def effect_between(right: RopeSpec, used: RopeSpec) -> Effect | None:
+    """Of running weights that were trained with `right` under the rotation `used`."""
+    if right.head_dim != used.head_dim or right.axis_count != used.axis_count:
+        return None
+    return predicted_effect(Behaviour.correct(used).replace(model=right))
+
+
+def predicted_effect(behaviour: Behaviour, *, keys_are_right: bool = False) -> Effect | None:
+    """Over the whole context. None if some score is not finite, or nothing is an attention score.
+
+    Args:
+        keys_are_right: only the query has the fault, as when decoding has it and prefill does not.
+    """
+    spec, correct = behaviour.model, Behaviour.correct(behaviour.model)
+    if spec.op == "backward":
+        return None
+    end = max(context(spec) - 1 if spec.anchor is None else spec.anchor, 1)
+    steps = np.arange(end.bit_length() * _STEPS_PER_DOUBLING) / _STEPS_PER_DOUBLING
+    ladder = np.union1d([0, end], np.minimum(np.rint(2**steps), end)).astype(np.int64)
+    # Each channel is +1 or −1, so that none counts for more than another by chance.
+    signs = Stream("effect").integers(0, 2, (2, 1, _HEADS, spec.head_dim)) * 2.0 - 1
+
+    def percents(positions: Array) -> Floats:
+        q, k = np.repeat(signs.astype(np.float32), len(positions), axis=1)
+        seen = Observation(
+            spec=spec, positions=on_every_axis(positions, spec), before={"q": q, "k": k}
+        )
+        tokens = np.arange(len(positions))
+        due = [predict(correct, seen, name, tokens).value for name in "qk"]
+        got_q = predict(behaviour, seen, "q", tokens).value
+        got_k = due[1] if keys_are_right else predict(behaviour, seen, "k", tokens).value
+        return _percents(positions, [got_q, got_k], due)
+
+    def first_between(low: int, high: int) -> int:
+        between = np.linspace(low, high, _REFINING_STEPS + 1).astype(np.int64)
+        positions = np.union1d(ladder[ladder < low], between)
+        found = positions[(percents(positions) >= NOTICEABLE_PERCENT) & (positions > low)]
+        return int(found.min(initial=high))
+
+    with np.errstate(all="ignore"):
+        return _summary(ladder, percents(ladder), True, first_between)
+
+
+def observed_effect(seen: Observation) -> Effect | None:
+    """Of everything that is wrong in these outputs, as far as their positions reach."""
+    if not seen.after or seen.spec.op == "backward":
+        return None
+    tokens = sample(seen)
+    order = np.argsort(first_axis(seen.positions)[tokens], kind="stable")
+    picks = np.linspace(0, len(order) - 1, min(len(order), _MAX_OBSERVED_TOKENS)).astype(int)
+    tokens, correct = tokens[order[picks]], Behaviour.correct(seen.spec)
+    # A lone tensor stands for both the queries and the keys.
+    names = ("q", "k") if len(seen.before) == 2 else (*seen.before, *seen.before)
+    with np.errstate(all="ignore"):
+        due = [predict(correct, seen, name, tokens).value for name in names]
+        got = [seen.after[name][tokens].astype(np.float64) for name in names]
+        # Inputs that are not finite have no right score.
+        usable = np.isfinite(np.hstack(due)).all(axis=(1, 2))
+        positions = first_axis(seen.positions)[tokens][usable].astype(np.int64)
+        if not positions.size:
+            return None
+        percents = _percents(positions, [x[usable] for x in got], [x[usable] for x in due])
+    distances = positions - min(positions[0], 0)
+    reaches_end = bool(positions[-1] + 1 == context(seen.spec))
+    return _summary(distances, percents, reaches_end, lambda _, high: high)
+
+
+def _percents(positions: Array, got: list[Floats], due: list[Floats]) -> Floats:
+    """The change for each query. `got` and `due` are q and k, `[tokens, heads, head_dim]`.
+
+    Positions rise. Each key stands for those up to the next one, so sparse keys count for more.
+    """
+
+    def scores(q: Floats, k: Floats) -> Floats:
+        k = k[:, np.linspace(0, k.shape[1] - 1, min(k.shape[1], _HEADS)).astype(int)]
+        flat = q.reshape(-1, q.shape[-1]) @ k.reshape(-1, k.shape[-1]).T
+        return np.asarray(flat.reshape(*q.shape[:2], *k.shape[:2]))
+
+    right = scores(*due)
+    gaps = np.maximum(np.diff(positions, append=positions[-1]), 1)
+    weights = np.tril(np.broadcast_to(gaps, (len(gaps), len(gaps))), -1) + np.eye(len(gaps))
+    change, size = (
+        (np.square(each).sum(axis=(1, 3)) * weights).sum(axis=1)
+        for each in (scores(*got) - right, right)
+    )
+    return np.asarray(100 * np.sqrt(change / np.where(size > 0, size, np.inf)))
+
+
+def _summary(
+    distances: Array, percents: Floats, reaches_end: bool, first_between: Callable[[int, int], int]
+) -> Effect | None:
+    if not np.isfinite(percents).all():
+        return None
+    first = None
+    if (noticeable := np.flatnonzero(percents >= NOTICEABLE_PERCENT)).size:
+        low, first = (int(distances[index]) for index in (max(noticeable[0] - 1, 0), noticeable[0]))
+        if first - low > 1:
+            first = first_between(low, first)
+    return Effect(
+        largest_percent=_rounded(percents.max()),
+        from_distance=first,
+        end_distance=int(distances[-1]),
+        end_percent=_rounded(percents[-1]),
+        is_whole_context=reaches_end,
+    )
+
+
+def _rounded(percent: float) -> float:
+    return round(float(f"{percent:.3g}"), 6)
