@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from ropecheck.run.matrix.results import Cell
 
 from ropecheck.run.matrix.driver import check_matrix
-from ropecheck.run.matrix.results import Cell
 
 ROOT = Path(__file__).resolve().parent.parent
 FAULTS = ROOT / "benchmarks/engine_faults"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from engine_columns import ENGINES, ROOT, Column, Effect, Fault, fault_script
+from ropecheck.run.matrix.results import Cell
 
 from ropecheck.models import preset_names
-from ropecheck.run.matrix.results import Cell
 
 Columns = Mapping[str, Column]
 

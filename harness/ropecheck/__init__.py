@@ -1,4 +1,4 @@
-"""Differential testing of rotary position embeddings. docs/reference/api.md describes these names.
+"""Differential testing of rotary position embeddings. These names are the public API.
 
 They are imported when first used, so that a worker or a port loads only what it needs.
 """
@@ -24,13 +24,17 @@ if TYPE_CHECKING:
     from ropecheck.models.diff import ModelDiff as ModelDiff
     from ropecheck.models.diff import diff_models as diff_models
     from ropecheck.models.model import Model as Model
-    from ropecheck.options.settings import KnownFailure as KnownFailure
+    from ropecheck.options.known_failures import KnownFailure as KnownFailure
     from ropecheck.options.settings import Settings as Settings
     from ropecheck.ports.declare.traits import port as port
     from ropecheck.results import CaseResult as CaseResult
+    from ropecheck.results import Cell as Cell
+    from ropecheck.results import Effect as Effect
     from ropecheck.results import Finding as Finding
+    from ropecheck.results import Report as Report
     from ropecheck.results import Run as Run
     from ropecheck.results import Trend as Trend
+    from ropecheck.results.files import read_matrix as read_matrix
     from ropecheck.results.files import read_run as read_run
     from ropecheck.results.files import write_run as write_run
     from ropecheck.results.gate.api import compare_runs as compare_runs
@@ -41,29 +45,28 @@ if TYPE_CHECKING:
     from ropecheck.run.diagnosis import diagnose_port as diagnose_port
     from ropecheck.run.export import export_cases as export_cases
     from ropecheck.run.matrix.driver import check_matrix as check_matrix
-    from ropecheck.run.matrix.file import read_matrix as read_matrix
-    from ropecheck.run.matrix.known import KnownCell as KnownCell
-    from ropecheck.run.matrix.results import Cell as Cell
-    from ropecheck.run.matrix.results import Matrix as Matrix
     from ropecheck.run.sweep import sweep_model as sweep_model
     from ropecheck.testing.assertions import assert_port_holds as assert_port_holds
     from ropecheck.testing.assertions import assert_rope_close as assert_rope_close
 
-__version__ = "0.1.0"
+    KnownCell = KnownFailure
+    Matrix = Report
+
+__version__ = "0.2.0"
 
 _HOMES = {
     "Case": "cases.case",
     "CaseResult": "results",
-    "Cell": "run.matrix.results",
+    "Cell": "results",
     "Diagnosis": "diagnose.result",
     "DoesNotRotate": "models",
+    "Effect": "results",
     "Finding": "results",
     "InputError": "core.errors",
-    "KnownCell": "run.matrix.known",
-    "KnownFailure": "options.settings",
-    "Matrix": "run.matrix.results",
+    "KnownFailure": "options.known_failures",
     "Model": "models.model",
     "ModelDiff": "models.diff",
+    "Report": "results",
     "RopeSpec": "core.spec",
     "Run": "results",
     "Settings": "options.settings",
@@ -85,7 +88,7 @@ _HOMES = {
     "merge_runs": "results.gate.api",
     "port": "ports.declare.traits",
     "read_case": "cases.casefile",
-    "read_matrix": "run.matrix.file",
+    "read_matrix": "results.files",
     "read_run": "results.files",
     "run_checks": "run.check",
     "run_trend": "results.gate.api",
@@ -94,14 +97,20 @@ _HOMES = {
     "write_case": "cases.casefile",
     "write_run": "results.files",
 }
+# What the matrix's API calls these types.
+_OTHER_NAMES = {"KnownCell": "KnownFailure", "Matrix": "Report"}
+_PUBLIC_MODULES = ("interface_errors", "reference", "scaling")
 
 if not TYPE_CHECKING:
-    __all__ = list(_HOMES)
+    __all__ = [*_HOMES, *_OTHER_NAMES]
 
     def __getattr__(name: str) -> object:
+        if name in _PUBLIC_MODULES:
+            return import_module(f"ropecheck.{name}")
+        name = _OTHER_NAMES.get(name, name)
         if name not in _HOMES:
             raise AttributeError(f"module 'ropecheck' has no attribute {name!r}")
         return getattr(import_module(f"ropecheck.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_HOMES})
+        return sorted({*globals(), *__all__})

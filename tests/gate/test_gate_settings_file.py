@@ -2,8 +2,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-
 from ropecheck.cli.run import run as run_command
+
 from ropecheck.core.errors import InputError
 from ropecheck.options.file import find_settings_file
 from ropecheck.options.settings import KnownFailure, Settings

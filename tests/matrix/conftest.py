@@ -4,7 +4,7 @@ import textwrap
 import pytest
 from click.testing import CliRunner
 
-from ropecheck.cli.matrix import matrix
+from ropecheck.cli.subcommands.matrix import matrix
 
 PRELUDE = """\
 import os

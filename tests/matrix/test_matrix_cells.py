@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import pytest
+from ropecheck.run.matrix.known import KnownCell
 
 import rope_ports
 import ropecheck
 from ropecheck import InputError, Unsupported
 from ropecheck.models import preset_names
 from ropecheck.run.matrix.driver import check_matrix
-from ropecheck.run.matrix.known import KnownCell
 from ropecheck.run.matrix.models import expand_models
 
 

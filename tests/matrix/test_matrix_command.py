@@ -5,9 +5,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from ropecheck.run.matrix.file import read_matrix
 
 from ropecheck import InputError
-from ropecheck.run.matrix.file import read_matrix
 
 LOSES_THETA = """
     def port(q, k, positions, spec):

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from ropecheck import InputError
-from ropecheck.cli.spec import spec as spec_command
+from ropecheck.cli.subcommands.spec import spec as spec_command
 from ropecheck.core.scalings import Proportional
 from ropecheck.core.spec import QueryScale
 from ropecheck.models import load_model

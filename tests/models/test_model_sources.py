@@ -10,7 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from ropecheck import InputError
-from ropecheck.cli.spec import presets, spec
+from ropecheck.cli.subcommands.presets import presets
+from ropecheck.cli.subcommands.spec import spec
 from ropecheck.models import load_model, preset_names
 from ropecheck.models.config.json_config import MAX_CONFIG_BYTES
 

@@ -20,10 +20,10 @@ from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.files import naming
 from ropecheck.models.sources import ModelSource
-from ropecheck.options.settings import Settings
+from ropecheck.options.audit import AUDIT
+from ropecheck.options.settings import Settings, settings_for
 from ropecheck.results import Run
 from ropecheck.run.builder import RunBuilder
-from ropecheck.run.case_results import with_known_failures
 
 
 def audit_model(
@@ -46,7 +46,7 @@ def audit_model(
     Raises:
         InputError: the engine is missing, or the target cannot be loaded or has no key cache.
     """
-    return run_audit(target, engine, model, Settings(contract=contract, **settings))
+    return run_audit(target, engine, model, settings_for(AUDIT, contract=contract, **settings))
 
 
 def run_audit(target: Any, engine: Any, model: ModelSource | None, settings: Settings) -> Run:
@@ -101,7 +101,7 @@ class _Audit:
         layers = [each.place.stamp(each.record.result) for each in judged]
         cases = [*layers, *self.mishaps, *others]
         return self.builder.conclude(
-            [with_known_failures(case, settings.known_failures) for case in cases],
+            cases,
             [each.record for each in rotations],
             notes=notes,
             command="audit",

@@ -13,7 +13,8 @@ from ropecheck.core.profile import Profile
 from ropecheck.core.spec import NormOrder, Operation
 from ropecheck.core.tensorfile import SUFFIX
 from ropecheck.models.model import Model
-from ropecheck.options.settings import Settings
+from ropecheck.options.commands import GENERATE
+from ropecheck.options.settings import Settings, settings_for
 
 _NAMED_FILES = 3
 
@@ -49,8 +50,14 @@ def generate(
 
     Replacing another case gives a warning. Any other file is not replaced.
     """
-    settings = Settings(
-        dtype=dtype, reference=reference, heads=heads, op=op, norm=norm, query_scale=query_scale
+    settings = settings_for(
+        GENERATE,
+        dtype=dtype,
+        reference=reference,
+        heads=heads,
+        op=op,
+        norm=norm,
+        query_scale=query_scale,
     )
     written = write_cases(source, Path(out), settings)
     if written.warning:

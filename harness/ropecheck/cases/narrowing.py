@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from ropecheck.core.errors import InputError
+from ropecheck.options.scope import parse_shard
 from ropecheck.options.settings import Settings
 from ropecheck.results import Shard
 
@@ -57,10 +58,6 @@ def narrow(
     left_out_id: Callable[[Item], str],
 ) -> Narrowed[Item]:
     """Filter by `-k`, take this shard's groups, and set aside what the settings leave out."""
-    if settings.max_tokens is not None and settings.max_tokens < 1:
-        raise InputError(f"--max-tokens must be at least 1, got {settings.max_tokens}")
-    if "" in settings.skip:
-        raise InputError("--skip needs some text: an empty one would leave out every case")
 
     def reported_id(item: Item) -> str:
         return left_out_id(item) if _why_left_out(item, settings) else id_of(item)
@@ -92,16 +89,22 @@ def _why_left_out(item: Checkable, settings: Settings) -> tuple[Cause, str] | No
     return None
 
 
-def _selected(items: Sequence[Item], text: str | None, id_of: Callable[[Item], str]) -> list[Item]:
-    if text is None:
-        return list(items)
-    may_be_id = re.fullmatch(r"[0-9a-f]{8,16}", text)
-    kept = [
-        item for item in items if text in item.name or (may_be_id and id_of(item).startswith(text))
-    ]
-    if not kept:
-        raise InputError(f"-k {text!r} matches none of the {len(items)} cases")
-    return kept
+def _selected(
+    items: Sequence[Item], texts: Sequence[str], id_of: Callable[[Item], str]
+) -> list[Item]:
+    """The items that any of the texts matches. Each text must match one."""
+    kept: set[int] = set()
+    for text in texts:
+        may_be_id = re.fullmatch(r"[0-9a-f]{8,16}", text)
+        matches = {
+            index
+            for index, item in enumerate(items)
+            if text in item.name or (may_be_id and id_of(item).startswith(text))
+        }
+        if not matches:
+            raise InputError(f"-k {text!r} matches none of the {len(items)} cases")
+        kept |= matches
+    return [item for index, item in enumerate(items) if index in kept or not texts]
 
 
 def _this_shard(
@@ -116,10 +119,3 @@ def _this_shard(
     elsewhere = tuple(id_of(item) for item in items if not is_mine[item.group])
     mine = [item for item in items if is_mine[item.group]]
     return mine, Shard(index=index, count=count, elsewhere=elsewhere)
-
-
-def parse_shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
-    if match is None or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"shard {text!r}: expected I/N with I from 1 to N, such as 1/4")
-    return int(match[1]), int(match[2])

@@ -5,43 +5,26 @@ import gc
 import os
 import signal
 from importlib import import_module
+from pathlib import Path
 
 import click
 
 from ropecheck import __version__
+from ropecheck.cli import subcommands
 from ropecheck.cli.process import INTERRUPTED, NO_VERDICT, complain, guarded
 from ropecheck.core.errors import InputError
-
-# Each command's module, imported only when it is needed.
-_COMMANDS = {
-    "run": "run",
-    "diagnose": "diagnose",
-    "sweep": "sweep",
-    "audit": "audit",
-    "judge": "judge",
-    "matrix": "matrix",
-    "report": "report",
-    "generate": "generate",
-    "export": "generate",
-    "spec": "spec",
-    "diff": "diff",
-    "presets": "spec",
-    "profiles": "info",
-    "include": "info",
-    "schema": "report",
-}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        folder = Path(subcommands.__file__).parent
+        return sorted(path.stem for path in folder.glob("[a-z]*.py"))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = getattr(
-            import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name
-        )
+        module = import_module(f"{subcommands.__name__}.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:
@@ -60,8 +43,12 @@ class _Commands(click.Group):
 def commands() -> None:
     """Check a port of rotary position embeddings against a compiled C reference.
 
-    Exit status: 0 the contract holds; 1 it is broken, or the port failed; 2 bad usage, bad input,
-    nothing was checked, or ropecheck could not finish, as on a full disk.
+    \b
+    The last line of a check is its outcome, which gives the exit status:
+      PASS        0  everything in scope was checked, and holds
+      FAIL        1  a broken contract, a fault, a failed call, or a regression
+      INCOMPLETE  2  nothing failed, but something in scope was not checked
+      ERROR       2  bad input, or ropecheck could not finish
     """
 
 

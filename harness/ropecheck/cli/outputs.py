@@ -1,90 +1,98 @@
-"""Checking where reports will go, before a run spends its time."""
+"""Checking where reports will go, before a run spends its time.
+
+A report replaces only an empty file, or one that ropecheck wrote in the same format.
+"""
 
 import os
-import shlex
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
-from ropecheck.core.port_target import parse_target
-from ropecheck.options.settings import Settings
 
-# No report has such a name. This spares what no setting names, such as a port's own modules.
-_NEVER_REPORTS: tuple[str, ...] = (
-    *("*.py", "*.pyi", "*.c", "*.h", "*.cc", "*.cpp", "*.hpp", "*.cu", "*.cuh", "*.rs", "*.wgsl"),
-    *("*.metal", "*.so", "*.so.*", "*.dylib", "*.toml", "*.gguf", "*.onnx", "*.npy", "*.npz"),
-    *("*.pt", "*.pth", "config.json"),
-)
-_CASE_FILES = "*.safetensors"
-# What is an input in a directory of cases, of outputs, or of a model.
-_READ_IN_FOLDERS = (_CASE_FILES, "*config.json", "*index.json", "params.json", "tokenizer.json")
-
-
-def inputs_of(settings: Settings) -> dict[Path, str]:
-    """The files and directories that the settings may name, each with what it is."""
-    named = [
-        *((text, "the case file") for text in settings.cases),
-        *((text, "the port's file") for text in _port_paths(settings)),
-        (settings.model, "the model's file"),
-        (settings.reference, "the reference"),
-        (settings.header, "the header"),
-        (settings.python, "the interpreter"),
-        (settings.cc, "the compiler"),
-    ]
-    return {Path(os.path.expanduser(text)): role for text, role in named if text}  # noqa: PTH111
+_START_BYTES = 4096
+_JSON = r'\A\s*\{(?=.*"format_version"\s*:)'
+# How each format starts, in this release and in earlier ones.
+_SIGNATURES = {
+    "run file": _JSON + r'(?!.{0,80}"command"\s*:\s*"matrix").{0,80}"passed"\s*:',
+    "matrix file": _JSON + r'.{0,80}"command"\s*:\s*"matrix"',
+    "diagnosis file": _JSON + r'.{0,80}"verdict"\s*:.{0,80}"findings"\s*:',
+    "JUnit report": r'\A<\?xml[^>]*>\s*<testsuites name="ropecheck',
+    "Markdown report": (
+        r"\A(<!-- ropecheck|### ropecheck matrix: |## \S+ (PASS|FAIL|ERROR) [^\n]*"
+        r"\b(ulp|budget|rounding)\b[^\n]* on [\d,]+ )"
+    ),
+    "page of HTML": r"\A\s*<!doctype html>.*<title>[^<]*· ropecheck",
+}
+_FORMATS = {"junit": "JUnit report", "markdown": "Markdown report", "html": "page of HTML"}
+_JSON_FORMATS = {"matrix": "matrix file", "diagnose": "diagnosis file"}
 
 
-def _port_paths(settings: Settings) -> Iterator[str]:
-    """A port that cannot be understood has none, and is refused when it is opened."""
-    if isinstance(settings.port, str):
-        with suppress(ValueError):
-            target = parse_target(settings.port)
-            yield from (
-                shlex.split(target.location) if target.kind == "command" else [target.location]
-            )
-
-
-def require_writable(
-    reports: Mapping[str, Path], inputs: Mapping[Path, str], saved_case: Path | None = None
+def require_replaceable(
+    command: str, reports: Mapping[str, Path], in_use: Mapping[Path, str]
 ) -> None:
-    """`reports` go by their flags. `inputs` must survive, and each comes with what it is."""
-    outputs = [(flag, path, (*_NEVER_REPORTS, _CASE_FILES)) for flag, path in reports.items()]
-    if saved_case is not None and not saved_case.is_dir():
-        outputs.append(("--save", saved_case, _NEVER_REPORTS))
-    taken = dict(inputs)
-    for flag, path, foreign in outputs:
-        with naming(f"{flag} {path}"):
+    """Refuse an output that cannot be written, or whose writing would lose something.
+
+    Args:
+        command: the one whose results are written, which decides the format of the JSON.
+        reports: the paths, by the name of their option.
+        in_use: files that must survive even though ropecheck wrote them, each with what it is.
+    """
+    taken = {
+        Path("/dev/stdout"): "the file that standard output goes to; use a pipe, or another file",
+        **in_use,
+    }
+    for name, path in reports.items():
+        with naming(f"--{name} {path}"):
             if path.is_dir():
                 raise InputError("is a directory; name a file")
             if path.exists() and not path.is_file():
                 continue  # a device or a pipe, which holds nothing to lose
-            _require_spared(path, taken, foreign)
+            for other, role in taken.items():
+                if same_file(path, other):
+                    raise InputError(f"this would overwrite {role}")
             _require_folder(path)
-        taken[path] = f"the output of {flag}"
+            _require_format(path, _FORMATS.get(name) or _JSON_FORMATS.get(command, "run file"))
+        taken[path] = f"the output of --{name}"
 
 
-def _require_spared(path: Path, taken: Mapping[Path, str], foreign: tuple[str, ...]) -> None:
-    target = Path(os.path.realpath(path))
-    for other, role in taken.items():
-        if _same_file(path, other) or _is_read_in(other, path):
-            raise InputError(f"this would overwrite {role}")
-    if target.exists() and any(map(target.match, foreign)):
-        raise InputError("this would overwrite code, a model or a case; name another file")
+def require_savable(path: Path, cases: tuple[str, ...]) -> None:
+    """For `--save`: a file there must be a case file, and not one that is being checked."""
+    from ropecheck.cases.casefile import require_replaceable as require_case_file
+
+    if not path.is_file():
+        return
+    with naming(f"--save {path}"):
+        if any(path.resolve().is_relative_to(Path(each).resolve()) for each in cases):
+            raise InputError("this would overwrite a case that is being checked")
+    with naming("--save"):
+        require_case_file(path)
 
 
-def _same_file(one: Path, other: Path) -> bool:
+def same_file(one: Path, other: Path) -> bool:
     if os.path.realpath(one) == os.path.realpath(other):
         return True
-    # A word of a command may be no possible path, on which `Path.exists` would raise.
+    # `Path.exists` would raise on text that is no possible path.
     return one.exists() and os.path.exists(other) and one.samefile(other)  # noqa: PTH110
 
 
-def _is_read_in(folder: Path, path: Path) -> bool:
-    """The file itself is not resolved: a model in the Hugging Face cache is a folder of links."""
-    inside = Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder))
-    return inside and path.exists() and any(map(path.match, _READ_IN_FOLDERS))
+def format_of(path: Path) -> str | None:
+    """Which of ropecheck's formats a file starts as, if any."""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                start = file.read(_START_BYTES)
+            matches = (name for name, form in _SIGNATURES.items() if re.search(form, start, re.S))
+            return next(matches, None)
+    return None
+
+
+def _require_format(path: Path, due: str) -> None:
+    if path.exists() and path.stat().st_size and (found := format_of(path)) != due:
+        what = f"ropecheck's {found}" if found else "a file that ropecheck did not write"
+        raise InputError(f"this would overwrite {what} with a {due}; remove it or name another")
 
 
 def _require_folder(path: Path) -> None:

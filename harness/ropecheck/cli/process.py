@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
+from ropecheck.core.errors import InputError
 from ropecheck.render.text import printable
 
 if TYPE_CHECKING:
@@ -15,11 +16,14 @@ if TYPE_CHECKING:
 
 NO_VERDICT = 2
 INTERRUPTED = 130
+_BUG = "this is a bug in ropecheck, and says nothing about the port"
 _STDIN, _STDOUT, _STDERR = range(3)
 
 
 def complain(message: str) -> None:
+    """The cause goes to standard error, and standard output ends with the outcome as always."""
     print(f"ropecheck: {printable(message)}", file=sys.stderr, flush=True)
+    print("ERROR ropecheck could not finish", flush=True)
 
 
 @contextmanager
@@ -32,7 +36,9 @@ def guarded() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        complain(_explained(error))
+        if (explanation := explain_accident(error)) == _BUG:
+            traceback.print_exception(error)
+        complain(explanation)
         raise SystemExit(NO_VERDICT) from error
     finally:
         sys.stdout.flush()
@@ -42,8 +48,12 @@ def guarded() -> Iterator[None]:
             raise SystemExit(NO_VERDICT)
 
 
-def _explained(error: Exception) -> str:
-    """What the machine refused, in one line. Anything else is a bug, and gets its traceback."""
+def explain_accident(error: BaseException) -> str:
+    """Why a command could not finish, in one line."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
     if isinstance(error, MemoryError):
         return f"out of memory: {error}".removesuffix(": ")
     if isinstance(error, OSError):
@@ -52,8 +62,7 @@ def _explained(error: Exception) -> str:
     if isinstance(error, ImportError):
         # A library that cannot be mapped into memory raises this, and numpy wraps it in an essay.
         return f"cannot load a module: {error.__cause__ or error}"
-    traceback.print_exception(error)
-    return "this is a bug in ropecheck, and says nothing about the port"
+    return _BUG
 
 
 class _Sink(io.FileIO):

@@ -1,17 +1,17 @@
 """The array types that ropecheck handles."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ropecheck.core.choices import DType as DType
 from ropecheck.core.errors import InputError
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 # int64, or float32 where a model's positions are fractional.
 Positions = NDArray[Any]
-DType = Literal["float32", "float16", "bfloat16"]
 # Every byte of an output buffer holds this before a port is called.
 UNWRITTEN_BYTE = 0xFE
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import stat
 import tomllib
 from collections.abc import Iterator
@@ -56,7 +57,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:
-    """Replace `path` with `data` in one step, so that an interruption leaves the old file whole."""
+    """Replace `path` with `data` in one step, keeping its permissions."""
     content = data.encode(errors="replace") if isinstance(data, str) else data
     with naming(path):
         if path.exists() and not path.is_file():
@@ -68,7 +69,10 @@ def write_atomically(path: Path, data: bytes | str) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".ropecheck-{os.urandom(8).hex()}.tmp")
         try:
-            draft.write_bytes(content)
+            with draft.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                file.write(content)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

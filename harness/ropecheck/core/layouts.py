@@ -4,12 +4,12 @@ ropecheck's own is `thd`: `[tokens, heads, head_dim]`. `bthd` and `bhtd` put a b
 `flat` is `[tokens, heads · head_dim]`.
 """
 
-from typing import Literal, get_args
+from typing import get_args
 
 from ropecheck.core.arrays import Array
+from ropecheck.core.choices import Layout as Layout
 from ropecheck.core.errors import InputError
 
-Layout = Literal["thd", "bthd", "bhtd", "flat"]
 LAYOUTS: tuple[Layout, ...] = get_args(Layout)
 BATCHED_LAYOUTS: tuple[Layout, ...] = ("bthd", "bhtd")
 _AXES = {

@@ -8,6 +8,9 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from ropecheck.core.choices import NormOrder as NormOrder
+from ropecheck.core.choices import Operation as Operation
+from ropecheck.core.choices import Pairing as Pairing
 from ropecheck.core.config_writer import section_axes as section_axes
 from ropecheck.core.config_writer import transformers_style
 from ropecheck.core.errors import InputError
@@ -21,9 +24,6 @@ from ropecheck.core.scalings import (
     require_range,
 )
 
-Pairing = Literal["half", "interleaved"]
-Operation = Literal["forward", "backward", "shift"]
-NormOrder = Literal["before", "after"]
 MAX_HEAD_DIM = 4096
 MAX_AXES = 8
 MAX_THETA = 1e20

@@ -3,7 +3,7 @@
 import msgspec
 
 from ropecheck.core.contract import Contract
-from ropecheck.results import Finding, Verdict
+from ropecheck.results import EXIT_STATUS, Finding, Outcome, Run, Verdict
 
 
 class Rotation(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,12 +39,15 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     """`findings` is empty unless the verdict is `fault`, and then has the top one first.
 
     Attributes:
+        verdict: the gravest of the cases; None if none was checked.
+        outcome: that of `run` with the same options. A file of release 0.1.0 has none.
+        scope, error: as in a run.
         checked, skipped, failed: counts of cases. Those that failed show a fault.
         saved: the files of the smallest case that shows the top finding.
     """
 
     format_version: int = 1
-    verdict: Verdict
+    verdict: Verdict | None
     findings: tuple[Finding, ...]
     port: str
     model: str | None
@@ -55,7 +58,35 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     measurements: tuple[Measurement, ...] = ()
     saved: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    outcome: Outcome | None = None
+    scope: tuple[str, ...] = ()
+    error: str | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> "Diagnosis":
+        """What the run itself says, before anything is measured."""
+        verdicts = [case.verdict for case in run.cases if case.verdict]
+        notes = [*run.warnings, *run.notes]
+        if count := sum(case.blame == "reference" for case in run.cases):
+            notes.append(
+                f"The reference has a fault: in {count} of the cases the port is within the "
+                "budget and the reference is not."
+            )
+        return cls(
+            verdict=max(verdicts, key=("match", "rounding", "fault").index, default=None),
+            findings=(),
+            port=run.port,
+            model=run.model,
+            contract=run.contract,
+            checked=len(verdicts),
+            skipped=len(run.cases) - len(verdicts),
+            failed=verdicts.count("fault"),
+            notes=tuple(notes),
+            outcome=run.outcome,
+            scope=run.scope,
+            error=run.error,
+        )
 
     @property
     def exit_status(self) -> int:
-        return 0 if self.verdict == "match" else 1
+        return EXIT_STATUS[self.outcome or "ERROR"]

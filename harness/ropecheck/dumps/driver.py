@@ -23,7 +23,8 @@ from ropecheck.dumps.matching import Match, match_tensors
 from ropecheck.dumps.narrowing import fits, narrowed
 from ropecheck.dumps.reading import RawFormat, read_dump, tensors_within
 from ropecheck.models.model import Model
-from ropecheck.options.settings import Settings
+from ropecheck.options.commands import JUDGE
+from ropecheck.options.settings import Settings, settings_for
 from ropecheck.ports.call.frameworks import to_numpy
 from ropecheck.results import Run
 from ropecheck.run.observations import judge_observations
@@ -49,7 +50,7 @@ def judge_tensors(
         shape: that of a file of raw values, whose type is the setting `dtype`.
         settings: the fields of `Settings`, such as `layout` and `layer_type`.
     """
-    chosen = Settings(model=str(model), contract=contract, **settings)
+    chosen = settings_for(JUDGE, model=str(model), contract=contract, **settings)
     return run_judge(chosen, [(before, after)], positions, shape)
 
 

@@ -7,21 +7,25 @@ from rich.console import Console
 from rich.text import Text
 
 from ropecheck.diagnose.result import Diagnosis, Measurement, Rotation
-from ropecheck.render.summary import counted, sentence
-from ropecheck.render.terminal import paragraph, print_lines
+from ropecheck.render.summary import sentence
+from ropecheck.render.terminal import paragraph, print_lines, print_verdict
 from ropecheck.render.text import printable
+from ropecheck.results import Run
 
 _SHOWN_PAIRS = 10
 
 
-def print_diagnosis(console: Console, diagnosis: Diagnosis, *, verbose: bool = False) -> None:
+def print_diagnosis(
+    console: Console, diagnosis: Diagnosis, run: Run, *, verbose: bool = False
+) -> None:
     width = min(console.width, 100)
     model = f", model {diagnosis.model}" if diagnosis.model else ""
     lines = list(paragraph(f"Port {diagnosis.port}{model}", width))
     for measurement in diagnosis.measurements:
         lines += [Text(), *_measurement(measurement, width, verbose)]
     for note in diagnosis.notes:
-        lines += [Text(), *paragraph(note, width)]
+        if note not in (*run.notes, *run.warnings):  # Those come with the verdict.
+            lines += [Text(), *paragraph(note, width)]
     for finding in diagnosis.findings:
         label, style = ("CONVENTION ", "yellow") if finding.convention else ("FINDING ", "bold red")
         lines += [Text(), *paragraph(f"{sentence(finding)} [{finding.id}]", width, label, style)]
@@ -31,28 +35,8 @@ def print_diagnosis(console: Console, diagnosis: Diagnosis, *, verbose: bool = F
         lines += [Text(f"    {printable(path)}") for path in diagnosis.saved]
     elif diagnosis.findings:
         lines += [Text(), Text("--save DIR stores the smallest case that shows it.", "dim")]
-    style = "bold green" if diagnosis.verdict == "match" else "bold red"
-    lines += [
-        Text(),
-        *paragraph(_headline(diagnosis), width, f"{diagnosis.verdict.upper()} ", style),
-    ]
     print_lines(console, lines)
-
-
-def _headline(diagnosis: Diagnosis) -> str:
-    cases = counted(diagnosis.checked, "case")
-    skipped = f"; {diagnosis.skipped} skipped" if diagnosis.skipped else ""
-    if diagnosis.verdict == "fault":
-        where = (
-            f"{diagnosis.failed} of {cases}" if diagnosis.failed else f"a probe beyond the {cases}"
-        )
-        return f"in {where}: {counted(len(diagnosis.findings), 'finding')}{skipped}"
-    if diagnosis.verdict == "match":
-        return f"no fault in {cases}, and {diagnosis.contract} holds{skipped}"
-    return (
-        f"no fault in {cases}{skipped}, but the port rounds differently from the reference and "
-        f"breaks {diagnosis.contract}. `ropecheck run` gives the tightest contract that it holds."
-    )
+    print_verdict(console, run, findings=False)
 
 
 def _facts(rotation: Rotation) -> dict[str, object]:

@@ -93,8 +93,7 @@ def mishap(case: CaseResult) -> str:
 
 
 def outcome(run: Run) -> str:
-    """PASS, FAIL, or ERROR for a run that says too little about the port."""
-    return ("PASS", "FAIL", "ERROR")[run.exit_status]
+    return run.outcome
 
 
 def title(run: Run) -> str:

@@ -89,7 +89,7 @@ def print_run(console: Console, run: Run, *, verbose: bool = False) -> None:
     print_lines(console, lines)
 
 
-def print_verdict(console: Console, run: Run) -> None:
+def print_verdict(console: Console, run: Run, *, findings: bool = True) -> None:
     """A terminal is read from its end, so the remarks come first, and the verdict is one line."""
     width = text_width(console)
     lines = [Text()]
@@ -97,7 +97,7 @@ def print_verdict(console: Console, run: Run) -> None:
         wrapped = list(paragraph(str(remark), width))
         wrapped[0].stylize("yellow", 0, len(remark.label) + 1)
         lines += [*wrapped, Text()]
-    for line in conclusions(run):
+    for line in conclusions(run, findings=findings):
         lines += [*paragraph(line, width), Text()]
     if run.advice is not None:
         lines += [Text(f"    {printable(run.advice.flags)}", "bold"), Text()]

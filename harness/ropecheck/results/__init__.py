@@ -1,4 +1,4 @@
-"""What a run found, as frozen values. A run file is a `Run` in JSON."""
+"""Results as frozen values, with their files, their outcome and the gate."""
 
 from ropecheck.results.case import (
     CELL_LETTERS,
@@ -8,11 +8,13 @@ from ropecheck.results.case import (
     Blame,
     CaseResult,
     Distance,
+    Effect,
     Element,
     ErrorMap,
     Finding,
     Frequencies,
     Number,
+    Stage,
     Status,
     Verdict,
 )
@@ -25,7 +27,8 @@ from ropecheck.results.changes import (
     Standing,
     Trend,
 )
-from ropecheck.results.outcome import EXIT_STATUS, Outcome, overall
+from ropecheck.results.outcome import EXIT_STATUS, Outcome, Shortfall, overall
+from ropecheck.results.report import Cell, CellKey, Report
 from ropecheck.results.run import (
     FORMAT_VERSION,
     REVISION,
@@ -33,7 +36,6 @@ from ropecheck.results.run import (
     Environment,
     Run,
     Shard,
-    Shortfall,
     largest_ulp,
 )
 
@@ -49,10 +51,13 @@ __all__ = [
     "Blame",
     "CaseResult",
     "CaseTrend",
+    "Cell",
+    "CellKey",
     "Change",
     "ChangeKind",
     "Comparison",
     "Distance",
+    "Effect",
     "Element",
     "Environment",
     "ErrorMap",
@@ -61,9 +66,11 @@ __all__ = [
     "Number",
     "Origin",
     "Outcome",
+    "Report",
     "Run",
     "Shard",
     "Shortfall",
+    "Stage",
     "Standing",
     "Status",
     "Trend",

@@ -2,7 +2,7 @@
 
 import math
 import string
-from typing import Literal
+from typing import Literal, Protocol
 
 import msgspec
 
@@ -165,6 +165,15 @@ class Distance(msgspec.Struct, frozen=True, kw_only=True):
     rounding: float | None = None
 
 
+class Identified(Protocol):
+    """A case, before or after it is checked."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+
+
 class CaseResult(msgspec.Struct, frozen=True, kw_only=True):
     """One case, one segment of a sweep, or one check of an audit.
 
@@ -174,7 +183,7 @@ class CaseResult(msgspec.Struct, frozen=True, kw_only=True):
         blame: who has the fault.
         failure: how the call failed, if it gave nothing to measure.
         group: what it must run with, in order: `x@` for the cases `x@1`, `x@2` and so on.
-        beyond_budget: it was built to lie beyond the budget, so `--complete` excuses it.
+        beyond_budget: it was built to have elements that the budget cannot check.
         first_fault_position: the lowest position that rounding cannot explain, in a sweep.
         first_unchecked_position: the lowest position that a sweep's skipped segment left out.
         series: what a sweep's segment is part of: its layer type and length, where they differ.
@@ -244,5 +253,5 @@ class CaseResult(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def incomplete(self) -> bool:
-        """Whether `--complete` fails on it."""
-        return (self.status == "skip" or self.unchecked > 0) and not self.beyond_budget
+        """Whether it is in scope, and was not checked."""
+        return self.status == "skip" and not self.out_of_scope

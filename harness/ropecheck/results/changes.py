@@ -8,6 +8,8 @@ import msgspec
 from ropecheck.results.case import Status, Verdict
 
 ChangeKind = Literal["newly-failing", "worse", "missing", "better", "new"]
+# The changes that fail the gate.
+REGRESSIONS: tuple[ChangeKind, ...] = ("newly-failing", "worse", "missing")
 
 
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,7 +33,9 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     """A run against its baseline. Unchanged cases are only counted.
 
-    `rerun_flags` end the rerun command of each case that passes, but is worse than it was.
+    Attributes:
+        rerun_flags: they end the rerun command of each case that passes, but is worse than it was.
+        gate_flags: they hold a rerun of the whole run to the same baseline.
     """
 
     baseline: str
@@ -40,6 +44,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     unchanged: int
     notes: tuple[str, ...] = ()
     rerun_flags: str = ""
+    gate_flags: str = ""
 
 
 class CaseTrend(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,6 +70,7 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
     started: datetime
     commit: str | None
     branch: str | None
+    dirty: bool = False
 
 
 class Trend(msgspec.Struct, frozen=True, kw_only=True):

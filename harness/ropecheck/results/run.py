@@ -1,4 +1,4 @@
-"""A whole run, and the rule by which it passes."""
+"""`Run`: one port on one set of cases, with what it was run under."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,23 +9,12 @@ import msgspec
 from ropecheck.core.contract import Contract
 from ropecheck.results.case import CaseResult, Status
 from ropecheck.results.changes import Comparison
+from ropecheck.results.outcome import EXIT_STATUS, Outcome, Shortfall, outcome_of, shortfall_of
 
 FORMAT_VERSION = 1
 # Rises when the same outputs may get another verdict, or another count of unchecked elements.
-REVISION = 2
-# Why a run does not pass. Of several, the first here counts.
-Shortfall = Literal[
-    "reference-in-doubt", "failed", "nothing-checked", "sweep-has-gaps", "regressed", "incomplete"
-]
-_EXIT_STATUSES: dict[Shortfall | None, int] = {
-    None: 0,
-    "failed": 1,
-    "regressed": 1,
-    "incomplete": 1,
-    "reference-in-doubt": 2,
-    "nothing-checked": 2,
-    "sweep-has-gaps": 2,
-}
+REVISION = 3
+Command = Literal["run", "sweep", "audit", "judge"]
 
 
 class Advice(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,7 +45,7 @@ class Shard(msgspec.Struct, frozen=True, kw_only=True):
 
     index: int
     count: int
-    elsewhere: tuple[str, ...]
+    elsewhere: tuple[str, ...] = ()
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,13 +53,17 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         revision: of the rules that judged it. A file that does not say is of revision 1.
-        passed: it has no `shortfall`.
+        passed: its outcome is PASS.
         max_ulp: over the measured cases; None if there is none, or one has no bound.
         reference: the profile, or what the reference was built from.
         tables: the port was given its cos and sin tables.
         port: in an audit, the engine and its target; in `judge`, the file of outputs.
-        complete: a skipped case or an unchecked element fails it.
-        commit, branch: of the git checkout that it was made in.
+        dtype: that of a model's cases.
+        complete: a skip inside the scope makes it incomplete.
+        commit, branch, dirty: of the git checkout that it was made in, and whether tracked files
+            had uncommitted changes.
+        rerun: the command that repeats it, less any baseline; empty if there is none.
+        error: why it could not start or finish.
         scope: how the scope was narrowed, in phrases for the last line, such as "keys only".
         warnings: the model's, about how its config was read.
         conventions: those that the port declares.
@@ -85,16 +78,20 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     reference: str
     port: str
     tables: bool = False
-    command: Literal["run", "sweep", "audit", "judge"] = "run"
+    command: Command = "run"
     model: str | None = None
+    dtype: str | None = None
     started: str
     seconds: float
     environment: Environment
     shard: Shard | None = None
     advice: Advice | None = None
-    complete: bool = False
+    complete: bool = True
     commit: str | None = None
     branch: str | None = None
+    dirty: bool = False
+    rerun: str = ""
+    error: str | None = None
     warnings: tuple[str, ...] = ()
     conventions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -108,24 +105,18 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def shortfall(self) -> Shortfall | None:
-        if any(case.status == "error" and case.verdict is None for case in self.cases):
-            return "reference-in-doubt"
-        if any(case.failed for case in self.cases):
-            return "failed"
-        if not any(case.measured for case in self.cases):
-            return "nothing-checked"
-        if self.command == "sweep" and self.counts["skip"]:
-            return "sweep-has-gaps"
-        if self.comparison is not None and not self.comparison.passed:
-            return "regressed"
-        if self.complete and any(case.incomplete for case in self.cases):
-            return "incomplete"
-        return None
+        return shortfall_of(self)
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of([self])
 
     @property
     def exit_status(self) -> int:
-        """0 if it passed; 2 if too little was checked, or the reference is in doubt; else 1."""
-        return _EXIT_STATUSES[self.shortfall]
+        return EXIT_STATUS[self.outcome]
+
+    def replace(self, **changes: object) -> "Run":
+        return msgspec.structs.replace(self, **changes).settled()
 
     def settled(self) -> "Run":
         """With `passed` and `max_ulp` as they follow from the rest."""

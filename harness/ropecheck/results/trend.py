@@ -3,41 +3,82 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-import msgspec
-
 from ropecheck.core.contract import Metric
 from ropecheck.core.errors import InputError
-from ropecheck.results import CaseResult, CaseTrend, Origin, Run, Trend
-from ropecheck.results.gate.baseline import Terms, require_comparable, same_port
+from ropecheck.core.redaction import redacted
+from ropecheck.options.gate import GateOptions, Growth
+from ropecheck.results import CaseResult, CaseTrend, Origin, Report, Run, Trend
+from ropecheck.results.changes import REGRESSIONS
+from ropecheck.results.gate.baseline import Terms, require_comparable, require_usable, same_port
 from ropecheck.results.gate.changes import (
-    NO_GROWTH,
-    REGRESSIONS,
-    Growth,
-    Yardstick,
+    ChangeRules,
     change_between,
     partners,
     standing,
 )
+from ropecheck.results.migrations import WITHDRAWN_CASE_IDS
 
 
-def trend_of(
-    labelled: Sequence[tuple[str, Run]], *, growth: Growth = NO_GROWTH, allow_mismatch: bool = False
-) -> tuple[Run, Trend]:
-    """Takes (file name, run) in any order. The latest comes back with a note on any mismatch."""
-    labelled = sorted(labelled, key=lambda each: start_of(*each))
+def trend_of(reports: Sequence[tuple[str, Report]], options: GateOptions) -> tuple[Run, Trend]:
+    """Takes (file name, report) in any order. The latest run comes back, and gives the outcome."""
+    for label, report in reports:
+        if report.is_matrix:
+            raise InputError(f"{label}: a matrix makes no trend; compare two with --baseline")
+        require_usable(report, label)
+    labelled = [(redacted(label), report.run) for label, report in reports]
+    labelled.sort(key=lambda each: start_of(*each))
+    notes = [
+        f"{label} ended in an error, and is left out of the trend: {run.error}"
+        for label, run in labelled[:-1]
+        if run.error is not None
+    ]
+    labelled = [*(each for each in labelled[:-1] if each[1].error is None), labelled[-1]]
     runs = [run for _, run in labelled]
     last_label, last = labelled[-1]
-    notes = []
-    for label, run in labelled:
-        notes += require_comparable(run, label, Terms.of(last), allow_mismatch)
-        notes += _require_same_subject(run, label, last, last_label, allow_mismatch)
-    origins = tuple(
-        Origin(label=label, started=start_of(label, run), commit=run.commit, branch=run.branch)
-        for label, run in labelled
+    for label, run in labelled if last.error is None else ():
+        notes += require_comparable(run, label, Terms.of(last), options.allow_mismatch)
+        notes += _require_same_subject(run, label, last, last_label, options.allow_mismatch)
+    histories = _histories(runs)
+    trend = Trend(
+        origins=tuple(_origin(label, run) for label, run in labelled),
+        cases=tuple(_case_trend(history, runs, options.growth) for history in histories),
     )
-    cases = tuple(_case_trend(history, runs, growth) for history in _histories(runs))
-    noted = msgspec.structs.replace(last, notes=tuple(dict.fromkeys((*last.notes, *notes))))
-    return noted, Trend(origins=origins, cases=cases)
+    last = last.replace(notes=tuple(dict.fromkeys((*last.notes, *notes))))
+    if options.allow_missing or last.error is not None:
+        return last, trend
+    return _with_open_failures(last, histories, [label for label, _ in labelled]), trend
+
+
+def _origin(label: str, run: Run) -> Origin:
+    started = start_of(label, run)
+    return Origin(
+        label=label, started=started, commit=run.commit, branch=run.branch, dirty=run.dirty
+    )
+
+
+def _with_open_failures(
+    last: Run, histories: Sequence[dict[int, CaseResult]], labels: Sequence[str]
+) -> Run:
+    """A case that failed when it was last checked is in scope until a later run checks it."""
+    cases, has_any = list(last.cases), False
+    for history in histories:
+        checked = [step for step, case in history.items() if case.status != "skip"]
+        step = max(checked, default=None)
+        if step is None or step == len(labels) - 1:
+            continue
+        failed = history[step]
+        if not failed.failed or failed.id in WITHDRAWN_CASE_IDS:
+            continue
+        reason = (
+            f"it failed in {labels[step]}, and no later run checked it; if it was removed on "
+            "purpose, add --allow-missing"
+        )
+        skip = CaseResult(
+            id=failed.id, name=failed.name, status="skip", verdict=None, max_ulp=None, reason=reason
+        )
+        cases = [*(case for case in cases if case is not history.get(len(labels) - 1)), skip]
+        has_any = True
+    return last.replace(cases=tuple(cases), complete=True) if has_any else last
 
 
 def start_of(label: str, run: Run) -> datetime:
@@ -85,7 +126,7 @@ def _histories(runs: Sequence[Run]) -> list[dict[int, CaseResult]]:
 
 def _case_trend(history: dict[int, CaseResult], runs: Sequence[Run], growth: Growth) -> CaseTrend:
     def metric_of(run: Run) -> Metric | None:
-        return Yardstick.between(run, runs[-1]).metric
+        return ChangeRules.between(run, runs[-1]).metric
 
     worse = _worse_steps(history, runs, growth)
     healed = worse_again = None
@@ -116,7 +157,7 @@ def _worse_steps(history: dict[int, CaseResult], runs: Sequence[Run], growth: Gr
         if step not in history:
             worse.append(step)
             continue
-        strict = Yardstick.between(runs[best], runs[step])
+        strict = ChangeRules.between(runs[best], runs[step])
         change = change_between(history[best], history[step], strict._replace(growth=growth))
         if change and change.kind in REGRESSIONS:
             worse.append(step)

@@ -14,14 +14,23 @@ from ropecheck.cases.observation import Observation
 from ropecheck.core.contract import Contract
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.float_mode import standard_mode
+from ropecheck.core.redaction import redacted
 from ropecheck.judge import Judgement, judge
 from ropecheck.judge.advice import advise
 from ropecheck.judge.fast_sine import fast_sine_note
 from ropecheck.judge.heatmap import Spans
 from ropecheck.judge.turning import observed_frequencies
+from ropecheck.options.known_failures import KnownFailure
 from ropecheck.options.settings import Settings
 from ropecheck.results import FORMAT_VERSION, Advice, CaseResult, Run
-from ropecheck.run.case_results import measured, unmeasured, with_known_failures
+from ropecheck.results.case import Identified
+from ropecheck.results.known import (
+    matches_any,
+    notes_on_crashes,
+    notes_on_unmatched,
+    with_known_failures,
+)
+from ropecheck.run.case_results import measured, unmeasured
 from ropecheck.run.environment import environment, git_checkout
 from ropecheck.run.references import Reference, ReferenceFailure
 
@@ -74,7 +83,7 @@ class RunBuilder:
                 if observation.tables is None:
                     frequencies = observed_frequencies(observation.by_way()[judgement.way])
                     result = msgspec.structs.replace(result, frequencies=frequencies)
-        return with_known_failures(result, self.settings.known_failures)
+        return result
 
     def conclude(
         self,
@@ -85,17 +94,20 @@ class RunBuilder:
         caveat: str = "",
         **fields: Any,
     ) -> Run:
-        """The run of these results.
+        """The run of these results, with the known failures excused and secrets taken out.
 
         Args:
             evidence: the observations that advice and notes are drawn from.
             caveat: what goes before any advice.
             fields: those of `Run` that say what was checked, such as `port`.
         """
+        known = self.known_failures(fields["port"])
+        results = with_known_failures(results, known)
         advice = self._advise(results, evidence, caveat)
-        notes = [*notes, *self.notes_on(evidence)]
-        commit, branch = git_checkout()
-        return Run(
+        notes = [*notes, *self.notes_on(evidence), *notes_on_crashes(results, known)]
+        if results:
+            notes += notes_on_unmatched(self.unmatched_known_failures(results, known))
+        run = Run(
             format_version=FORMAT_VERSION,
             passed=False,
             max_ulp=None,
@@ -107,12 +119,27 @@ class RunBuilder:
             environment=environment(self.reference.compiler, self.reference.flags),
             advice=advice,
             complete=self.settings.complete,
-            commit=commit,
-            branch=branch,
+            **git_checkout()._asdict(),
             notes=tuple(notes),
             cases=tuple(results),
             **fields,
-        ).settled()
+        )
+        return redacted(run.settled())
+
+    def known_failures(self, port: str) -> list[KnownFailure]:
+        """Those of the settings that are for this model, type and port."""
+        model, dtype = self.settings.model, self.settings.case_dtype or ""
+        return [
+            each for each in self.settings.known_failures if each.applies_to(model, dtype, port)
+        ]
+
+    def unmatched_known_failures(
+        self, cases: Sequence[Identified], known: Sequence[KnownFailure]
+    ) -> list[KnownFailure]:
+        """None is reported where `-k` or `--shard` may have left its cases out."""
+        if self.settings.select or self.settings.shard:
+            return []
+        return [entry for entry in known if not matches_any(entry, cases)]
 
     def _advise(
         self, results: Sequence[CaseResult], evidence: Sequence[Record], caveat: str
@@ -122,10 +149,13 @@ class RunBuilder:
         if verdicts != {"rounding"}:
             return None
         in_order = sorted(evidence, key=lambda each: (not each.result.failed, each.result.elements))
+        excused = {(each.id, each.name) for each in results if each.status == "xfail"}
         observations = [
             call
             for result, observation in in_order
-            if observation is not None and result.measured and result.status != "xfail"
+            if observation is not None
+            and result.measured
+            and (result.id, result.name) not in excused
             for call in observation.by_way().values()
         ]
         if not self.reference.is_installed:

@@ -1,27 +1,25 @@
 """From a judgement, or from what went wrong before there was one, to a `CaseResult`."""
 
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
-
 import msgspec
 
 from ropecheck.cases.narrowing import LeftOut
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import Unsupported
+from ropecheck.core.redaction import redacted
 from ropecheck.judge import Judgement
 from ropecheck.judge.bias import Bias
 from ropecheck.judge.elements import finite, worst_elements
 from ropecheck.judge.heatmap import error_map
 from ropecheck.judge.judgement import Farthest
 from ropecheck.judge.ulp import UNBOUNDED_ULP
-from ropecheck.options.settings import KnownFailure
 from ropecheck.results import CaseResult, Distance
 
 MAX_REASON = 600
 
 
 def _bounded(text: str) -> str:
-    text = text.encode(errors="replace").decode()  # a lone surrogate cannot be written to JSON
+    """Secrets go first, so that none is cut in half. JSON cannot hold a lone surrogate."""
+    text = redacted(text).encode(errors="replace").decode()
     return text if len(text) <= MAX_REASON else text[: MAX_REASON - 1] + "…"
 
 
@@ -40,7 +38,7 @@ def skipped(case_id: str, name: str, reason: str, elements: int) -> CaseResult:
 
 def left_out(case: LeftOut) -> CaseResult:
     result = skipped(case.id, case.name, case.reason, case.elements)
-    return msgspec.structs.replace(result, beyond_budget=case.beyond_budget)
+    return msgspec.structs.replace(result, beyond_budget=case.beyond_budget, out_of_scope=True)
 
 
 def unmeasured(case_id: str, name: str, problem: Exception, elements: int) -> CaseResult:
@@ -120,12 +118,3 @@ def _describe_bias(bias: Bias) -> str:
     if bias.kind == "gain":
         return f"the pairs are {size} too {'long' if bias.size > 0 else 'short'}"
     return f"pair {bias.pair} turns {size} too {'fast' if bias.size > 0 else 'slowly'}"
-
-
-def with_known_failures(result: CaseResult, known: Sequence[KnownFailure]) -> CaseResult:
-    """A listed case that the port fails becomes `xfail`. The reference's errors stay errors."""
-    for entry in known:
-        if entry.case in (result.id, result.name) or fnmatchcase(result.name, entry.case):
-            status = "xfail" if result.failed and result.verdict else result.status
-            return msgspec.structs.replace(result, status=status, known_failure=entry.reason)
-    return result

@@ -7,6 +7,7 @@ import subprocess
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,23 +36,32 @@ def environment(compiler: str, flags: str) -> Environment:
     )
 
 
-def git_checkout() -> tuple[str | None, str | None]:
-    """The commit and the branch of the working directory, where there are any."""
-    command = ["git", "rev-parse", "HEAD", "--abbrev-ref", "HEAD"]
+class Checkout(NamedTuple):
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool = False
+
+
+def git_checkout() -> Checkout:
+    """The state of the repository around the working directory, if there is one."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
         printed = subprocess.check_output(
-            command,
+            [*command, "--no-ahead-behind", "--ignore-submodules=dirty"],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             errors="replace",
             timeout=_GIT_SECONDS,
         )
     except (OSError, subprocess.SubprocessError):
-        return None, None
-    commit, _, branch = printed.strip().partition("\n")
-    if branch == "HEAD":
-        return commit, next(filter(None, map(os.environ.get, _BRANCH_VARIABLES)), None)
-    return commit, branch
+        return Checkout()
+    headers = dict(re.findall(r"^# branch\.(oid|head) (.+)", printed, re.MULTILINE))
+    commit, branch = headers.get("oid", "(initial)"), headers.get("head")
+    if commit == "(initial)":
+        return Checkout()
+    if branch == "(detached)":
+        branch = next(filter(None, map(os.environ.get, _BRANCH_VARIABLES)), None)
+    return Checkout(commit, branch, any(line[:1] != "#" for line in printed.splitlines()))
 
 
 def _cpu() -> str | None:

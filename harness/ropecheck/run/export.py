@@ -9,7 +9,8 @@ from ropecheck.core.files import naming
 from ropecheck.core.float_mode import standard_mode
 from ropecheck.core.profile import Profile
 from ropecheck.core.tensorfile import read_tensors
-from ropecheck.options.settings import Settings
+from ropecheck.options.commands import EXPORT
+from ropecheck.options.settings import Settings, settings_with_cases
 from ropecheck.ports.call.given_tables import call_for
 from ropecheck.ports.declare.traits import Traits
 from ropecheck.ports.process.exchange import exchange_path, write_inputs
@@ -17,8 +18,7 @@ from ropecheck.ports.process.exchange import exchange_path, write_inputs
 
 def export_cases(out: str | Path, *cases: object, **settings: Any) -> list[Path]:
     """`ropecheck export`; `settings` are the fields of `Settings`. Returns the files written."""
-    chosen = Settings(**settings)
-    return export_inputs(chosen.replace(cases=(*cases, *chosen.cases)), out)
+    return export_inputs(settings_with_cases(EXPORT, cases, **settings), out)
 
 
 @standard_mode()

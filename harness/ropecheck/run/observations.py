@@ -57,8 +57,8 @@ def _id(observation: Observation) -> str:
 
 
 def shows_fault(result: CaseResult) -> bool:
-    """Whether the port has a fault here that is not a known failure."""
-    return result.blame == "port" and result.status != "xfail"
+    """Whether the code under test has a fault here."""
+    return result.blame == "port"
 
 
 def explain(

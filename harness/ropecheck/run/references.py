@@ -1,6 +1,5 @@
 """The reference that a run uses: the installed one, a rebuilt one, or the user's own C."""
 
-import os
 import tempfile
 import threading
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.files import naming
 from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.judge.ulp import compare
+from ropecheck.options.paths import is_reference_file
 from ropecheck.options.settings import Settings
 from ropecheck.ports.factory import open_runner
 from ropecheck.ports.protocol import Call, Runner
@@ -23,26 +23,6 @@ from ropecheck.reference.building import build_library, compiler_version
 
 class ReferenceFailure(Exception):
     """The reference gave no output, or not the stored one. That says nothing about the port."""
-
-
-def _is_file(reference: str) -> bool:
-    return reference.endswith((".c", ".so", ".dylib"))
-
-
-def _toolchain(settings: Settings) -> tuple[str, str] | None:
-    """The compiler and flags that the reference is built with, if this run builds it."""
-    if settings.cc is None and settings.cflags is None and not settings.reference.endswith(".c"):
-        return None
-    flags = "-O2 -ffp-contract=off" if settings.cflags is None else settings.cflags
-    return settings.cc or os.environ.get("CC") or "cc", flags
-
-
-def reference_name(settings: Settings) -> str:
-    """What a run with these settings calls its reference."""
-    given = settings.reference
-    name = given if _is_file(given) else str(Profile.parse(given))
-    toolchain = _toolchain(settings)
-    return f"{name} built by {' '.join(toolchain)}".rstrip() if toolchain else name
 
 
 class Reference:
@@ -55,15 +35,15 @@ class Reference:
 
     def _open(self, settings: Settings, stack: ExitStack) -> None:
         given = settings.reference
-        self.profile = ROUNDED if _is_file(given) else Profile.parse(given)
-        self.name = reference_name(settings)
+        self.profile = ROUNDED if is_reference_file(given) else Profile.parse(given)
+        self.name = settings.reference_name
         self.compiler, self.flags = (
             ffi.string(text).decode() for text in (lib.rc_compiler(), lib.rc_flags())
         )
         self._runner: Runner | None = None
         self._turn = threading.Lock()
-        is_source, toolchain = given.endswith(".c"), _toolchain(settings)
-        if _is_file(given) and not is_source:
+        is_source, toolchain = given.endswith(".c"), settings.toolchain
+        if is_reference_file(given) and not is_source:
             if toolchain:
                 raise InputError(f"{given} is already built: --cc and --cflags cannot apply to it")
             self.compiler = self.flags = "unknown"

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from ropecheck.ports.protocol import Runner
 from ropecheck.results import CaseResult
 from ropecheck.run.builder import RunBuilder
 from ropecheck.run.case_results import measured, unmeasured
+from ropecheck.run.pool import ordered_map
 from ropecheck.run.references import ReferenceFailure
 
 _SAMPLE_TOKENS = 64
@@ -58,12 +58,16 @@ class _Judging:
         self.first_fault: float | None = None
 
     @standard_mode()
-    def add(self, observation: Observation, tokens: range, previous: Future[None]) -> None:
-        """Judge a call, and add it once the `previous` one is in. Raises what that one raised."""
+    def judge(self, call: tuple[Observation, range]) -> tuple[Observation, range, Judgement]:
+        """From any thread."""
+        observation, tokens = call
         # Every call has the same values, so only the farthest adds to the pooled evidence.
         is_last = tokens.stop == self._segment.positions.stop
-        found = self._builder.judge(observation, self._spans, pool=is_last).later(tokens.start)
-        previous.result()
+        found = self._builder.judge(observation, self._spans, pool=is_last)
+        return observation, tokens, found.later(tokens.start)
+
+    def add(self, observation: Observation, tokens: range, found: Judgement) -> None:
+        is_last = tokens.stop == self._segment.positions.stop
         so_far = self.judgement
         if found.blame == "port" and not (so_far and so_far.blame == "port"):
             self.first_fault = first_fault_position(observation, self._builder.profile)
@@ -118,22 +122,15 @@ def sweep_segment(
 ) -> Swept:
     """`advance` is told of each number of positions that is done with."""
     judging = _Judging(builder, segment, advance)
-    # Calls are judged while the port works on the next. Two at once, since a failing call can take
-    # longer to judge than the port took to answer it.
-    with ThreadPoolExecutor(2) as judges:
-        previous = latest = judges.submit(lambda: None)
-        try:
-            try:
-                for tokens in segment.calls():
-                    observation = _call(builder, runner, segment.series, tokens)
-                    previous.result()
-                    previous = latest
-                    latest = judges.submit(judging.add, observation, tokens, previous)
-            finally:
-                latest.result()
-        except (Unsupported, PortFailure, ReferenceFailure) as problem:
-            advance(segment.positions.stop - judging.reached)
-            return _cut_short(segment, judging, problem)
+    calls = ((_call(builder, runner, segment.series, tokens), tokens) for tokens in segment.calls())
+    try:
+        # Calls are judged while the port works on the next. Two at once, since a failing call can
+        # take longer to judge than the port took to answer it.
+        for judged in ordered_map(judging.judge, calls, 2):
+            judging.add(*judged)
+    except (Unsupported, PortFailure, ReferenceFailure) as problem:
+        advance(segment.positions.stop - judging.reached)
+        return _cut_short(segment, judging, problem)
     return judging.swept()
 
 
@@ -154,7 +151,7 @@ def _cut_short(segment: Segment, judging: _Judging, problem: Exception) -> Swept
     first_failing = so_far.first_failing if so_far else None
     result = msgspec.structs.replace(
         result,
-        reason=f"at positions {position} to {last}{anchor}: {result.reason}",
+        reason=f"in the call for positions {position} to {last}{anchor}: {result.reason}",
         first_failing_position=position if first_failing is None else first_failing,
         first_fault_position=position if judging.first_fault is None else judging.first_fault,
     )

@@ -23,7 +23,7 @@ from ropecheck.ports.protocol import Runner
 from ropecheck.results import CaseResult, Run
 from ropecheck.run.archive import Archive
 from ropecheck.run.builder import Record, RunBuilder
-from ropecheck.run.case_results import unmeasured, with_known_failures
+from ropecheck.run.case_results import unmeasured
 from ropecheck.run.decoys import decoys
 from ropecheck.run.references import ReferenceFailure, verify_stored
 from ropecheck.run.rerun import Reruns
@@ -129,7 +129,6 @@ class Session:
                 raise seen
         except (Unsupported, ReferenceFailure) as problem:
             result = unmeasured(case.id, source.name, problem, case.q.size + case.k.size)
-            result = with_known_failures(result, self.settings.known_failures)
         else:
             result = self.builder.result_of(seen, case.id)
             same = result.max_ulp == 0 and result.verdict == "match" and not seen.other_ways
@@ -165,6 +164,7 @@ class Session:
             evidence,
             notes=[*notes, *self.port_notes()],
             port=port_name(self.settings.port),
+            dtype=self.settings.case_dtype,
             tables=traits.tables,
             conventions=traits.conventions,
             **fields,
@@ -175,5 +175,10 @@ class Session:
         selection = self.selection
         warnings = tuple(selection.model.warnings) if selection.model else ()
         return self.conclude(
-            results, evidence, selection.notes, shard=selection.shard, warnings=warnings
+            results,
+            evidence,
+            selection.notes,
+            shard=selection.shard,
+            warnings=warnings,
+            rerun=self.reruns.of_whole_run(),
         )

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 from queue import SimpleQueue
@@ -16,17 +15,21 @@ from ropecheck.cases.casefile import write_case
 from ropecheck.cases.segments import Segment, select_segments
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.float_mode import standard_mode
+from ropecheck.core.port_target import port_name
 from ropecheck.core.tensorfile import SUFFIX
-from ropecheck.options.settings import Settings
+from ropecheck.options.command_line import command_line
+from ropecheck.options.commands import SWEEP
+from ropecheck.options.settings import Settings, settings_for
 from ropecheck.ports.factory import open_runner
 from ropecheck.ports.observe import observe
 from ropecheck.ports.protocol import Runner
 from ropecheck.results import CaseResult, Finding, Run
+from ropecheck.results.known import with_known_failures
 from ropecheck.run.builder import Record
-from ropecheck.run.case_results import left_out, with_known_failures
+from ropecheck.run.case_results import left_out
 from ropecheck.run.check import Progress
 from ropecheck.run.observations import with_findings
-from ropecheck.run.rerun import command_line, model_flags
+from ropecheck.run.pool import ordered_map
 from ropecheck.run.segment import Swept, pinpoint, sweep_segment
 from ropecheck.run.session import Session
 
@@ -38,34 +41,33 @@ def sweep_model(
     model: str,
     port: str | Callable[..., Any] = "numpy",
     *,
-    max_position: int | None = None,
     save: str | Path | None = None,
     **settings: Any,
 ) -> Run:
-    """Check a port at every position of a model; `settings` are the fields of `Settings`."""
-    return run_sweep(Settings(model=model, port=port, **settings), max_position, save)
+    """Check a port at every position of a model; `settings` are the options of `sweep`."""
+    return run_sweep(settings_for(SWEEP, model=model, port=port, **settings), save)
 
 
 @standard_mode()
 def run_sweep(
-    settings: Settings,
-    max_position: int | None = None,
-    save: str | Path | None = None,
-    progress: Progress | None = None,
+    settings: Settings, save: str | Path | None = None, progress: Progress | None = None
 ) -> Run:
-    """Sweep the positions below `max_position`. The worst go to `save`, a file or a directory."""
+    """The worst elements go to `save`, a file or a directory."""
     with Session(settings, poison=False) as session:
         # The port loads meanwhile, and most ports declare nothing that changes the segments.
-        selection = select_segments(settings, max_position)
-        if session.declared_settings != settings:
-            selection = select_segments(session.declared_settings, max_position)
+        selection = select_segments(settings, settings.max_position)
+        if (declared := session.declared_settings) != settings:
+            selection = select_segments(declared, declared.max_position)
         if session.runner.traits.recorded:
             raise InputError("a sweep calls the port, so a directory of outputs will not do")
         swept = _sweep_all(session, selection.segments, progress)
-        broken = next((index for index, each in enumerate(swept) if each.failure), None)
-        if broken is not None:
-            swept[broken] = pinpoint(session.builder, session.runner, swept[broken])
-        swept = [each._replace(result=_labelled(each, settings, max_position)) for each in swept]
+        # In each series, the first call that failed is narrowed down to a position.
+        broken = {
+            each.segment.series: at for at, each in reversed([*enumerate(swept)]) if each.failure
+        }
+        for index in broken.values():
+            swept[index] = pinpoint(session.builder, session.runner, swept[index])
+        swept = [each._replace(result=_labelled(each, settings)) for each in swept]
         notes = [*selection.notes, *_follow_up(session, swept, save)]
         return session.conclude(
             [*(each.result for each in swept), *map(left_out, selection.left_out)],
@@ -73,6 +75,7 @@ def run_sweep(
             notes,
             caveat=_SAMPLED,
             command="sweep",
+            rerun=command_line(SWEEP, settings),
             shard=selection.shard,
             warnings=tuple(selection.model.warnings),
         )
@@ -110,47 +113,50 @@ def _sweep_all(
         finally:
             idle.put(runner)
 
+    def abort() -> None:
+        """A hung port would otherwise hold up the pool's threads."""
+        stopped.set()
+        for runner in runners:
+            runner.abort()
+
     swept: list[Swept] = []
-    with ThreadPoolExecutor(len(runners)) as pool:
-        try:
-            for _, group in groupby(segments, key=lambda segment: segment.series):
-                # Which worker has met which spec would otherwise depend on the number of jobs.
-                for runner in runners if swept else ():
-                    runner.restart()
-                swept += (pool.map if len(runners) > 1 else map)(work, group)
-        except BaseException:
-            # Leaving the pool waits for its threads, which a hung port would hold up.
-            stopped.set()
-            for runner in runners:
-                runner.abort()
-            raise
+    for _, group in groupby(segments, key=lambda segment: segment.series):
+        # Which worker has met which spec would otherwise depend on the number of jobs.
+        for runner in runners if swept else ():
+            runner.restart()
+        swept += ordered_map(work, group, len(runners), ahead=len(segments), abort=abort)
     return swept
 
 
-def _labelled(swept: Swept, settings: Settings, max_position: int | None) -> CaseResult:
+def _labelled(swept: Swept, settings: Settings) -> CaseResult:
     segment = swept.segment
-    limit = ["--max-position", str(max_position)] if max_position else []
     first_call = next(segment.calls())
-    result = msgspec.structs.replace(
+    return msgspec.structs.replace(
         swept.result,
         description=segment.series.case(first_call.start, first_call.stop).describe(),
-        rerun=command_line(settings, "sweep", *model_flags(settings), *limit, "-k", segment.id),
+        rerun=command_line(SWEEP, settings.replace(select=segment.id, skip=(), shard=None)),
         group=segment.group,
         series=segment.series.prefix.removesuffix("-"),
     )
-    return with_known_failures(result, settings.known_failures)
 
 
 def _follow_up(session: Session, swept: list[Swept], save: str | Path | None) -> list[str]:
     """Diagnose and save the worst elements. Findings go into `swept`, and notes are returned."""
+    known = session.builder.known_failures(port_name(session.settings.port))
+    results = with_known_failures([each.result for each in swept], known)
     wrong = [
         index
         for index, each in enumerate(swept)
-        if each.telling is not None and each.result.status != "xfail"
+        if each.telling is not None and results[index].status != "xfail"
     ]
     if not wrong:
         return []
-    first = min(wrong, key=lambda index: swept[index].result.verdict != "fault")
+
+    def precedence(index: int) -> tuple[bool, float]:
+        position = results[index].first_fault_position
+        return results[index].verdict != "fault", np.inf if position is None else abs(position)
+
+    first = min(wrong, key=precedence)
     lead = swept[first]
     alike = [swept[index] for index in wrong if swept[index].segment.series is lead.segment.series]
     case = _worst_case(lead, alike)

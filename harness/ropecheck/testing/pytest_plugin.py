@@ -1,34 +1,15 @@
-"""The pytest plugin. Every pytest session loads it, so it imports nothing until it is asked for."""
+"""The pytest plugin. Every pytest session loads it, so it imports only the option table."""
+
+from typing import Any
 
 import pytest
 
-_SETTINGS = {
-    "port": ("PORT", "the port, as `ropecheck run --port` takes it"),
-    "model": ("MODEL", "check this model's cases"),
-    "part": ("NAME", "which of the model's rotations, such as vision"),
-    "dtype": ("DTYPE", "the type of a model's cases"),
-    "contract": ("METRIC[:LIMIT]", "ulp, pair-ulp or budget, and its limit; or rounding"),
-    "reference": ("PROFILE", "the reference's profile"),
-    "args": ("WORDS", "the port's parameters in order, such as q,k,cos,sin"),
-    "layout": ("NAME", "thd, bthd, bhtd or flat"),
-    "header": ("FILE.h", "the header that declares the function of a library"),
-    "framework": ("NAME", "numpy, torch, jax or mlx"),
-    "python": ("PATH", "the interpreter that runs a Python port"),
-    "heads": ("model", "give every case the model's own head counts"),
-    "op": ("OP", "forward, backward or shift"),
-    "norm": ("ORDER", "the port also applies RMSNorm, before or after the rotation"),
-    "baseline": ("RUN.json", "fail a case that is worse than in this run, or missing"),
-    "allow-growth": ("N|N%", "how far a case's score may rise above the baseline's"),
-}
-_SWITCHES = {
-    "in-process": "use no worker, so that a debugger works",
-    "query-scale": "the port also applies the model's query scale",
-    "complete": "fail a case that is skipped or has an unchecked element",
-    "allow-mismatch": "compare with a baseline of another contract or reference",
-    "allow-missing": "do not fail on the baseline's cases that are not here",
-    "no-baseline": "ignore the baseline that the settings file names",
-    "no-config": "ignore ropecheck.toml and pyproject.toml",
-}
+from ropecheck.options.commands import PYTEST
+from ropecheck.options.table import Option
+
+PREFIX = "--ropecheck-"
+# `cases` is an argument of `ropecheck run`, and needs a flag here.
+_OPTIONS = [each for each in PYTEST.options.values() if each.flag or each.name == "cases"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,37 +17,46 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--ropecheck",
         action="store_true",
-        help="add a test for each ropecheck case; each option below implies this",
+        help="Add a test for each ropecheck case. Each option below implies this.",
     )
-    group.addoption(
-        "--ropecheck-cases",
-        action="append",
-        metavar="PATH",
-        help="a case file, a directory of them, or a suite; may be repeated",
-    )
-    group.addoption(
-        "--ropecheck-skip",
-        action="append",
-        metavar="TEXT",
-        help="skip the cases with TEXT in their name; may be repeated",
-    )
-    group.addoption(
-        "--ropecheck-max-tokens", type=int, metavar="N", help="skip the cases with more tokens"
-    )
-    for name, (metavar, text) in _SETTINGS.items():
-        group.addoption(f"--ropecheck-{name}", metavar=metavar, help=text)
-    for name, text in _SWITCHES.items():
-        group.addoption(f"--ropecheck-{name}", action="store_true", default=None, help=text)
+    for option in _OPTIONS:
+        shared: dict[str, Any] = {"dest": _destination(option), "default": None}
+        text = option.described().replace("%", "%%")
+        if option.value_type is not bool:
+            group.addoption(
+                PREFIX + option.key,
+                action="append",
+                type=option.value_type,
+                choices=option.choices or None,
+                metavar=option.metavar,
+                help=text,
+                **shared,
+            )
+            continue
+        group.addoption(PREFIX + option.key, action="store_true", help=text, **shared)
+        if option.negatable:
+            opposite = f"The opposite of {PREFIX}{option.key}."
+            group.addoption(
+                f"{PREFIX}no-{option.key}", action="store_false", help=opposite, **shared
+            )
+
+
+def _destination(option: Option) -> str:
+    return f"ropecheck_{option.name}"
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "ropecheck: a test that the ropecheck plugin adds")
-    names = (
-        name.replace("-", "_") for name in ("cases", "skip", "max-tokens", *_SETTINGS, *_SWITCHES)
-    )
-    values = {name: config.getoption(f"ropecheck_{name}") for name in names}
-    flags = {name: value for name, value in values.items() if value is not None}
+    flags = {}
+    for option in _OPTIONS:
+        value = config.getoption(_destination(option))
+        if isinstance(value, list) and not option.is_repeatable:
+            if option.only_once and len(set(value)) > 1:
+                raise pytest.UsageError(f"{PREFIX}{option.key} is given more than once")
+            value = value[-1]
+        if value is not None:
+            flags[option.name] = value
     if flags or config.getoption("ropecheck"):
-        from ropecheck.testing.pytest_cases import Plugin
+        from ropecheck.testing.pytest_hooks import Plugin
 
         config.pluginmanager.register(Plugin(flags), "ropecheck-cases")

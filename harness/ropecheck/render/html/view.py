@@ -13,7 +13,14 @@ from ropecheck.results import CaseResult, CaseTrend, Change, Finding, Run, Stand
 # A longer list of changes starts folded, so that the table of cases stays within reach.
 MAX_UNFOLDED = 10
 # In the order in which a reader wants them.
-SYMBOLS: dict[Status, str] = {"fail": "✗", "error": "!", "xfail": "~", "skip": "○", "pass": "✓"}
+SYMBOLS: dict[Status, str] = {
+    "fail": "✗",
+    "incomplete": "?",
+    "error": "!",
+    "xfail": "~",
+    "skip": "○",
+    "pass": "✓",
+}
 # A row's badge is its status, unless that would hide that it fails the gate or has a fault.
 BADGES = {
     "fail": SYMBOLS["fail"],

@@ -11,17 +11,16 @@ from markupsafe import Markup
 
 from ropecheck.render.html import page
 from ropecheck.render.matrix import words
-from ropecheck.results import Run
-from ropecheck.run.matrix.results import Matrix
+from ropecheck.results import Report, Run
 
 _HERE = Path(__file__).parent
 # No report has this character: users' control characters are spelled out in it.
 _GAP = "\0"
 
 
-def render_html(matrix: Matrix) -> str:
+def render_html(matrix: Report) -> str:
     templates = page.templates().overlay(loader=jinja2.FileSystemLoader(_HERE))
-    numbers = {cell.place: number for number, cell in enumerate(matrix.cells)}
+    numbers = {cell.key: number for number, cell in enumerate(matrix.cells)}
     packed = {
         f"cell-{number}": page.packed(_without_shared_parts(cell.run).encode(errors="replace"))
         for number, cell in enumerate(matrix.cells)

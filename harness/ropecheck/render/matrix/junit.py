@@ -6,12 +6,12 @@ from ropecheck.render.junit import child
 from ropecheck.render.matrix import words
 from ropecheck.render.plain import run_text
 from ropecheck.render.text import printable
-from ropecheck.run.matrix.results import Cell, Matrix
+from ropecheck.results import Cell, Report
 
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error"}
 
 
-def render_junit(matrix: Matrix) -> str:
+def render_junit(matrix: Report) -> str:
     """A matrix that did not pass always has a failure or an error."""
     root = Element("testsuites", name="ropecheck matrix", time=f"{matrix.seconds:.3f}")
     suites: dict[str, Element] = {}

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from ropecheck.render.html.view import BADGES
 from ropecheck.render.markdown import MAX_BYTES, MAX_ROWS, code, prose, table
 from ropecheck.render.matrix import words
-from ropecheck.run.matrix.results import Cell, Matrix
+from ropecheck.results import Cell, Report
 
 _LONGEST_LINE = 2000
 
 
-def render_markdown(matrix: Matrix) -> str:
+def render_markdown(matrix: Report) -> str:
     """The verdict first, and at most `MAX_BYTES`: what does not fit is left out, and said to be."""
     cut = "The rest is left out; the matrix file has it all."
     blocks, room = [], MAX_BYTES - len(cut) - 1
@@ -23,7 +23,7 @@ def render_markdown(matrix: Matrix) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _blocks(matrix: Matrix) -> Iterator[str]:
+def _blocks(matrix: Report) -> Iterator[str]:
     yield f"### ropecheck matrix: {words.outcome(matrix)}"
     yield words.headline(matrix)
     for cell in words.troubles(matrix):

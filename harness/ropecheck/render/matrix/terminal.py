@@ -9,7 +9,7 @@ from rich.text import Text
 from ropecheck.render.matrix import words
 from ropecheck.render.terminal import STATUS_STYLES, paragraph, print_lines, text_width
 from ropecheck.render.text import printable
-from ropecheck.run.matrix.results import Cell, Matrix
+from ropecheck.results import Cell, Report
 
 MAX_DETAILED = 20
 _GAP = "  "
@@ -18,7 +18,7 @@ _STYLES = STATUS_STYLES | {"fault": "yellow", "skip": "dim"}
 _MARKS = {"fail": "FAIL ", "xfail": "XFAIL ", "worse": "WORSE "}
 
 
-def print_matrix(console: Console, matrix: Matrix, *, verbose: bool = False) -> None:
+def print_matrix(console: Console, matrix: Report, *, verbose: bool = False) -> None:
     width = text_width(console)
     lines = [*_grids(matrix, console.width), *_troubles(matrix, width, verbose)]
     for group in words.gaps(matrix):
@@ -40,7 +40,7 @@ def _entry(cell: Cell | None) -> Text:
     return Text(printable(_MARKS.get(tone, "") + words.label(cell)), _STYLES[tone])
 
 
-def _grids(matrix: Matrix, width: int) -> Iterator[Text]:
+def _grids(matrix: Report, width: int) -> Iterator[Text]:
     """As many grids, one under another, as it takes for every port's column to fit."""
     rows = list(words.rows(matrix))
     models = _column("model", [Text(printable(row.label)) for row in rows])
@@ -65,7 +65,7 @@ def _column(head: str, entries: list[Text]) -> list[Text]:
     return [Text.assemble(entry, " " * (width - entry.cell_len)) for entry in column]
 
 
-def _troubles(matrix: Matrix, width: int, verbose: bool) -> Iterator[Text]:
+def _troubles(matrix: Report, width: int, verbose: bool) -> Iterator[Text]:
     cells = words.troubles(matrix)
     shown = cells if verbose else cells[:MAX_DETAILED]
     for cell in shown:

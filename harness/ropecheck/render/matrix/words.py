@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ropecheck.render.summary import counted, sentence
-from ropecheck.results import Status
-from ropecheck.run.matrix.results import Cell, Matrix, Place
+from ropecheck.results import Cell, CellKey, Report, Status
 
 _COUNTED_AS: dict[Status, str] = {
     "pass": "passed",
@@ -33,16 +32,16 @@ class Group(NamedTuple):
     text: str
 
 
-def rows(matrix: Matrix) -> Iterator[Row]:
-    cells = {cell.place: cell for cell in matrix.cells}
+def rows(matrix: Report) -> Iterator[Row]:
+    cells = {cell.key: cell for cell in matrix.cells}
     for model in matrix.models:
         for dtype in matrix.dtypes:
-            row = [cells.get(Place(model, dtype, port)) for port in matrix.ports]
+            row = [cells.get(CellKey(model, dtype, port)) for port in matrix.ports]
             if any(row):
                 yield Row(model_label(matrix, model, dtype), row)
 
 
-def model_label(matrix: Matrix, model: str, dtype: str) -> str:
+def model_label(matrix: Report, model: str, dtype: str) -> str:
     return model if matrix.dtypes == ("float32",) else f"{model} ({dtype})"
 
 
@@ -50,7 +49,7 @@ def tone(cell: Cell) -> str:
     """Its status, unless that would hide that it is worse than the baseline or has a fault."""
     if cell.status in ("fail", "error"):
         return cell.status
-    if cell.regression is not None:
+    if cell.regressed:
         return "worse"
     return "fault" if cell.status == "pass" and cell.verdict == "fault" else cell.status
 
@@ -71,31 +70,31 @@ def explanation(cell: Cell) -> list[str]:
     lines += [f"Fix: {finding.fix}" for finding in cell.findings if finding.fix]
     if cell.reason and not cell.findings:
         lines.append(cell.reason)
-    if cell.regression:
-        lines.append(f"Regression: {cell.regression}.")
+    if cell.regressed:
+        lines.append("It is worse than in the baseline.")
     if cell.known_failure and cell.status == "pass":
         lines.append(f"It is listed as a known failure, and passes: {cell.known_failure}")
     elif cell.known_failure:
         lines.append(f"Known failure: {cell.known_failure}")
-    return [*lines, *cell.notes]
+    return [*lines, *cell.run.notes]
 
 
-def troubles(matrix: Matrix) -> list[Cell]:
+def troubles(matrix: Report) -> list[Cell]:
     """The cells that need a word of their own, the failures first."""
     cells = [
         cell
         for cell in matrix.cells
-        if cell.regression or (cell.verdict and explanation(cell)) or cell.status == "fail"
+        if cell.regressed or (cell.verdict and explanation(cell)) or cell.status == "fail"
     ]
     return sorted(cells, key=lambda cell: not cell.failed)
 
 
-def gaps(matrix: Matrix) -> list[Group]:
+def gaps(matrix: Report) -> list[Group]:
     """Why the other cells have no verdict, errors first."""
-    troubled = {cell.place for cell in troubles(matrix)}
+    troubled = {cell.key for cell in troubles(matrix)}
     groups: dict[tuple[Status, str], list[Cell]] = {}
     for cell in sorted(matrix.cells, key=lambda cell: cell.status != "error"):
-        if cell.verdict is None and cell.place not in troubled:
+        if cell.verdict is None and cell.key not in troubled:
             groups.setdefault((cell.status, " ".join(explanation(cell))), []).append(cell)
     return [
         Group(status, _few(cell.port for cell in cells), _few(cell.model for cell in cells), text)
@@ -109,7 +108,7 @@ def _few(repeated: Iterable[str]) -> str:
     return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def remarks(matrix: Matrix) -> list[str]:
+def remarks(matrix: Report) -> list[str]:
     """What a reader must know to trust the passes."""
     lines = []
     for port in matrix.ports:
@@ -127,11 +126,11 @@ def remarks(matrix: Matrix) -> list[str]:
     return lines
 
 
-def outcome(matrix: Matrix) -> str:
-    return ("PASS", "FAIL", "ERROR")[matrix.exit_status]
+def outcome(matrix: Report) -> str:
+    return matrix.outcome
 
 
-def headline(matrix: Matrix) -> str:
+def headline(matrix: Report) -> str:
     grid = f"{counted(len(matrix.models), 'model')} × {counted(len(matrix.ports), 'port')}"
     if len(matrix.dtypes) > 1:
         grid += f" × {len(matrix.dtypes)} types"
@@ -143,6 +142,6 @@ def headline(matrix: Matrix) -> str:
     if partial := sum(bool(cell.checked and cell.skipped) for cell in matrix.cells):
         parts.append(f"{counted(partial, 'cell')} checked in part")
     if matrix.baseline is not None:
-        worse = len(matrix.missing) + sum(cell.regression is not None for cell in matrix.cells)
+        worse = len(matrix.missing) + sum(cell.regressed for cell in matrix.cells)
         parts.append(f"{worse:,} worse than the baseline" if worse else "no regression")
     return "; ".join(parts)

@@ -1,14 +1,14 @@
-"""Baselines, merging and trends, on runs or on the paths of run files."""
+"""Baselines, merging and trends from Python, on results or on the paths of their files."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from ropecheck.core.errors import InputError
-from ropecheck.results import Run, Trend
+from ropecheck.options.gate import GateOptions
+from ropecheck.results import Report, Run, Trend
 from ropecheck.results.files import read_run
-from ropecheck.results.gate.baseline import Rules, with_baseline
-from ropecheck.results.gate.changes import Growth
-from ropecheck.results.merge import merge_shards
+from ropecheck.results.gate.gate import Gate
+from ropecheck.results.merge import merge_reports
 from ropecheck.results.trend import trend_of
 
 RunOrPath = Run | str | Path
@@ -23,15 +23,19 @@ def compare_runs(
     allow_missing: bool = False,
 ) -> Run:
     """`run` with its `comparison` against `baseline`. A regression clears `passed`."""
-    rules = Rules(_growth(allow_growth), allow_mismatch, allow_missing)
-    label, earlier = _labelled(baseline, "the baseline")
-    _, later = _labelled(run, "the run")
-    return with_baseline(later, earlier, label, rules, is_file=not isinstance(baseline, Run))
+    options = GateOptions(
+        allow_growth=allow_growth, allow_mismatch=allow_mismatch, allow_missing=allow_missing
+    )
+    if isinstance(baseline, Run):
+        gate = Gate(Report.of(baseline), "the baseline", options)
+    else:
+        gate = Gate.of_file(str(baseline), options)
+    return gate.judge(_labelled(run, "the run")[1]).run
 
 
 def merge_runs(shards: Iterable[RunOrPath]) -> Run:
     """The whole run, from all of its shards in any order."""
-    return merge_shards(_numbered(shards))
+    return merge_reports(_numbered(shards)).run
 
 
 def run_trend(
@@ -39,23 +43,25 @@ def run_trend(
     *,
     allow_growth: str | float | None = None,
     allow_mismatch: bool = False,
+    allow_missing: bool = False,
 ) -> tuple[Run, Trend]:
     """The latest of `runs`, and when each case first got worse."""
     labelled = _numbered(runs)
     if not labelled:
         raise InputError("a trend needs at least one run")
-    return trend_of(labelled, growth=_growth(allow_growth), allow_mismatch=allow_mismatch)
+    options = GateOptions(
+        allow_growth=allow_growth, allow_mismatch=allow_mismatch, allow_missing=allow_missing
+    )
+    return trend_of(labelled, options)
 
 
-def _growth(given: str | float | None) -> Growth:
-    return Growth.parse(None if given is None else str(given))
+def _labelled(given: RunOrPath, label: str) -> tuple[str, Report]:
+    if isinstance(given, Run):
+        return label, Report.of(given)
+    return str(given), Report.of(read_run(given))
 
 
-def _labelled(given: RunOrPath, label: str) -> tuple[str, Run]:
-    return (label, given) if isinstance(given, Run) else (str(given), read_run(given))
-
-
-def _numbered(runs: Iterable[RunOrPath]) -> list[tuple[str, Run]]:
+def _numbered(runs: Iterable[RunOrPath]) -> list[tuple[str, Report]]:
     if isinstance(runs, str | Path):
         runs = [runs]
     return [_labelled(run, f"run {number}") for number, run in enumerate(runs, 1)]

@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 
 from ropecheck.results import CaseResult, Change, Run
-from ropecheck.results.gate.baseline import comparison_notes, rerun_flags, with_rerun_flags
+from ropecheck.results.changes import REGRESSIONS
+from ropecheck.results.gate.baseline import (
+    comparison_notes,
+    gate_flags,
+    missing_change,
+    missing_from,
+    with_rerun_flags,
+)
 from ropecheck.results.gate.changes import (
-    REGRESSIONS,
+    ChangeRules,
     Identified,
-    Yardstick,
     change_between,
     partners,
 )
@@ -21,10 +27,12 @@ class CaseGate:
     """
 
     def __init__(self, gate: Gate, run: Run, present: Sequence[Identified]) -> None:
-        baseline = gate.baseline
-        self.notes = comparison_notes(run, baseline, gate.path, gate.rules)
-        self._flags = rerun_flags(run, baseline, gate.path, gate.rules)
-        self._yardstick = Yardstick.between(baseline, run, gate.rules.growth)
+        baseline, options = gate.earlier_run(run), gate.options
+        self.notes = comparison_notes(run, baseline, gate.label, options)
+        self._flags = gate_flags(run, baseline, options.replace(allow_missing=True))
+        self._rules = ChangeRules.between(baseline, run, options.growth)
+        lost = missing_from(present, baseline, run.shard.elsewhere if run.shard else ())
+        self.missing = [missing_change(case, self._rules) for case in lost]
         self._before = {
             present[index].name: baseline.cases[partner]
             for index, partner in partners(baseline.cases, present).items()
@@ -32,7 +40,7 @@ class CaseGate:
 
     def judge(self, case: CaseResult) -> tuple[CaseResult, Change | None]:
         """The case with the command that repeats its regression, and that regression, if any."""
-        change = change_between(self._before.get(case.name), case, self._yardstick)
+        change = change_between(self._before.get(case.name), case, self._rules)
         if change is None or change.kind not in REGRESSIONS:
             return case, None
         return with_rerun_flags(case, self._flags), change

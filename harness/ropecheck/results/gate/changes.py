@@ -1,49 +1,19 @@
 """One case in two runs: which results belong together, and whether the later one is worse."""
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ropecheck.core.contract import Metric
-from ropecheck.core.errors import InputError
+from ropecheck.options.gate import NO_GROWTH, Growth
 from ropecheck.results import CaseResult, Change, ChangeKind, Run, Standing
+from ropecheck.results.case import Identified as Identified
 
-REGRESSIONS: tuple[ChangeKind, ...] = ("newly-failing", "worse", "missing")
 # A score that is no count of ULP varies by machine and by release, by about a tenth of this share.
 _SCORE_NOISE = 1e-5
 
 
-class Growth(NamedTuple):
-    """How far a score may rise: an amount in the contract's unit, or a share of the old score."""
-
-    amount: float = 0
-    share: float = 0
-
-    @classmethod
-    def parse(cls, text: str | None) -> "Growth":
-        """Read `N` or `N%`. None allows no growth."""
-        if text is None:
-            return cls()
-        try:
-            number = float(text.strip().removesuffix("%"))
-        except ValueError:
-            number = math.nan
-        if not 0 <= number < math.inf:
-            raise InputError(
-                f"allowed growth {text!r}: expected a number from 0, such as 1 or 0.05, or a "
-                "percentage, such as 10%"
-            )
-        return cls(share=number / 100) if "%" in text else cls(amount=number)
-
-    def __str__(self) -> str:
-        return f"{self.share * 100:.12g}%" if self.share else f"{self.amount:.12g}"
-
-
-NO_GROWTH = Growth()
-
-
-class Yardstick(NamedTuple):
+class ChangeRules(NamedTuple):
     """How the cases of two runs are compared. With no `metric`, only by status and verdict."""
 
     metric: Metric | None
@@ -51,16 +21,14 @@ class Yardstick(NamedTuple):
     same_revision: bool = True
 
     @classmethod
-    def between(cls, before: Run, after: Run, growth: Growth = NO_GROWTH) -> "Yardstick":
-        metric = after.contract.metric if after.contract.metric == before.contract.metric else None
-        return cls(metric, growth, before.revision == after.revision)
-
-
-class Identified(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def name(self) -> str: ...
+    def between(cls, before: Run, after: Run, growth: Growth = NO_GROWTH) -> "ChangeRules":
+        same_revision = before.revision == after.revision
+        scores_compare = (
+            (before.contract.metric, before.reference) == (after.contract.metric, after.reference)
+            # Each revision of an audit has its own positions under the same ids.
+            and (same_revision or after.command != "audit")
+        )
+        return cls(after.contract.metric if scores_compare else None, growth, same_revision)
 
 
 def partners(before: Sequence[Identified], after: Sequence[Identified]) -> dict[int, int]:
@@ -92,10 +60,10 @@ def standing(case: CaseResult, metric: Metric | None) -> Standing:
 
 
 def change_between(
-    before: CaseResult | None, after: CaseResult, yardstick: Yardstick
+    before: CaseResult | None, after: CaseResult, rules: ChangeRules
 ) -> Change | None:
     """None if nothing changed. Worse in one respect and better in another is worse."""
-    now = standing(after, yardstick.metric)
+    now = standing(after, rules.metric)
     if before is None:
         return Change(kind="new", id=after.id, name=after.name, before=None, after=now)
     kind: ChangeKind
@@ -104,9 +72,9 @@ def change_between(
         kind, reason = "newly-failing", "no longer excused as a known failure"
     elif _is_broken(after) and not _is_broken(before):
         kind, reason = "newly-failing", "" if after.failed else "listed as a known failure"
-    elif (loss := _loss(before, after, yardstick)) is not None:
+    elif (loss := _loss(before, after, rules)) is not None:
         kind, reason = "worse", loss
-    elif mended or _loss(after, before, yardstick) is not None:
+    elif mended or _loss(after, before, rules) is not None:
         kind, reason = "better", ""
     else:
         return None
@@ -114,7 +82,7 @@ def change_between(
         kind=kind,
         id=after.id,
         name=after.name,
-        before=standing(before, yardstick.metric),
+        before=standing(before, rules.metric),
         after=now,
         reason=reason,
     )
@@ -124,20 +92,17 @@ def _is_broken(case: CaseResult) -> bool:
     return case.failed or case.status == "xfail"
 
 
-def _loss(before: CaseResult, after: CaseResult, yardstick: Yardstick) -> str | None:
+def _loss(before: CaseResult, after: CaseResult, rules: ChangeRules) -> str | None:
     """How `after` is worse, if it is. The text is empty where the two scores say it all."""
-    metric, growth, same_revision = yardstick
+    metric, growth, same_revision = rules
     if before.status == "skip":
         return None
     if after.status == "skip":
         return "no longer checked"
     # Another revision may see a fault in the very same outputs.
     only_rules_changed = not same_revision and before.histogram == after.histogram
-    if after.verdict == "fault" and not only_rules_changed:
-        if before.verdict == "rounding":
-            return "rounding became a fault"
-        if before.verdict == "match" and after.passes_with_fault:
-            return "holds the contract, but now has a fault"
+    if (before.verdict, after.verdict) == ("rounding", "fault") and not only_rules_changed:
+        return "rounding became a fault"
     if not after.measured:
         return "no longer gives an output to measure" if before.measured else None
     if metric is None or not before.measured:

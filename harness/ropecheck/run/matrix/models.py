@@ -7,9 +7,9 @@ from pathlib import Path
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
 from ropecheck.models import preset_names
+from ropecheck.models.files import is_model
 
 ALL_PRESETS = ("presets", "all")
-_CONFIG_SUFFIXES = (".json", ".gguf")
 
 
 def expand_models(given: Iterable[str | Path]) -> tuple[str, ...]:
@@ -24,7 +24,7 @@ def _expanded(text: str) -> list[str]:
     """As with one model, a path that exists wins."""
     path = Path(text).expanduser() if text.startswith("~/") else Path(text)
     with naming(text):
-        if text and path.is_dir() and not (path / "config.json").exists():
+        if text and path.is_dir() and not is_model(path):
             return _inside(path)
         if text and path.exists():
             return [text]
@@ -42,14 +42,15 @@ def _inside(directory: Path) -> list[str]:
     found = [
         str(path)
         for path in sorted(directory.iterdir())
-        if not path.name.startswith(".") and _is_model(path)
+        if not path.name.startswith(".") and _names_a_model(path)
     ]
     if not found:
         raise InputError("has no config, no GGUF file and no model directory")
     return found
 
 
-def _is_model(path: Path) -> bool:
+def _names_a_model(path: Path) -> bool:
+    """One that cannot be read still gets its cell, with the error in it."""
     if path.is_dir():
-        return (path / "config.json").exists() or any(path.glob("*.gguf"))
-    return path.suffix.lower() in _CONFIG_SUFFIXES
+        return is_model(path) or any(path.glob("*.gguf"))
+    return is_model(path) or path.suffix.lower() in (".json", ".gguf")

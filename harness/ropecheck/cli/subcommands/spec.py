@@ -1,17 +1,17 @@
-"""`ropecheck spec` and `ropecheck presets`."""
+"""`ropecheck spec`."""
 
 import json
 
 import click
 import msgspec
 
-from ropecheck.cli.model_options import model_options, part_option
+from ropecheck.cli.flags import command
 from ropecheck.core.scalings import MAX_LENGTH
 from ropecheck.core.spec import Pairing
-from ropecheck.models import load_model, preset_names
 from ropecheck.models.request import Request
 from ropecheck.models.summary import summarise_source
-from ropecheck.render.model import show_model, show_presets, show_warnings
+from ropecheck.options.commands import SPEC
+from ropecheck.render.model import show_model, show_warnings
 from ropecheck.render.text import console
 
 
@@ -20,10 +20,8 @@ def echo_json(value: msgspec.Struct) -> None:
     click.echo(text.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
 
 
-@click.command()
+@command(SPEC)
 @click.argument("model")
-@model_options
-@part_option
 @click.option(
     "--seq-len",
     type=click.IntRange(1, MAX_LENGTH),
@@ -51,9 +49,3 @@ def spec(
         echo_json(summary)
     else:
         show_model(summary, console())
-
-
-@click.command()
-def presets() -> None:
-    """List the bundled models."""
-    show_presets(map(load_model, preset_names()), console())

@@ -2,7 +2,7 @@
 
 import click
 
-from ropecheck.cli.spec import echo_json
+from ropecheck.cli.subcommands.spec import echo_json
 from ropecheck.core.spec import Pairing
 from ropecheck.models.diff import diff_models
 from ropecheck.render.diff import show_diff

@@ -1,8 +1,7 @@
-"""`ropecheck profiles` and `ropecheck include`."""
+"""`ropecheck profiles`."""
 
 import click
 
-from ropecheck.core.installed import C_SOURCES
 from ropecheck.core.profile import WORDS
 
 
@@ -11,9 +10,3 @@ def profiles() -> None:
     """List the words of --reference. Join several with commas."""
     for name, word in WORDS.items():
         click.echo(f"{name:17}{word.meaning}")
-
-
-@click.command()
-def include() -> None:
-    """Print the directory of ropecheck.h, the header for ports in C."""
-    click.echo(C_SOURCES)

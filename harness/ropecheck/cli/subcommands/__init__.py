@@ -1,0 +1,1 @@
+"""One module for each command, named after it. The module is imported only when it is needed."""
