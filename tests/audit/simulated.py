@@ -58,13 +58,13 @@ class Simulated:
 
     def __init__(self, numbering=None, noise=0.0, scale=0.125, rotates_q=True, one_by_one=False):
         self.loaded = Loaded("simulated", token=7, one_by_one=one_by_one)
-        self.model = load_model(CONFIG)
+        self.layers = load_model(CONFIG).layers
         self.numbering = numbering or (lambda schedule: range(schedule.prompt + schedule.decoded))
         self.noise, self.scale, self.rotates_q = noise, scale, rotates_q
 
     def alone(self, positions, length, noise=0.0):
         reading = {}
-        for layer, spec in enumerate(self.model.layers):
+        for layer, spec in enumerate(self.layers):
             q, k, v = (layer_input(3 * layer + n, spec.head_dim, len(positions)) for n in range(3))
             for x in (q, k, v) if layer else ():
                 x += noise * np.random.default_rng(layer).standard_normal(x.shape)

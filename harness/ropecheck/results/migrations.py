@@ -4,6 +4,7 @@ Such a file is first held to the rules that it was written under, and then given
 Facts that it kept only in names and sentences are moved into their fields.
 """
 
+import hashlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,9 @@ WITHDRAWN_CASE_IDS = frozenset({"cf8c005ec8144634"})
 _STEP_OF_GROUP = re.compile(r"(.*@)\d+")
 _SEGMENT = re.compile(r"(.*?)-?positions-(\d+)-to-\d+")
 _BLAMES_REFERENCE = "the port is within the budget and the reference is not"
+# An audit's group of like layers, such as "decoding: layers 0-4, 6 (sliding_attention)".
+_LAYER_GROUP = re.compile(r"(?:(.+): )?layers? (\d{1,4}(?:(?:-|, |, …, )\d{1,4})*)(?: \((.+)\))?")
+_MAX_LAYER_RESULTS = 100_000
 _SKIPS_OUT_OF_SCOPE = (
     "left out by --",
     "the budget is too wide to check any element",
@@ -60,6 +64,8 @@ def _run(fields: dict[str, Any]) -> Run:
         )
     require_consistent(Report.of(run))
     cases = tuple(_with_scope(_with_facts(case, run)) for case in run.cases)
+    if run.command == "audit":
+        cases = _one_for_each_layer(cases)
     # `complete` was off unless it was asked for, so its being off was no one's choice.
     return msgspec.structs.replace(run, cases=cases, complete=True).settled()
 
@@ -105,6 +111,57 @@ def _with_facts(case: CaseResult, run: Run) -> CaseResult:
 def _with_rounding(distance: Distance | None) -> Distance | None:
     """The budget was then the only allowance that was recorded."""
     return distance and msgspec.structs.replace(distance, rounding=distance.budget)
+
+
+def _one_for_each_layer(cases: tuple[CaseResult, ...]) -> tuple[CaseResult, ...]:
+    """An audit had one result for each group of like layers, and its id depended on the group."""
+    results: list[CaseResult] = []
+    for case in cases:
+        match = _LAYER_GROUP.fullmatch(case.name)
+        label, listed, layer_type = match.groups() if match else (None, "", None)
+        layers = _layers_in(listed)
+        results += [] if layers else [case]
+        if len(results) + len(layers) > _MAX_LAYER_RESULTS:
+            raise InputError(f"it has more than {_MAX_LAYER_RESULTS:,} results for layers")
+        for index, layer in enumerate(layers):
+            name = f"layer {layer} ({layer_type})" if layer_type else f"layer {layer}"
+            name = f"{label}: {name}" if label else name
+            result = msgspec.structs.replace(
+                _share_of(case, index, len(layers)),
+                id=hashlib.sha256(name.encode()).hexdigest()[:12],
+                name=name,
+                layer=layer,
+                series=", ".join(filter(None, (label, layer_type))) or None,
+            )
+            results.append(result)
+    return tuple(results)
+
+
+def _layers_in(listed: str) -> list[int]:
+    """Evenly spaced ranges were shortened to the first two and the last, as in "0, 2, …, 28"."""
+    ranges = [
+        range(int(first), int(last or first) + 1)
+        for first, last in re.findall(r"(\d+)(?:-(\d+))?", listed)
+    ]
+    if "…" in listed and len(ranges) == 3 and (step := ranges[1].start - ranges[0].start) > 0:
+        starts = range(ranges[0].start, ranges[2].start, step)
+        ranges[:2] = [range(start, start + min(len(ranges[0]), step)) for start in starts]
+    return sorted(set().union(*ranges))
+
+
+def _share_of(group: CaseResult, index: int, size: int) -> CaseResult:
+    """A group's counts were sums, and are dealt out. Its other figures were its worst layer's."""
+
+    def share(total: int) -> int:
+        return total // size + (index < total % size)
+
+    return msgspec.structs.replace(
+        group,
+        elements=share(group.elements),
+        over=share(group.over),
+        unchecked=share(group.unchecked),
+        histogram=tuple(map(share, group.histogram)),
+    )
 
 
 def _matrix(fields: dict[str, Any]) -> Report:
