@@ -9,35 +9,33 @@ checks them.
 """
 
 import math
-import os
-import sys
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import cffi
 import numpy as np
 
 from rope_ports.adapters.common import Array, require_rotation_alone
-from ropecheck import InputError, RopeSpec, Unsupported
+from ropecheck import RopeSpec, Unsupported
+from ropecheck.core.ggml import (
+    NUMPY_TYPES,
+    ffi,
+    find_library,
+    open_cpu_backend,
+    open_library,
+    text_of,
+)
 from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, LongRope, Proportional, Yarn
 from ropecheck.core.spec import section_axes
 
-# The values of ggml_type and GGML_ROPE_TYPE_* in ggml.h.
-_TYPES = {"float32": 0, "float16": 1, "int32": 26}
+# The values of GGML_ROPE_TYPE_* in ggml.h.
 _NORMAL, _NEOX, _MROPE, _IMROPE = 0, 2, 8, 40
 _AXES = 4
 _STILL = 1e30  # the divisor of a pair that must not turn
 
-_ffi = cffi.FFI()
-_ffi.cdef("""
+ffi.cdef("""
     typedef struct context context;
-    typedef struct {
-        int type; void *buffer; int64_t ne[4]; size_t nb[4]; int op; int32_t op_params[16];
-    } tensor;  // It has more fields, and is only ever pointed to.
     typedef struct graph graph;
     typedef struct { size_t size; void *memory; bool no_alloc; } arena;
 
-    const char *ggml_version(void);
     context *ggml_init(arena);
     void ggml_free(context *);
     tensor *ggml_new_tensor(context *, int, int, const int64_t *);
@@ -56,20 +54,9 @@ _ffi.cdef("""
 """)
 
 
-def _library(name: str) -> Any:
-    variable = "ROPECHECK_GGML" if os.environ.get("ROPECHECK_GGML") else "CONDA_PREFIX"
-    remedy = "set ROPECHECK_GGML to the prefix in which llama.cpp is installed"
-    if not os.environ.get(variable):
-        raise InputError(f"ggml's libraries were not found: {remedy}")
-    suffix = ".dylib" if sys.platform == "darwin" else ".so"
-    path = Path(os.environ[variable], "lib", name + suffix).expanduser().absolute()
-    if not path.is_file():
-        raise InputError(f"{path} (from {variable}) does not exist: {remedy}")
-    return _ffi.dlopen(str(path))
-
-
 # Opened on import, so that a missing library is one error and not one for each case.
-_base, _cpu = _library("libggml-base"), _library("libggml-cpu")
+_base = open_library(find_library("libggml-base"), "ggml_version")
+_cpu = open_cpu_backend()
 
 
 class _Scaling(NamedTuple):
@@ -85,7 +72,7 @@ class _Scaling(NamedTuple):
 
 
 def version() -> str:
-    return os.fsdecode(_ffi.string(_base.ggml_version()))
+    return text_of(_base.ggml_version())
 
 
 def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, Array]:
@@ -112,7 +99,7 @@ def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, A
 
 def position_rows(x: Array, positions: Array, spec: RopeSpec) -> Array:
     """The positions as the operators take them. It declines a case that they cannot."""
-    if x.dtype.name not in _TYPES:
+    if x.dtype.name not in ("float32", "float16"):
         raise Unsupported(f"ggml's rope does not take {x.dtype.name} on the CPU")
     if spec.output_pairing != spec.pairing:
         raise Unsupported("ggml's rope writes each pair where it read it")
@@ -219,23 +206,23 @@ def _compute(
     x = inputs[0]
     # Room for the inputs, the result, the graph and the operator's scratch space.
     size = x.nbytes + sum(array.nbytes for array in inputs if array is not None) + (1 << 20)
-    context = _base.ggml_init((size, _ffi.NULL, False))
+    context = _base.ggml_init((size, ffi.NULL, False))
 
     def contents(tensor: Any, like: Array) -> Array:
-        memory = _ffi.buffer(_base.ggml_get_data(tensor), like.nbytes)
+        memory = ffi.buffer(_base.ggml_get_data(tensor), like.nbytes)
         return np.ndarray(like.shape, like.dtype, memoryview(memory))
 
     def tensor_of(array: Array | None) -> Any:
         if array is None:
-            return _ffi.NULL
-        kind = _TYPES[array.dtype.name]
+            return ffi.NULL
+        kind = NUMPY_TYPES[array.dtype.name]
         tensor = _base.ggml_new_tensor(context, kind, array.ndim, array.shape[::-1])
         contents(tensor, array)[...] = array
         return tensor
 
     try:
         result = getattr(_base, operator)(context, *map(tensor_of, inputs), *arguments)
-        _ffi.memmove(result.op_params, parameters, len(parameters))
+        ffi.memmove(result.op_params, parameters, len(parameters))
         # ggml 1.0 has this function. 0.12 always truncates YaRN's ramp.
         if not truncate and hasattr(_base, "ggml_rope_set_truncate"):
             _base.ggml_rope_set_truncate(result, False)

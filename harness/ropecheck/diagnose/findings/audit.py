@@ -35,3 +35,10 @@ WEIGHT_ORDER = FindingKind(
     "for K.",
     fix="Convert the model again, with the permutation that the engine's pairing needs.",
 )
+CACHE_ROTATED_AGAIN = FindingKind(
+    id="cache-rotated-again",
+    stage=None,
+    meaning="Keys that are already in the cache are rotated again in later steps.",
+    causes="The rotation is applied to the keys that the cache returns, past ones included.",
+    fix="Rotate only the new tokens' keys, and do so before they are stored.",
+)
