@@ -82,15 +82,29 @@ def test_all_blame_a_wrong_reference(tmp_path):
     }
 
 
-def test_a_run_that_holds_its_contract_in_spite_of_a_bias_says_so():
+def test_a_bias_fails_a_run_whose_every_element_holds_the_contract():
     run = ropecheck.check(
         too_long, dtype="bfloat16", contract="pair-ulp:4", max_tokens=300, **MODEL
     )
-    assert (run.passed, run.advice) == (True, None)
-    biased = [case for case in run.cases if case.passes_with_fault]
+    assert (run.passed, run.advice) == (False, None)
+    biased = [case for case in run.cases if case.failed]
     assert biased
-    assert all("% too long" in case.reason for case in biased)
+    assert all("% too long" in case.reason and not case.over for case in biased)
     assert "magnitude" in {finding.id for case in biased for finding in case.findings}
+
+
+@pytest.mark.parametrize("contract", ["ulp:4", "pair-ulp", "budget", "rounding"])
+@pytest.mark.parametrize(
+    ("value", "position", "why"),
+    [(1, 0, "every position is 0"), (0, 5, "all zero"), (np.nan, 5, "all NaN")],
+)
+def test_a_port_that_does_nothing_does_not_pass_where_nothing_turns(contract, value, position, why):
+    (spec,) = ropecheck.load_model(MODEL["model"], overrides=MODEL["overrides"]).specs
+    x, positions = np.full((4, 2, 64), value, np.float32), np.full(4, position)
+    with pytest.raises(AssertionError, match=why):
+        assert_rope_close(x.copy(), x.copy(), x, x, positions, spec, contract)
+    run = ropecheck.judge_tensors(x, x.copy(), positions, contract=contract, **MODEL)
+    assert (run.passed, run.exit_status, run.cases[0].out_of_scope) == (False, 2, False)
 
 
 @pytest.mark.parametrize("layout", ["thd", "bthd", "bhtd", "flat"])

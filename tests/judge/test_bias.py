@@ -51,10 +51,10 @@ def test_float16_shows_a_bias_that_bfloat16_cannot(port):
     assert not pooled_bias(narrow(port, x=x.astype(BFLOAT16)), "k")
 
 
-def test_a_contract_on_elements_holds_in_spite_of_a_bias_and_says_so():
+def test_a_bias_fails_even_a_contract_that_every_element_holds():
     observation = narrow(with_gain(1.002))
     held, failed = judge(observation, PAIR_ULP), judge(observation, ROUNDING)
-    assert (held.holds, held.verdict, held.bias.kind) == (True, "fault", "gain")
+    assert (held.holds, held.over, held.verdict, held.bias.kind) == (False, 0, "fault", "gain")
     assert held.port.budget < held.port.rounding == held.bias.score
     assert (failed.holds, failed.over, failed.score) == (False, 0, held.bias.score)
     assert judge(observation, ROUNDING, pool=False).holds
@@ -179,3 +179,11 @@ def test_products_that_are_truncated_show_no_drift_in_lopsided_inputs():
         assert not pooled_bias(narrow(production.shifted_everywhere, spec, at, x=x), "k")
     drifting = with_drift(31, 1.1, narrow="products", truncates="all")
     assert pooled_bias(narrow(drifting), "k").pair == 31
+
+
+@pytest.mark.parametrize("steps", ["result", "products"])
+def test_gains_that_cancel_between_pairs_are_found(steps):
+    gains = 1 + 0.006 * np.resize([1, -1], 32)
+    observation = narrow(with_gain(gains, narrow=steps), positions=np.arange(48) * 601, heads=2)
+    bias = pooled_bias(observation, "k")
+    assert (bias.kind, bias.size) == ("pair-gain", pytest.approx(gains[bias.pair] - 1, abs=1e-3))

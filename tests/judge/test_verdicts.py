@@ -138,13 +138,13 @@ def test_the_limit_itself_holds(ulps, over):
     assert (worst.ulp, worst.score) == (ulps, ulps)
 
 
-def test_a_budgets_limit_scales_it_and_leaves_the_verdict_alone():
+def test_a_budgets_limit_scales_it_but_admits_no_fault():
     observation = observe(exact, told=PLAIN.replace(theta=1.0001e6))
     score = judge(observation, BUDGET).score
-    for limit, expected in ((score * 1.01, True), (score * 0.99, False)):
+    for limit, is_over in ((score * 1.01, False), (score * 0.99, True)):
         found = judge(observation, Contract("budget", limit))
-        assert (found.holds, found.verdict) == (expected, "fault")
-        assert holds(observation, found.contract) == expected
+        assert (found.over > 0, found.holds, found.verdict) == (is_over, False, "fault")
+        assert not holds(observation, found.contract)
 
 
 def test_a_wrong_reference_is_blamed_only_where_the_port_is_compared_with_it():
@@ -159,10 +159,58 @@ def test_a_wrong_reference_is_blamed_only_where_the_port_is_compared_with_it():
     assert judge(right, ULP, expected=observe(exact).after).verdict == "rounding"
 
 
-def test_a_port_that_shares_the_references_fault_holds_and_is_a_fault():
+def test_a_port_that_shares_the_references_fault_fails():
     wrong = observe(rope_ports.port, told=PLAIN.replace(theta=1e4))
     found = judge(wrong, ULP, expected=wrong.after)
-    assert (found.holds, found.verdict, found.blame, found.score) == (True, "fault", "port", 0)
+    assert (found.holds, found.verdict, found.blame, found.score) == (False, "fault", "port", 0)
+    assert found.first_failing == FAR[0]
+    assert worst_elements(found.leads)[0].score > 1
+
+
+def four_ulps_further(observation):
+    """Each finite output moved 4 ULP away from the exact result."""
+    got = observation.after["k"]
+    with np.errstate(all="ignore"):
+        due = oracle.exact_output(
+            observation.spec, "k", observation.before["k"], observation.positions
+        )
+    away, largest = np.float32(np.where(got > due, np.inf, -np.inf)), np.finfo(np.float32).max
+    moved = got
+    for _ in range(4):
+        moved = np.nextafter(moved.clip(-largest, largest), away)
+    return replace(observation, after={"k": np.where(np.isfinite(moved + 0 * got), moved, got)})
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("words", ["rounded", "fast-sine", "iterated", "pow-ratio,ftz,fma"])
+@pytest.mark.parametrize("scale", [1, 1e-44, 1e-38, 1e37, "wide"])
+def test_a_float32_port_at_4_ulps_from_the_reference_passes(words, scale):
+    profile, generator = Profile.parse(words), np.random.default_rng(0)
+    positions = np.concatenate([np.arange(16), 2 ** np.arange(4, 31) - 1])
+    if scale == "wide":
+        scale = 10 ** generator.uniform(-44, 37, (len(positions), 4, 64))
+    x = (normal(len(positions), 4, PLAIN) * scale).astype(np.float32)
+    weights = tuple(generator.uniform(0.5, 1.5, 64).astype(np.float16).tolist())
+    fused = [
+        YARN.replace(norm=Norm(order, 1e-6, weights, weights)) for order in ("before", "after")
+    ]
+    for spec in (PLAIN, YARN, YARN.replace(op="shift"), *fused):
+        port = partial(reference.rotate, profile=profile)
+        found = judge(four_ulps_further(observe(port, spec, positions, x=x)), ULP, profile)
+        assert (found.max_ulp, found.holds, found.verdict) == (4, True, "match")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("error", "is_admitted"), [(2**-13, True), (2**-11, True), (2**-8, False)])
+def test_a_coarse_sine_is_a_fault_unless_it_is_declared(error, is_admitted, dtype):
+    def sine(angles):
+        return [y + np.float32(error) * np.sign(y) for y in (np.cos(angles), np.sin(angles))]
+
+    observation = observe(Kernel(sine=sine), positions=np.arange(512), dtype=dtype)
+    # Metal's error is a quarter of float16's own rounding.
+    assert is_rounding(observation) == ((error, dtype) == (2**-13, "float16"))
+    for contract in (ROUNDING, BUDGET):
+        assert holds(observation, contract, Profile.parse("coarse-sine")) == is_admitted
 
 
 @pytest.mark.parametrize("contract", CONTRACTS)

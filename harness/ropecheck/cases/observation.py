@@ -3,14 +3,40 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from ropecheck.cases.case import Case, describe_call
 from ropecheck.core.arrays import Array, Positions
 from ropecheck.core.calls import PortFailure, Way
 from ropecheck.core.spec import RopeSpec
+from ropecheck.core.stored_range import StoredRange, stored_range
 
 # "q", "k" or both, each `[tokens, heads, head_dim]`.
 Tensors = Mapping[str, Array]
+
+
+class Repeats(NamedTuple):
+    """Which tokens had the same input, where that input is known only from the first one's output.
+
+    Attributes:
+        ids: `[tokens]`, equal where the inputs were.
+        origins: the position of the first token with each token's id. The observation's positions
+            are distances from these.
+        key_spread: the standard deviation of each of k's outputs from quantisation; 0 for none.
+        noise: how far inputs with one id may differ, as a share of a typical pair's length.
+    """
+
+    ids: Array
+    origins: Positions
+    key_spread: Array
+    noise: float
+
+    def take(self, tokens: slice | Array) -> "Repeats":
+        return Repeats(
+            self.ids[tokens], self.origins[..., tokens], self.key_spread[tokens], self.noise
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,6 +52,8 @@ class Observation:
         other_ways: what came out for the same inputs handed over in another way, where it differs.
         input_error: how far `before` may be from the true input, as a share of a pair's length.
         input_noise: how far any pair of it may be besides, whatever its length.
+        stored_as: the format that k's outputs were stored in and read back from, if any.
+        repeats: set if `before` is an estimate that several tokens share.
     """
 
     spec: RopeSpec
@@ -38,6 +66,8 @@ class Observation:
     other_ways: Mapping[Way, Tensors] = field(default_factory=dict)
     input_error: float = 0.0
     input_noise: float = 0.0
+    stored_as: str | None = None
+    repeats: Repeats | None = None
 
     @classmethod
     def of(cls, case: Case, got: tuple[Array, Array] | PortFailure) -> "Observation":
@@ -62,6 +92,19 @@ class Observation:
     @property
     def has_exact_input(self) -> bool:
         return not (self.input_error or self.input_noise)
+
+    def is_quantised(self, name: str) -> bool:
+        return self.stored_as is not None and name == "k"
+
+    @cached_property
+    def stored_range(self) -> StoredRange | None:
+        """What each of k's outputs may have been before it was stored. None if it was not."""
+        if self.stored_as is None or "k" not in self.after:
+            return None
+        # An input that is not finite can spoil the scale of its whole token.
+        is_sound = np.isfinite(self.before["k"]).all(axis=(1, 2), keepdims=True)
+        keys = self.after["k"]
+        return stored_range(np.where(is_sound, keys, np.zeros_like(keys)), self.stored_as)
 
     @property
     def case(self) -> Case:
@@ -88,14 +131,20 @@ class Observation:
         def cut(tensors: Tensors) -> Tensors:
             return {name: tensor[tokens] for name, tensor in tensors.items()}
 
-        return replace(
+        taken = replace(
             self,
             positions=self.positions[..., tokens],
             before=cut(self.before),
             after=cut(self.after),
             tables=self.tables and (self.tables[0][tokens], self.tables[1][tokens]),
             other_ways={way: cut(after) for way, after in self.other_ways.items()},
+            repeats=self.repeats and self.repeats.take(tokens),
         )
+        if whole := self.stored_range:
+            # A few tokens may not show their scale, so they keep what all of them showed.
+            part = whole._replace(low=whole.low[tokens], high=whole.high[tokens])
+            vars(taken)["stored_range"] = part
+        return taken
 
 
 def _q_and_k(tensors: Tensors) -> tuple[Array, Array]:

@@ -22,6 +22,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "narrow": ("result", "tables", "products", "mscale"),
     "store": ("nearest", "truncate"),
 }
+# These only widen the budget. The reference does not imitate them, so C has no field for them.
+_ALLOWANCES: dict[str, tuple[str, ...]] = {"sine": ("fine", "coarse")}
 # The formulas that reach each frequency from the ratio of neighbouring pairs.
 RATIO_FORMULAS = ("iterated", "iterated-freq", "pow-ratio")
 
@@ -68,8 +70,8 @@ WORDS: dict[str, Word] = {
     "narrow": Word({"narrow": "products"}, "tables and products in the data's 16-bit type"),
     "narrow-mscale": Word({"narrow": "mscale"}, "a 16-bit magnitude, then a 16-bit rotation"),
     "truncate": Word({"store": "truncate"}, "16-bit values truncated, not rounded"),
+    "coarse-sine": Word({"sine": "coarse"}, "a sine that is off by up to 2^-11, as WGSL allows"),
 }
-_ALIASES = {"platform": "libm", "fma-x0": "fma"}
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
@@ -87,6 +89,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     flush: str = "off"
     narrow: str = "result"
     store: str = "nearest"
+    sine: str = "fine"
     step_ulps: int = 0
 
     @classmethod
@@ -94,7 +97,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
         """Read words joined by commas or plus signs, such as `libm,fma`."""
         chosen: dict[str, Any] = {}
         for typed in re.split(r"[,+\s]+", text.strip().lower()):
-            word = WORDS.get(_ALIASES.get(typed, typed))
+            word = WORDS.get(typed)
             if word is None:
                 raise InputError(
                     f"reference {text!r}: {typed!r} is no profile; `ropecheck profiles` lists them"
@@ -124,7 +127,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
         """The fewest words that give this profile; none for the default."""
         left = {
             (field, getattr(self, field))
-            for field, values in CHOICES.items()
+            for field, values in (CHOICES | _ALLOWANCES).items()
             if getattr(self, field) != values[0]
         }
         words = []

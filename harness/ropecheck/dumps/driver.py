@@ -17,10 +17,10 @@ from ropecheck.core.arrays import FORMATS, Array, numpy_dtype
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
 from ropecheck.core.float_mode import standard_mode
+from ropecheck.core.narrowing import fits, sixteen_bit_type
 from ropecheck.core.spec import RopeSpec
 from ropecheck.dumps.fitting import observation_of
 from ropecheck.dumps.matching import Match, match_tensors
-from ropecheck.dumps.narrowing import fits, narrowed
 from ropecheck.dumps.reading import RawFormat, read_dump, tensors_within
 from ropecheck.models.model import Model
 from ropecheck.options.commands import JUDGE
@@ -87,20 +87,7 @@ def run_judge(
         subject=", ".join(dict.fromkeys(outputs)),
         notes=[*notes, *_notes_on_reach(observations, spec)],
         warnings=model.warnings,
-        why_unchecked=_why_nothing_turns,
     )
-
-
-def _why_nothing_turns(observation: Observation) -> str | None:
-    """Any angles at all pass on such a dump, as on one of a sequence's first token."""
-    is_turned = np.atleast_2d(observation.positions).any(axis=0)
-    if not is_turned.any():
-        return "every position is 0, where nothing turns; dump later tokens"
-    (tensor,) = observation.before.values()
-    members = (tensor[..., channels] for channels in observation.spec.channels())
-    if not any((member.any(axis=(1, 2)) & is_turned).any() for member in members):
-        return "the inputs that should turn are all zero"
-    return None
 
 
 def _notes_on_reach(observations: Sequence[Observation], spec: RopeSpec) -> list[str]:
@@ -188,14 +175,15 @@ def _computed_type(saved: list[Array], stated: str | None) -> tuple[str, str | N
         if after.dtype.name != "float64" and not fits(after, stated):
             raise InputError(f"its outputs are not {stated} values, as --dtype says")
         return stated, None
-    if dtype := narrowed(saved)[1]:
+    dtype = sixteen_bit_type(saved)
+    if dtype and not before.dtype.name == after.dtype.name == dtype:
         wide = max(before.dtype, after.dtype, key=lambda each: each.itemsize)
         return dtype, (
             f"The values were saved as {wide}, but all are {dtype} values, and were judged as "
             "such. --dtype float32 turns that off."
         )
     if before.dtype == after.dtype and before.dtype.name in FORMATS:
-        narrow = narrowed([after])[1] if np.any(after) else None
+        narrow = sixteen_bit_type([after]) if after.itemsize > 2 and np.any(after) else None
         return before.dtype.name, narrow and (
             f"The outputs are all {narrow} values, and the inputs are not. If the rotation is "
             f"meant to run in that type, give --dtype {narrow}."

@@ -1,7 +1,7 @@
 """The one judge: pure functions from an observation to scores, a verdict and whose fault it is."""
 
 from ropecheck.judge.judgement import Judgement, merged
-from ropecheck.judge.rounding import GRANTED, is_rounding
-from ropecheck.judge.verdict import holds, judge
+from ropecheck.judge.rounding import GRANTED
+from ropecheck.judge.verdict import holds, is_rounding, judge
 
 __all__ = ["GRANTED", "Judgement", "holds", "is_rounding", "judge", "merged"]

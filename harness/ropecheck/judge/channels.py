@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import bits, same_bits
 from ropecheck.core.spec import RopeSpec
+from ropecheck.judge.stored import before_storing
 
 
 def unrotated_channels(spec: RopeSpec) -> list[slice]:
@@ -23,8 +24,10 @@ def is_fused(spec: RopeSpec, name: str) -> bool:
 
 def damaged_elements(observation: Observation, name: str) -> NDArray[np.bool_] | None:
     """Where an unrotated channel changed, `[tokens, heads, head_dim]`; None if none did."""
-    x, y = observation.before[name], observation.after[name]
     parts = [] if is_fused(observation.spec, name) else unrotated_channels(observation.spec)
+    if not parts:
+        return None
+    x, y = observation.before[name], before_storing(observation, name).after[name]
     if all(same_bits(x[..., part], y[..., part]) for part in parts):
         return None
     damaged = np.zeros(x.shape, bool)

@@ -11,6 +11,7 @@ from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import Array, bits
 from ropecheck.judge.channels import damaged_elements
 from ropecheck.judge.definition import exact_output, score_elements
+from ropecheck.judge.stored import before_storing
 from ropecheck.judge.ulp import UNBOUNDED_ULP, ulp_distance
 from ropecheck.judge.yardstick import Scores, Yardstick
 from ropecheck.results import Element, Number
@@ -57,7 +58,8 @@ def worst_elements(leads: Sequence[Lead]) -> tuple[Element, ...]:
 
 def _rank_elements(lead: Lead) -> Iterator[tuple[float, tuple[int, int]]]:
     """The token's largest scores above 0, each with its head and channel."""
-    scores = score_elements(lead.observation, lead.name, lead.yardstick).scores[0]
+    seen = before_storing(lead.observation, lead.name, lead.yardstick.target)
+    scores = score_elements(seen, lead.name, lead.yardstick).scores[0]
     if (damaged := damaged_elements(lead.observation, lead.name)) is not None:
         scores[damaged[0]] = np.inf
     for index in np.argsort(-scores, axis=None, kind="stable")[:WORST_KEPT].tolist():

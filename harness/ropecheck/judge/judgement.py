@@ -27,6 +27,7 @@ class Farthest(NamedTuple):
 class Judgement:
     """
     Attributes:
+        holds: no element breaks the contract, and there is no fault.
         way: the call that these figures are of.
         scored: the elements that the contract applies to. `over` of them break it, and `unchecked`
             escape it.
@@ -38,6 +39,7 @@ class Judgement:
     """
 
     contract: Contract
+    holds: bool
     way: Way = "dense"
     elements: int
     scored: int
@@ -55,12 +57,6 @@ class Judgement:
     spans: Spans
     cells: Floats
     leads: tuple[Lead, ...]
-
-    @property
-    def holds(self) -> bool:
-        if self.contract.metric == "rounding":
-            return self.port.rounding <= 1
-        return not (self.over or self.damaged)
 
     @property
     def blame(self) -> Blame | None:
@@ -95,6 +91,7 @@ def merged(a: Judgement, b: Judgement) -> Judgement:
     leads = sorted((*a.leads, *b.leads), key=lambda lead: (-lead.score, lead.token))
     return replace(
         a,
+        holds=a.holds and b.holds,
         elements=a.elements + b.elements,
         scored=a.scored + b.scored,
         over=a.over + b.over,

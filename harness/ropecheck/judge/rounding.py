@@ -1,4 +1,4 @@
-"""Whether rounding can explain an observation, and from which position on it cannot."""
+"""The widest budget that rounding can claim, and the position from which outputs leave it."""
 
 from itertools import product
 
@@ -7,7 +7,7 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation
 from ropecheck.core.profile import RATIO_FORMULAS, ROUNDED, Profile
-from ropecheck.judge.bias import is_shortened, pooled_bias
+from ropecheck.judge.bias import is_shortened
 from ropecheck.judge.channels import damaged_elements
 from ropecheck.judge.heatmap import Rows
 from ropecheck.judge.scores import score_tensor
@@ -28,17 +28,13 @@ _TRIED_FIRST = 8
 
 def granted(profile: Profile) -> Profile:
     """`GRANTED`, with what `profile` declares beyond it."""
-    return GRANTED.replace(frequency=profile.frequency, store=profile.store)
+    return GRANTED.replace(frequency=profile.frequency, store=profile.store, sine=profile.sine)
 
 
 def is_rounding(observation: Observation, profile: Profile = ROUNDED) -> bool:
-    """Whether an honest evaluation could have given the outputs of the dense call."""
-    return all(
-        damaged_elements(observation, name) is None
-        and not score_as_rounding(observation, name, profile).over
-        and pooled_bias(observation, name) is None
-        for name in observation.after
-    )
+    from ropecheck.judge import verdict
+
+    return verdict.is_rounding(observation, profile)
 
 
 def score_as_rounding(

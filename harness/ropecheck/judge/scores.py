@@ -16,6 +16,7 @@ from ropecheck.core.spec import RopeSpec
 from ropecheck.judge.channels import is_fused
 from ropecheck.judge.definition import score_by_definition
 from ropecheck.judge.heatmap import Rows
+from ropecheck.judge.stored import before_storing
 from ropecheck.judge.yardstick import UNCHECKED, Scores, Yardstick
 from ropecheck.oracle.frequencies import PRECISION, precise_frequencies
 from ropecheck.reference.batched import BEST_ISA, pointer, usable_isa
@@ -42,6 +43,7 @@ def score_tensor(
 
     With `isa` None the definition does it.
     """
+    observation = before_storing(observation, name, yardstick.target)
     if rows is None:
         of_tokens, row_count = np.zeros(observation.tokens, np.int32), 1
     else:

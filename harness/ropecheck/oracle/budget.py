@@ -20,6 +20,8 @@ _OF_ROTATION = 8 + 1 + 1
 # A fast cos and sin are each off by up to 2⁻²¹, which acts on |x0| + |x1| <= √2·|pair|. Taking
 # what is left of a turn back to radians loses 2 more of up to 2π.
 _OF_FAST_SINE = 8 * math.sqrt(2) + 2 * math.tau
+# WGSL lets cos and sin each be off by 2⁻¹¹, and Metal's fast math by 2⁻¹³.
+_COARSE_SINE = 2.0**-11
 
 
 class Rounding(NamedTuple):
@@ -44,7 +46,7 @@ def rounding_budget(spec: RopeSpec, dtype: str, profile: Profile) -> Rounding:
     count = _OF_ROTATION + _magnitude_error(spec) * (2 if spec.op == "shift" else 1)
     if profile.math == "fast-sine":
         count += _OF_FAST_SINE
-    length = count * EPS
+    length = count * EPS + sine_error(profile)
     floor = 2 * max(m, 1) * single.smallest
     if profile.flush != "off":
         # Two inputs (√2·m together), two products and the result can each vanish.
@@ -64,6 +66,11 @@ def rounding_budget(spec: RopeSpec, dtype: str, profile: Profile) -> Rounding:
     # Later roundings act on values that earlier ones have already moved.
     compound = 1 + 3 * roundoff
     return Rounding(length * compound, roundoff, floor + of_subnormals)
+
+
+def sine_error(profile: Profile) -> float:
+    """What a coarse sine adds, as a share of the pair's length. It acts on |x0| + |x1|."""
+    return math.sqrt(2) * _COARSE_SINE if profile.sine == "coarse" else 0
 
 
 def narrowing(dtype: str, profile: Profile) -> Narrowing:

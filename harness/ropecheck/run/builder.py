@@ -5,6 +5,7 @@ It knows nothing of where an observation came from, so every command uses it.
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self
 
@@ -56,6 +57,13 @@ class RunBuilder:
     def __exit__(self, *_: object) -> None:
         self.reference.close()
 
+    def as_declared(self, observation: Observation) -> Observation:
+        """With the format that the settings say k was stored in."""
+        stored_as = self.settings.stored_as
+        if stored_as in (None, observation.stored_as) or observation.repeats is not None:
+            return observation
+        return replace(observation, stored_as=stored_as)
+
     @standard_mode()
     def judge(
         self, observation: Observation, spans: Spans | None = None, *, pool: bool = True
@@ -63,6 +71,7 @@ class RunBuilder:
         """Raises `ReferenceFailure`, or `Unsupported` if the user's reference declines."""
         if observation.tables is not None and not self.reference.is_installed:
             raise InputError("a port that takes tables needs the installed reference")
+        observation = self.as_declared(observation)
         expected = self.reference.outputs(observation)
         return judge(
             observation, self.contract, self.profile, expected=expected, spans=spans, pool=pool
@@ -144,8 +153,8 @@ class RunBuilder:
     def _advise(
         self, results: Sequence[CaseResult], evidence: Sequence[Record], caveat: str
     ) -> Advice | None:
-        """There is none unless rounding explains every failure, and no fault passed."""
-        verdicts = {each.verdict for each in results if each.failed or each.passes_with_fault}
+        """There is none unless rounding explains every failure."""
+        verdicts = {each.verdict for each in results if each.failed}
         if verdicts != {"rounding"}:
             return None
         in_order = sorted(evidence, key=lambda each: (not each.result.failed, each.result.elements))
@@ -156,7 +165,7 @@ class RunBuilder:
             if observation is not None
             and result.measured
             and (result.id, result.name) not in excused
-            for call in observation.by_way().values()
+            for call in self.as_declared(observation).by_way().values()
         ]
         if not self.reference.is_installed:
             caveat += "What follows is about the installed reference, not the one built here. "
@@ -167,7 +176,11 @@ class RunBuilder:
         """The note on a fast sine, if the results show one and no fault."""
         if any(record.result.blame == "port" for record in evidence):
             return []
-        outside = (seen for result, seen in evidence if seen and _is_outside_budget(result))
+        outside = (
+            self.as_declared(seen)
+            for result, seen in evidence
+            if seen and _is_outside_budget(result)
+        )
         note = fast_sine_note(outside)
         return [note] if note else []
 

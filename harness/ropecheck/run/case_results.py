@@ -81,6 +81,7 @@ def measured(case_id: str, name: str, judgement: Judgement) -> CaseResult:
         port_distance=_distance(port) if has_distance else None,
         reference_distance=_distance(judgement.reference) if has_distance else None,
         worst=worst_elements(judgement.leads),
+        out_of_scope=is_skip,
         error_map=error_map(judgement.spans, judgement.cells, judgement.contract.limit),
     )
 
@@ -100,6 +101,8 @@ def _reasons(judgement: Judgement) -> list[str]:
         reasons.append(f"in the {judgement.way} call")
     if judgement.blame == "reference":
         reasons.append("the port is within the budget and the reference is not")
+    if judgement.blame == "port" and not (judgement.over or judgement.damaged or judgement.bias):
+        reasons.append("it is within the contract, but further from the exact result than rounding")
     if judgement.bias is not None:
         reasons.append(f"pooled over tokens and heads, {_describe_bias(judgement.bias)}")
     if judgement.damaged:
@@ -114,7 +117,16 @@ def _reasons(judgement: Judgement) -> list[str]:
 
 
 def _describe_bias(bias: Bias) -> str:
-    size = f"{abs(bias.size):.2%}"
-    if bias.kind == "gain":
-        return f"the pairs are {size} too {'long' if bias.size > 0 else 'short'}"
-    return f"pair {bias.pair} turns {size} too {'fast' if bias.size > 0 else 'slowly'}"
+    size, length = f"{abs(bias.size):.2%}", "long" if bias.size > 0 else "short"
+    match bias.kind:
+        case "gain":
+            return f"the pairs are {size} too {length}"
+        case "pair-gain":
+            return f"pair {bias.pair} is {size} too {length}"
+        case "token-gain":
+            return f"one token's pairs are {size} too {length}"
+        case "drift":
+            return f"pair {bias.pair} turns {size} too {'fast' if bias.size > 0 else 'slowly'}"
+        case "scatter":
+            what = "one token" if bias.pair is None else f"pair {bias.pair}"
+            return f"{what} is {bias.size:.3g} times as far off as storage can explain"

@@ -1,10 +1,12 @@
 """From observations that are already made, such as a dump's, to a whole run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 
+from ropecheck import oracle
 from ropecheck.cases.case import digest
 from ropecheck.cases.observation import Observation
 from ropecheck.cases.probe import Probe
@@ -27,19 +29,19 @@ def judge_observations(
     subject: str,
     notes: Sequence[str] = (),
     warnings: Sequence[str] = (),
-    why_unchecked: Callable[[Observation], str | None] = lambda _: None,
+    scope: Sequence[str] = (),
 ) -> Run:
     """A run with a case for each observation.
 
     Args:
         subject: what is under test, which the run calls its port.
-        why_unchecked: gives a reason where a pass would show nothing. That case is skipped.
+        scope: what the observations cannot show, in phrases for the last line.
     """
     with RunBuilder(settings) as builder:
         records = []
-        for observation in observations:
+        for observation in map(builder.as_declared, observations):
             result = builder.result_of(observation, _id(observation))
-            if result.status == "pass" and (reason := why_unchecked(observation)):
+            if result.status in ("pass", "skip") and (reason := _why_nothing_turns(observation)):
                 result = skipped(result.id, result.name, reason, result.elements)
             described = msgspec.structs.replace(result, description=observation.describe())
             records.append(Record(described, observation))
@@ -47,8 +49,29 @@ def judge_observations(
         if settings.diagnose:
             results = with_findings(records, builder.profile, probe=None)
         return builder.conclude(
-            results, records, notes=notes, command="judge", port=subject, warnings=tuple(warnings)
+            results,
+            records,
+            notes=notes,
+            command="judge",
+            port=subject,
+            warnings=tuple(warnings),
+            scope=tuple(scope),
         )
+
+
+def _why_nothing_turns(observation: Observation) -> str | None:
+    """Why even a port that does nothing would pass on this input, if it would."""
+    spec = observation.spec.as_rotation()
+    turns = oracle.pair_positions(spec, observation.positions)[:, None] != 0
+    if not turns.any():
+        return "every position is 0, where nothing turns; use later tokens"
+    for name, tensor in observation.before.items():
+        first, second = (tensor[..., channels] for channels in spec.channels())
+        is_nonzero = turns & ((first != 0) | (second != 0))
+        if tensor.size and not (is_nonzero & np.isfinite(first) & np.isfinite(second)).any():
+            what = "NaN, infinite or zero" if is_nonzero.any() else "zero"
+            return f"the inputs of {name} that should turn are all {what}"
+    return None
 
 
 def _id(observation: Observation) -> str:

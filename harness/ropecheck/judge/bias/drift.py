@@ -5,6 +5,7 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import FORMATS, Array, Floats, bits, numpy_dtype
+from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.judge.bias.gain import is_shortened
 from ropecheck.judge.bias.sample import (
     CHANCE,
@@ -31,7 +32,7 @@ _LARGEST_ANGLE = 4.0
 _OF_TABLES = 3
 
 
-def fit_drifts(observation: Observation, name: str) -> list[Bias]:
+def fit_drifts(observation: Observation, name: str, profile: Profile = ROUNDED) -> list[Bias]:
     """How far off the frequency is, for each slow pair that has samples enough."""
     if observation.tables is not None:
         return []
@@ -46,7 +47,7 @@ def fit_drifts(observation: Observation, name: str) -> list[Bias]:
     if not pairs.size or far.tokens * heads < FEWEST_SAMPLES:
         return []
 
-    sample = sample_pairs(far, name, pairs)
+    sample = sample_pairs(far, name, pairs, profile)
     cos_times_sin = np.abs((sample.table.real * sample.table.imag) / np.abs(sample.table) ** 2)
     of_angles = np.repeat(oracle.angle_budget(spec, far.positions, WIDEST)[:, pairs], heads, 0)
     of_sine = oracle.rounding_budget(spec, "float32", WIDEST).length

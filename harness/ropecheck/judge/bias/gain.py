@@ -7,12 +7,14 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import FORMATS
+from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.judge.bias.sample import (
     CHANCE,
     FEWEST_SAMPLES,
     GAIN_SLACK,
     Bias,
     Sample,
+    angle_bins,
     as_complex,
     sample_pairs,
     stored_in,
@@ -20,8 +22,6 @@ from ropecheck.judge.bias.sample import (
 )
 
 _GAIN_PAIRS = 1 << 15
-# A table's rounding depends on the angle alone, so all pairs at one angle are one sample.
-_ANGLE_BINS = 256
 # Each truncation shortens a pair by about 0.72: those of the input, a table, a product and the sum.
 _MOST_TRUNCATION = 3.0
 # A truncating store costs a value just above a power of two 0.25 more than one just below the
@@ -55,12 +55,12 @@ def is_shortened(observation: Observation, name: str) -> bool:
     return GAIN_SLACK < shortening < 2 * _MOST_TRUNCATION
 
 
-def fit_gain(observation: Observation, name: str) -> Bias | None:
+def fit_gain(observation: Observation, name: str, profile: Profile = ROUNDED) -> Bias | None:
     """The gain that all pairs share, whether or not it is a fault. None with too few samples."""
     v = FORMATS[observation.dtype].roundoff
-    sample = sample_pairs(_spread(observation, name), name, np.arange(observation.spec.pairs))
-    quarter = np.angle(sample.table[sample.usable]) / (math.pi / 2) % 1
-    bins = (quarter * _ANGLE_BINS).astype(np.int64)
+    pairs = np.arange(observation.spec.pairs)
+    sample = sample_pairs(_spread(observation, name), name, pairs, profile)
+    bins = angle_bins(sample.table[sample.usable])
     counts = np.bincount(bins)
     means = np.bincount(bins, sample.error().real[sample.usable])[counts > 0] / counts[counts > 0]
     if len(means) < FEWEST_SAMPLES:

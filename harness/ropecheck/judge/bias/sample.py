@@ -1,5 +1,6 @@
 """The pairs that a bias is fitted to, as complex numbers, and the `Bias` that comes of it."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import FORMATS, Array, Floats, bits, numpy_dtype
-from ropecheck.core.profile import Profile
+from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.core.spec import RopeSpec
+from ropecheck.oracle.budget import sine_error
 
 # Standard errors that a mean may be off by chance. A normal mean gets that far once in 4e11.
 CHANCE = 7
@@ -16,6 +18,8 @@ CHANCE = 7
 FEWEST_SAMPLES = 64
 # Rounding has a small bias of its own where cos is next to 1.
 GAIN_SLACK = 0.1
+# A table's rounding depends on the angle alone, so all pairs at one angle are one sample.
+ANGLE_BINS = 256
 # What sets the floor of a pair's error, and the error of its float32 angle.
 WIDEST = Profile(math="fast-sine", frequency="iterated", flush="on", narrow="mscale")
 
@@ -23,15 +27,18 @@ WIDEST = Profile(math="fast-sine", frequency="iterated", flush="on", narrow="msc
 class Bias(NamedTuple):
     """
     Attributes:
-        kind: `gain` is on the length of every pair, and `drift` on the frequency of `pair`.
-        size: as a share, so 0.002 is 0.2% too large.
+        kind: `gain` is on the length of every pair, `pair-gain` on that of `pair`, and
+            `token-gain` on all of `token`. `drift` is on the frequency of `pair`. `scatter` is
+            more noise in `pair` or `token` than storage can make.
+        size: as a share, so 0.002 is 0.2% too large. For `scatter`, the same as `score`.
         score: its excess over what rounding explains, as a multiple of what chance does.
     """
 
-    kind: Literal["gain", "drift"]
+    kind: Literal["gain", "pair-gain", "token-gain", "drift", "scatter"]
     size: float
     score: float
     pair: int | None = None
+    token: int | None = None
 
 
 class Sample(NamedTuple):
@@ -57,7 +64,15 @@ def stored_in(values: Array, dtype: str) -> Array:
     return values.astype(np.float32).astype(numpy_dtype(dtype)).astype(np.float32)
 
 
-def sample_pairs(observation: Observation, name: str, pairs: Array) -> Sample:
+def angle_bins(table: Array) -> Array:
+    """Which of `ANGLE_BINS` parts of a quarter turn each entry's angle lies in."""
+    quarters = np.nan_to_num(np.angle(table)) / (math.pi / 2)
+    return np.asarray(np.floor(quarters * ANGLE_BINS).astype(np.int64) % ANGLE_BINS)
+
+
+def sample_pairs(
+    observation: Observation, name: str, pairs: Array, profile: Profile = ROUNDED
+) -> Sample:
     spec, dtype = observation.spec, observation.dtype
     x = as_complex(observation.before[name], spec, pairs, output=False)
     got = as_complex(observation.after[name], spec, pairs, output=True)
@@ -78,7 +93,7 @@ def sample_pairs(observation: Observation, name: str, pairs: Array) -> Sample:
     lost = oracle.angle_budget(spec, observation.positions, WIDEST)[:, pairs]
     is_sharp = lost * lost / 2 <= GAIN_SLACK * form.roundoff / 4
     usable &= np.repeat(is_sharp, observation.before[name].shape[1], axis=0)
-    return Sample(x, table, got, floor, usable)
+    return Sample(x, table, got, floor + sine_error(profile), usable)
 
 
 def as_complex(tensor: Array, spec: RopeSpec, pairs: Array, *, output: bool) -> Array:
