@@ -19,8 +19,8 @@ from ropecheck.judge.bias.sample import WIDEST
 from ropecheck.judge.noise import InputNoise, input_noise, quantisation_noise
 from ropecheck.judge.stored import grid_formats
 
-# The first key was itself rounded: with the magnitude, in a product and in the cache.
-_ROUNDINGS = 3
+# The first key was itself rounded: in the magnitude, with it, in a product and in the cache.
+_ROUNDINGS = 4
 # With more noise than this share of a typical pair's length, few pairs would be checked at all.
 _MOST_NOISE = 0.1
 

@@ -16,8 +16,8 @@ from ropecheck.cases.positions import first_axis
 from ropecheck.core.arrays import FORMATS, Array, Floats
 from ropecheck.judge.bias.sample import CHANCE, WIDEST, Bias, as_complex
 
-# In v: the standard deviation of an output whose tables, products and sum are all rounded.
-_OF_ROUNDING = 0.6
+# In v, as a share of its pair's length: the least standard deviation assumed of an output.
+_OF_ROUNDING = 0.4
 # In v: tables that are rounded, and then scaled or truncated, all the same way.
 _OF_TABLES = 3
 # What a fast sine and the float32 products can lose, as a share.
@@ -87,21 +87,21 @@ def unturned(observation: Observation, name: str) -> Unturned:
     starts = np.flatnonzero(np.append(True, repeats.ids[1:] != repeats.ids[:-1]))
     mean = _mean_by_id(value, starts)
 
-    length = np.abs(value)
-    variance = (_OF_ROUNDING * form.roundoff * length) ** 2 + _least_variance(length, form.smallest)
-    if name == "k" and repeats.key_spread.any():
+    length, is_quantised = np.abs(value), name == "k" and repeats.key_spread.any()
+    # Quantisation hides the type that the keys were computed in.
+    v = FORMATS["bfloat16"].roundoff if is_quantised else form.roundoff
+    variance = (_OF_ROUNDING * v * length) ** 2 + _least_variance(length, form.smallest)
+    if is_quantised:
         spread = as_complex(repeats.key_spread, spec, pairs, output=True).reshape(shape)
         variance += np.abs(spread) ** 2 / 2
     absolute = positions + repeats.origins
     turned = np.abs(oracle.pair_positions(spec, absolute)) * oracle.frequencies(spec)
     radians = oracle.angle_budget(spec, absolute, WIDEST) + _OF_SINE
-    radians += _OF_TABLES * form.roundoff * np.minimum(turned, 0.5)
+    radians += _OF_TABLES * v * np.minimum(turned, 0.5)
     typical = math.sqrt(np.mean(np.square(length[starts], dtype=np.float64)))
     of_angle = length * radians[:, None].astype(np.float32)
     of_input = repeats.noise * typical
-    return Unturned(
-        order, starts, angle[:, None], value, mean, variance, of_angle, form.roundoff, of_input
-    )
+    return Unturned(order, starts, angle[:, None], value, mean, variance, of_angle, v, of_input)
 
 
 def _least_variance(length: Array, smallest: float) -> float:
@@ -158,8 +158,8 @@ def _drifts(rows: Unturned) -> Fits:
     length, angle = np.abs(rows.mean), rows.angle.astype(np.float32)
     variance = _mean_by_id(rows.variance, rows.starts)
     step = _STEP * np.sqrt(variance)
-    # Values less than a step apart round alike, so together they count as one sample.
-    share = np.minimum(np.abs(np.diff(angle, axis=0, prepend=0)) * length / step, 1)
+    # Values less than half a step apart round alike, so together they count as one sample.
+    share = np.minimum(2 * np.abs(np.diff(angle, axis=0, prepend=0)) * length / step, 1)
     share[rows.starts] = 1
     centre = rows.summed_by_id(share * angle) / rows.summed_by_id(share)
     arc = (angle - centre) * length
@@ -180,7 +180,9 @@ def _drifts(rows: Unturned) -> Fits:
 
 def _allowed_squares(rows: Unturned) -> Floats:
     """The mean squared distance from its mean that a right value may have."""
-    own = 2 * _MOST_STORES * rows.variance + (rows.of_angle + rows.of_input) ** 2
+    of_truncation = _OF_TABLES * rows.roundoff * np.abs(rows.value)
+    steady = np.maximum(rows.of_angle, of_truncation) + rows.of_input
+    own = 2 * _MOST_STORES * rows.variance + steady**2
     # The mean has the errors of the others in it.
     return np.asarray(np.maximum(own, _mean_by_id(own, rows.starts)))
 
