@@ -6,13 +6,12 @@ from pathlib import Path
 
 from ropecheck.core.files import naming
 from ropecheck.core.spec import Pairing
-from ropecheck.models.config.found import Source
-from ropecheck.models.model import TEXT, DoesNotRotate, Layer, Model
+from ropecheck.models.model import TEXT, DoesNotRotate, FieldSource, Layer, Model
 from ropecheck.models.parts import read_part
 from ropecheck.models.request import Request
 from ropecheck.models.sources import ModelSource, find_document, preset_names, source_name
 
-__all__ = ["TEXT", "DoesNotRotate", "Layer", "Model", "Source", "load_model", "preset_names"]
+__all__ = ["TEXT", "DoesNotRotate", "FieldSource", "Layer", "Model", "load_model", "preset_names"]
 
 
 def load_model(

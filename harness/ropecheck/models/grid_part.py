@@ -7,10 +7,10 @@ from typing import Any
 from ropecheck.core.errors import InputError
 from ropecheck.core.spec import RopeSpec
 from ropecheck.models.config.conventions import CHOICES, Conventions, declare, with_pairing
-from ropecheck.models.config.document import Document
-from ropecheck.models.config.found import Source, shown
 from ropecheck.models.config.overrides import parse_override
-from ropecheck.models.model import DoesNotRotate, Layer, Model
+from ropecheck.models.document import Document
+from ropecheck.models.keys import format_value
+from ropecheck.models.model import DoesNotRotate, FieldSource, Layer, Model
 from ropecheck.models.request import Request
 from ropecheck.models.vision import VisionPart, vision_parts
 from ropecheck.models.vision.grid import Grid
@@ -76,13 +76,15 @@ def _write(root: dict[str, Any], name: str, key: str, value: Any) -> None:
         raise InputError(f"--set {key} has no effect on the {name} part")
 
 
-def _sources(spec: RopeSpec, grid: Grid | None, declared: dict[str, Any]) -> tuple[Source, ...]:
+def _sources(
+    spec: RopeSpec, grid: Grid | None, declared: dict[str, Any]
+) -> tuple[FieldSource, ...]:
     fields = ("head_dim", "rotary_dim", "pairing", *declared, "theta")
-    values = {field: shown(getattr(spec, field)).strip('"') for field in fields}
+    values = {field: format_value(getattr(spec, field)).strip('"') for field in fields}
     if spec.axes and grid:
         values["axes"] = _bands([grid.names[axis] for axis in spec.axes])
     return tuple(
-        Source(field, value, f"--set {field}" if field in declared else _ORIGIN)
+        FieldSource(field, value, f"--set {field}" if field in declared else _ORIGIN)
         for field, value in values.items()
     )
 

@@ -7,7 +7,6 @@ import msgspec
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import Proportional
 from ropecheck.core.spec import QueryScale, RopeSpec
-from ropecheck.models.config.found import Source
 from ropecheck.models.vision.grid import Grid
 
 TEXT = "text"
@@ -18,12 +17,20 @@ class DoesNotRotate(InputError):
     """The model is understood, and has no rotation."""
 
 
+class FieldSource(msgspec.Struct, frozen=True):
+    """One field of a spec, its value as text, and the key or default that it came from."""
+
+    field: str
+    value: str
+    origin: str
+
+
 class Layer(msgspec.Struct, frozen=True):
     """One layer type. `spec` is None where such layers do not rotate."""
 
     layer_type: str | None
     spec: RopeSpec | None
-    sources: tuple[Source, ...] = ()
+    sources: tuple[FieldSource, ...] = ()
 
 
 class Model(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,7 +68,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     model_type: str | None = None
     writes_halves: bool = False
     file_format: FileFormat = "config"
-    beyond_context: Source | None = None
+    beyond_context: FieldSource | None = None
     grid: Grid | None = None
     warnings: tuple[str, ...] = ()
 

@@ -11,12 +11,13 @@ from ropecheck.core.errors import InputError
 from ropecheck.core.spec import RopeSpec
 from ropecheck.models.config.architectures import find_architecture
 from ropecheck.models.config.conventions import CHOICES
-from ropecheck.models.config.document import ROPE_KEY, Config, Document
-from ropecheck.models.config.found import KeyPath
 from ropecheck.models.config.indexer import INDEXER, has_indexer
 from ropecheck.models.config.overrides import parse_override
 from ropecheck.models.config.reader import read_model
+from ropecheck.models.config.text_config import TextConfig
+from ropecheck.models.document import Document
 from ropecheck.models.grid_part import read_grid_part
+from ropecheck.models.keys import ROPE_KEY, KeyPath
 from ropecheck.models.model import TEXT, Layer, Model
 from ropecheck.models.request import Request
 from ropecheck.models.vision import is_vision_only, vision_parts
@@ -67,7 +68,7 @@ def _readers(document: Document) -> dict[str, _Reader]:
     }
     if on_grids and is_vision_only(document.root):
         return on_grids
-    config = Config(document)
+    config = TextConfig(document)
     readers: dict[str, _Reader] = {TEXT: read_model}
     if has_indexer(config):
         readers[INDEXER] = partial(read_model, indexer=True)
@@ -97,7 +98,7 @@ def _rotates(level: dict[str, Any]) -> bool:
     architecture = find_architecture(model_type)
     if architecture and architecture.no_rotation:
         return False
-    is_own = architecture and architecture.known and architecture.name == model_type
+    is_own = architecture and architecture.in_transformers and architecture.name == model_type
     if architecture and is_own and not architecture.switch:
         return True
     return any(ROPE_KEY.search(key) and value for key, value in level.items())

@@ -8,8 +8,8 @@ from typing import Any
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import require_file
-from ropecheck.models.config.document import Document
 from ropecheck.models.config.json_config import read_json
+from ropecheck.models.document import Document
 
 ModelSource = str | Path | Mapping[str, Any]
 

@@ -9,8 +9,7 @@ from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import Scaling
 from ropecheck.core.spec import Pairing, QueryScale, RopeSpec
 from ropecheck.models import naming_model
-from ropecheck.models.config.found import Source
-from ropecheck.models.model import Model
+from ropecheck.models.model import FieldSource, Model
 from ropecheck.models.parts import read_other_parts, read_part
 from ropecheck.models.request import Request
 from ropecheck.models.sources import find_document
@@ -46,7 +45,7 @@ class LayerSummary(msgspec.Struct, frozen=True, kw_only=True):
     inv_freq: tuple[float, ...]
     wavelength: tuple[float | None, ...]
     divisor: tuple[float | None, ...]
-    sources: tuple[Source, ...]
+    sources: tuple[FieldSource, ...]
 
 
 class UnreadPart(msgspec.Struct, frozen=True):
@@ -117,7 +116,7 @@ def summarise(model: Model, seq_len: int | None = None) -> ModelSummary:
 
 
 def _layer(
-    model: Model, spec: RopeSpec, sources: tuple[Source, ...], seq_len: int | None
+    model: Model, spec: RopeSpec, sources: tuple[FieldSource, ...], seq_len: int | None
 ) -> LayerSummary:
     scaled = frequencies(spec).tolist()
     plain = frequencies(spec.replace(scaling=None)).tolist()

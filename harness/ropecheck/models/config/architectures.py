@@ -67,7 +67,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     """One model_type's habits.
 
     Attributes:
-        known: whether transformers' reading of it is on record. If not, every stated key counts.
+        in_transformers: transformers has this model. If not, every stated key counts.
         writes_halves: transformers stores the results of interleaved pairs in halves.
         rotates_last: the rotated block ends the head, though the config is not in MLA's terms.
         attention_width: attention works on this many times hidden_size.
@@ -89,7 +89,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     """
 
     name: str
-    known: bool = True
+    in_transformers: bool = True
     pairing: Pairing | None = "half"
     direction: Literal[1, -1] = 1
     writes_halves: bool = False
@@ -118,7 +118,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
 
 
 def unknown_architecture(name: str) -> Architecture:
-    return Architecture(name=name, known=False, pairing=None)
+    return Architecture(name=name, in_transformers=False, pairing=None)
 
 
 def lacks_rotation(model_type: str) -> bool:

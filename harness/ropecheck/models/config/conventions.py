@@ -7,8 +7,8 @@ import msgspec
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import Formula, LongRope, Scaling, Yarn, require_range
 from ropecheck.core.spec import Pairing, RopeSpec
-from ropecheck.models.config.found import TRANSFORMERS, VLLM, shown
 from ropecheck.models.config.layer_keys import LayerKeys
+from ropecheck.models.keys import TRANSFORMERS, VLLM, format_value
 
 
 class Conventions(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,7 +35,7 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
 def declare(conventions: Conventions, name: str, value: object) -> Conventions:
     if type(value) not in (str, int) or value not in CHOICES[name]:
         choices = " or ".join(map(str, CHOICES[name]))
-        raise InputError(f"--set {name} must be {choices}, got {shown(value)}")
+        raise InputError(f"--set {name} must be {choices}, got {format_value(value)}")
     return msgspec.structs.replace(conventions, **{name: value})
 
 
@@ -52,13 +52,13 @@ def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) 
     """The spec's scaling with the declared formula, and m where the engine has it."""
     scaling = spec.scaling
     if isinstance(scaling, Yarn) and conventions.formula:
-        keys.note("formula", conventions.formula, "--set formula")
+        keys.record("formula", conventions.formula, "--set formula")
         scaling = msgspec.structs.replace(scaling, formula=conventions.formula)
     if not isinstance(scaling, Yarn | LongRope):
         return scaling
     extra = keys.scaling_key("attn_factor") if isinstance(scaling, Yarn) else None
     if conventions.mscale_in == "softmax":
-        keys.note("mscale_in", "softmax", "--set mscale_in")
+        keys.record("mscale_in", "softmax", "--set mscale_in")
         _warn_of_unchecked_magnitude(keys, spec)
         if isinstance(scaling, LongRope):
             scaling = msgspec.structs.replace(scaling, short_mscale=None, long_mscale=None)
@@ -67,12 +67,13 @@ def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) 
         from ropecheck.oracle import magnitude
 
         require_range(extra.origin, extra.to(float), 1e-3, 1e3)
-        keys.note("attn_factor", extra.to(float), extra.origin)
+        keys.record("attn_factor", extra.to(float), extra.origin)
         return msgspec.structs.replace(scaling, attention_factor=magnitude(spec) * extra.to(float))
     if extra and extra.to(float) != 1:
         keys.config.warn(
             f"{extra.origin} is ignored, as in {TRANSFORMERS} and {VLLM}. Earlier releases of "
-            f"vLLM multiplied it into m: --set attn_factor={shown(extra.to(float))} takes that"
+            "vLLM multiplied it into m; for that reading, pass "
+            f"--set attn_factor={format_value(extra.to(float))}"
         )
     return scaling
 

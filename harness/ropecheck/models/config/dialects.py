@@ -5,42 +5,40 @@ from typing import Any
 
 from ropecheck.core.scalings import require_range
 from ropecheck.models.config.architectures import Architecture
-from ropecheck.models.config.found import VLLM, Source, shown
-from ropecheck.models.config.params_json import META, MISTRAL, restate_meta, restate_mistral
-from ropecheck.models.config.restated import Restated
+from ropecheck.models.config.dialect_keys import DialectKeys
+from ropecheck.models.config.native_formats import META, MISTRAL, translate_meta, translate_mistral
+from ropecheck.models.keys import VLLM, format_value
+from ropecheck.models.model import FieldSource
 
 # ChatGLM3 and GLM-4 publish no rope_ratio between 1 and this.
 _LEAST_THETA_RATIO = 50
 _BAICHUAN_7B_WIDTH = 4096
 
 
-def restate(architecture: Architecture, stated: dict[str, Any], prefix: str) -> Restated:
-    """`prefix` leads to `stated`, as in "text_config."."""
-    restated = Restated(architecture, stated, prefix)
-    if dialect := _DIALECTS.get(architecture.name):
-        dialect(restated)
-    return restated
+def translate_dialect(config: DialectKeys) -> None:
+    if translate := _DIALECTS.get(config.architecture.name):
+        translate(config)
 
 
-def _baichuan(config: Restated) -> None:
+def _baichuan(config: DialectKeys) -> None:
     """The two sizes share a model_type, and each comes with its own code."""
-    if config.read("hidden_size", int, _BAICHUAN_7B_WIDTH) != _BAICHUAN_7B_WIDTH:
-        config.amend(no_rotation="only the 7B model rotates, and the 13B has an ALiBi bias")
+    if config.get(int, _BAICHUAN_7B_WIDTH, "hidden_size") != _BAICHUAN_7B_WIDTH:
+        config.set_traits(no_rotation="only the 7B model rotates, and the 13B has an ALiBi bias")
 
 
-def _chatglm(config: Restated) -> None:
-    if "position_encoding_2d" in config.stated or "inner_hidden_size" in config.stated:
-        config.amend(refusal="the first ChatGLM rotates the two halves of each head apart")
-    if config.read("multi_query_attention", bool, False):
+def _chatglm(config: DialectKeys) -> None:
+    if "position_encoding_2d" in config.values or "inner_hidden_size" in config.values:
+        config.set_traits(refusal="the first ChatGLM rotates the two halves of each head apart")
+    if config.get(bool, False, "multi_query_attention"):
         config.rename("multi_query_group_num", "num_key_value_heads")
-    if not config.read("original_rope", bool, True):
+    if not config.get(bool, True, "original_rope"):
         config.put("rope_interleave", False, "original_rope")
         config.warnings.append(
             f"original_rope is false, so halves are paired, as in {VLLM} for CogAgent. "
             "ChatGLM's own code ignores the key: --pairing interleaved takes that reading"
         )
-    ratio = config.read("rope_ratio", float, 1.0)
-    name = config.read("_name_or_path", str, "").lower()
+    ratio = config.get(float, 1.0, "rope_ratio")
+    name = config.get(str, "", "_name_or_path").lower()
     if ratio == 1:
         return
     if "chatglm2" in name:
@@ -48,83 +46,87 @@ def _chatglm(config: Restated) -> None:
     elif ratio >= _LEAST_THETA_RATIO or "chatglm3" in name or "glm-4" in name:
         config.put("rope_theta", 10000 * ratio, "rope_ratio × 10000")
     else:
-        config.amend(
+        config.set_traits(
             refusal="rope_ratio divides the positions in ChatGLM2, and multiplies theta in later "
             "models. Say which with --set _name_or_path=chatglm2 or --set _name_or_path=chatglm3"
         )
 
 
-def _deepseek_v2(config: Restated) -> None:
+def _deepseek_v2(config: DialectKeys) -> None:
     """DeepSeek-VL2's smallest model has Llama's attention."""
-    if not config.read("use_mla", bool, True):
+    if not config.get(bool, True, "use_mla"):
         config.architecture = Architecture(name="deepseek_v2 without MLA", defaults=_LLAMA_THETA)
-        config.consumed.add("qk_rope_head_dim")
+        config.accept("qk_rope_head_dim")
 
 
-def _internlm(config: Restated) -> None:
+def _internlm(config: DialectKeys) -> None:
     """With no factor, its dynamic scaling does nothing within the context."""
-    rotary = config.read("rotary", dict[str, Any], {})
+    rotary: dict[str, Any] = config.get(dict[str, Any], {}, "rotary")
     factor = rotary.get("scaling_factor", 1)
     has_known_type = rotary.get("type", "origin") in ("origin", "dynamic")
     if not has_known_type or rotary.keys() - {"base", "type", "scaling_factor"}:
-        config.amend(refusal=f"rotary is {shown(rotary)}, which its code does not read")
+        config.set_traits(refusal=f"rotary is {format_value(rotary)}, which its code does not read")
     if "base" in rotary:
         config.put("rope_theta", rotary["base"], "rotary.base")
     if rotary.get("type") == "dynamic" and factor != 1:
         config.put("rope_scaling", {"rope_type": "dynamic", "factor": factor}, "rotary")
 
 
-def _nemotron_nas(config: Restated) -> None:
+def _nemotron_nas(config: DialectKeys) -> None:
     """Each layer says how many query heads share a key head."""
-    kind = config.read("position_embedding_type", str, "rope")
+    kind = config.get(str, "rope", "position_embedding_type")
     if kind == "none":
-        config.amend(no_rotation='position_embedding_type is "none"')
+        config.set_traits(no_rotation='position_embedding_type is "none"')
     elif kind in ("rope_llama4", "mistral_yarn"):
         config.put("rope_interleave", True, "position_embedding_type")
     elif kind != "rope":
-        config.amend(refusal=f"position_embedding_type is {shown(kind)}, which its code refuses")
-    blocks = config.read("block_configs", list[dict[str, dict[str, Any]]], [])
+        config.set_traits(
+            refusal=f"position_embedding_type is {format_value(kind)}, which its code refuses"
+        )
+    blocks: list[Any] = config.get(list[dict[str, dict[str, Any]]], [], "block_configs")
     groups = (block.get("attention", {}).get("n_heads_in_group") for block in blocks)
     group = next((size for size in groups if isinstance(size, int) and size > 0), None)
-    if group and (heads := config.read("num_attention_heads", int, 0)):
+    if group and (heads := config.get(int, 0, "num_attention_heads")):
         config.put("num_key_value_heads", max(heads // group, 1), "block_configs")
 
 
-def _phi(config: Restated) -> None:
+def _phi(config: DialectKeys) -> None:
     """It picks a kernel, which rotates as the plain code does."""
-    config.consumed.add("flash_rotary")
+    config.accept("flash_rotary")
 
 
-def _phi3_small(config: Restated) -> None:
+def _phi3_small(config: DialectKeys) -> None:
     """Under LongRoPE it leaves the positions unscaled, and short calls have no magnitude."""
-    scale = config.read("rope_position_scale", float, 1.0)
-    scaling = config.read("rope_scaling", dict[str, Any], {})
-    config.consumed.discard("rope_scaling")  # Its keys are read, or refused, one by one.
+    scale = config.get(float, 1.0, "rope_position_scale")
+    found = config.find("rope_scaling")
+    scaling = found.to(dict[str, Any]) if found else {}
     if scaling and "short_mscale" not in scaling:
-        config.put("rope_scaling", scaling | {"short_mscale": 1.0}, "rope_scaling", quietly=True)
+        config.put("rope_scaling", scaling | {"short_mscale": 1.0}, "rope_scaling", replacing=True)
     elif not scaling and scale != 1:
         require_range("rope_position_scale", scale, 1e-9, 1e3)
         linear = {"rope_type": "linear", "factor": 1 / scale}
         config.put("rope_scaling", linear, "rope_position_scale")
 
 
-def _qwen(config: Restated) -> None:
+def _qwen(config: DialectKeys) -> None:
     """Past seq_length its theta grows in steps, which no scaling here describes."""
-    length = config.read("seq_length", int, 0)
-    if config.read("use_dynamic_ntk", bool, True) and length:
-        config.put("max_position_embeddings", length, "seq_length", quietly=True)
-        config.beyond_context = Source("scaling", f"stepped NTK past {length}", "use_dynamic_ntk")
+    length = config.get(int, 0, "seq_length")
+    if config.get(bool, True, "use_dynamic_ntk") and length:
+        config.put("max_position_embeddings", length, "seq_length", replacing=True)
+        config.beyond_context = FieldSource(
+            "scaling", f"stepped NTK past {length}", "use_dynamic_ntk"
+        )
         config.warnings.append(
             f"only the first {length} positions (seq_length) are checked: past them, "
             "use_dynamic_ntk stretches theta in steps. If the engine does not, "
             "--set use_dynamic_ntk=false checks the whole context"
         )
-    if config.read("use_logn_attn", bool, False):
+    if config.get(bool, False, "use_logn_attn"):
         config.warnings.append("use_logn_attn scales q past seq_length, and is not checked")
 
 
-def _xverse(config: Restated) -> None:
-    if "rope_theta" not in config.stated:
+def _xverse(config: DialectKeys) -> None:
+    if "rope_theta" not in config.values:
         config.warnings.append(
             "XVERSE's theta is in each model's code, where some have 500000: "
             "look there, and pass --set rope_theta=N"
@@ -132,7 +134,7 @@ def _xverse(config: Restated) -> None:
 
 
 _LLAMA_THETA = {"rope_theta": 10000}
-_DIALECTS: dict[str, Callable[[Restated], None]] = {
+_DIALECTS: dict[str, Callable[[DialectKeys], None]] = {
     "baichuan": _baichuan,
     "chatglm": _chatglm,
     "deepseek_v2": _deepseek_v2,
@@ -143,6 +145,6 @@ _DIALECTS: dict[str, Callable[[Restated], None]] = {
     "phi3small": _phi3_small,
     "qwen": _qwen,
     "xverse": _xverse,
-    META: restate_meta,
-    MISTRAL: restate_mistral,
+    META: translate_meta,
+    MISTRAL: translate_mistral,
 }

@@ -5,13 +5,13 @@ from typing import NamedTuple
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import require_range
 from ropecheck.core.spec import MAX_AXES, MAX_HEAD_DIM, section_axes
-from ropecheck.models.config.found import Found
 from ropecheck.models.config.layer_keys import LayerKeys
+from ropecheck.models.keys import KeyValue
 
 MAX_HEADS = 4096
 
 
-class Block(NamedTuple):
+class RotatedBlock(NamedTuple):
     head_dim: int
     rotary_dim: int
     rotary_offset: int
@@ -22,45 +22,45 @@ def read_heads(keys: LayerKeys) -> tuple[int, int]:
     config = keys.config
     found = keys.size("num_attention_heads")
     q_heads = _count(found, MAX_HEADS) if found else 1
-    found = config.get("attn_config", "kv_n_heads") or keys.size("num_key_value_heads")
+    found = config.find("attn_config", "kv_n_heads") or keys.size("num_key_value_heads")
     kv_heads = _count(found, MAX_HEADS) if found else q_heads
     if found and not found.path and q_heads % kv_heads:
         kv_heads = q_heads
-    if config.text.get("multi_query") and not config.text.get("new_decoder_architecture"):
+    if config.values.get("multi_query") and not config.values.get("new_decoder_architecture"):
         kv_heads = 1
     return q_heads, kv_heads
 
 
-def read_block(keys: LayerKeys, *, proportional: bool, scaled: bool) -> Block:
+def read_block(keys: LayerKeys, *, proportional: bool, scaled: bool) -> RotatedBlock:
     architecture = keys.config.architecture
-    is_mla = "qk_rope_head_dim" in architecture.defaults or not architecture.known
+    is_mla = "qk_rope_head_dim" in architecture.defaults or not architecture.in_transformers
     if is_mla and (rope := keys.size("qk_rope_head_dim")):
         return _mla_block(keys, rope, proportional)
     head_dim = _head_dim(keys)
     if proportional:
-        keys.note("rotary_dim", head_dim, "the whole head")
-        return Block(head_dim, head_dim, 0)
+        keys.record("rotary_dim", head_dim, "the whole head")
+        return RotatedBlock(head_dim, head_dim, 0)
     rotary_dim = _rotary_dim(keys, head_dim, scaled)
     offset = head_dim - rotary_dim if architecture.rotates_last else 0
     if offset:
-        keys.note("rotary_offset", offset, keys.config.default_origin)
-    return Block(head_dim, rotary_dim, offset)
+        keys.record("rotary_offset", offset, keys.config.default_origin)
+    return RotatedBlock(head_dim, rotary_dim, offset)
 
 
-def _count(found: Found, limit: int, least: int = 1) -> int:
+def _count(found: KeyValue, limit: int, least: int = 1) -> int:
     require_range(found.origin, found.to(int), least, limit)
     return found.to(int)
 
 
-def _mla_block(keys: LayerKeys, rope: Found, proportional: bool) -> Block:
+def _mla_block(keys: LayerKeys, rope: KeyValue, proportional: bool) -> RotatedBlock:
     nope = keys.size("qk_nope_head_dim")
     if nope is None:
         raise InputError("qk_rope_head_dim needs qk_nope_head_dim; pass --set qk_nope_head_dim=N")
     width, offset = _count(rope, MAX_HEAD_DIM), _count(nope, MAX_HEAD_DIM, 0)
     # Some MLA configs state the block's width again, or its share of whatever they call a head.
     heads = [width, offset + width]
-    if isinstance(keys.config.text.get("head_dim"), int):
-        heads.append(keys.config.text["head_dim"])
+    if isinstance(keys.config.values.get("head_dim"), int):
+        heads.append(keys.config.values["head_dim"])
     shares = [] if proportional else keys.candidates("partial_rotary_factor")[0]
     for found in shares + keys.candidates("rotary_dim")[0]:
         wholes = heads if found in shares else [1]
@@ -69,19 +69,19 @@ def _mla_block(keys: LayerKeys, rope: Found, proportional: bool) -> Block:
                 f"{found.origin} is {found.value}, which contradicts {rope.origin} of {width}; "
                 "--set the wrong one to its true value"
             )
-    keys.note("head_dim", offset + width, "rotary_offset + rotary_dim")
-    keys.note("rotary_dim", width, rope.origin)
-    keys.note("rotary_offset", offset, nope.origin)
-    return Block(offset + width, width, offset)
+    keys.record("head_dim", offset + width, "rotary_offset + rotary_dim")
+    keys.record("rotary_dim", width, rope.origin)
+    keys.record("rotary_offset", offset, nope.origin)
+    return RotatedBlock(offset + width, width, offset)
 
 
 def _head_dim(keys: LayerKeys) -> int:
     architecture = keys.config.architecture
     found = keys.size("head_dim")
-    if not architecture.known:
-        found = found or keys.config.get("kv_channels") or keys.config.get("attention_head_dim")
+    if not architecture.in_transformers:
+        found = found or keys.config.find("kv_channels") or keys.config.find("attention_head_dim")
     if found:
-        keys.note("head_dim", found.to(int), found.origin)
+        keys.record("head_dim", found.to(int), found.origin)
         return _count(found, MAX_HEAD_DIM)
     hidden, heads = keys.size("hidden_size"), keys.size("num_attention_heads")
     if hidden is None or heads is None:
@@ -91,7 +91,7 @@ def _head_dim(keys: LayerKeys) -> int:
         )
     head_dim = architecture.attention_width * hidden.to(int) // _count(heads, MAX_HEADS)
     require_range("head_dim", head_dim, 2, MAX_HEAD_DIM)
-    keys.note("head_dim", head_dim, " / ".join(dict.fromkeys((hidden.origin, heads.origin))))
+    keys.record("head_dim", head_dim, " / ".join(dict.fromkeys((hidden.origin, heads.origin))))
     return head_dim
 
 
@@ -99,13 +99,13 @@ def _rotary_dim(keys: LayerKeys, head_dim: int, scaled: bool) -> int:
     architecture = keys.config.architecture
     default_share = keys.default("partial_rotary_factor")
     # transformers' scalings all read the share, though many of its unscaled modules do not.
-    shares = keys.candidates("partial_rotary_factor", heeded=scaled or default_share is not None)
-    counts = keys.candidates("rotary_dim", heeded="rotary_dim" in architecture.reads)
+    shares = keys.candidates("partial_rotary_factor", is_read=scaled or default_share is not None)
+    counts = keys.candidates("rotary_dim", is_read="rotary_dim" in architecture.reads)
     default_count = None if keys.config.is_null("rotary_dim") else keys.default("rotary_dim")
-    whole = Found(head_dim, "the whole head")
+    whole = KeyValue(head_dim, "the whole head")
     count_keys = [*counts[0], *counts[1], default_count, whole]
 
-    def width(found: Found) -> int:
+    def width(found: KeyValue) -> int:
         if found in count_keys:
             return _count(found, MAX_HEAD_DIM)
         require_range(found.origin, found.to(float), 0, 1)
@@ -125,7 +125,7 @@ def _rotary_dim(keys: LayerKeys, head_dim: int, scaled: bool) -> int:
             f"{architecture.name} is not a known architecture, so its whole head is taken to "
             "rotate. If its code rotates only a part, pass --set rotary_dim=N"
         )
-    keys.note("rotary_dim", width(taken), origin)
+    keys.record("rotary_dim", width(taken), origin)
     return width(taken)
 
 
@@ -133,14 +133,14 @@ def read_axes(keys: LayerKeys, pairs: int) -> tuple[int, ...] | None:
     """Each pair's position axis, or None for plain positions."""
     config, style = keys.config, keys.config.architecture.axes
     if style == "alternating":
-        keys.note("axes", "2, in turn", config.default_origin)
+        keys.record("axes", "2, in turn", config.default_origin)
         return tuple(pair % 2 for pair in range(pairs))
-    if not config.architecture.known and (listed := keys.scaling_key("mrope_axes")):
-        keys.note("axes", listed.value, listed.origin)
+    if not config.architecture.in_transformers and (listed := keys.scaling_key("mrope_axes")):
+        keys.record("axes", listed.value, listed.origin)
         return listed.to(tuple[int, ...])
     found = keys.choose(
-        *keys.candidates("mrope_section", heeded=style is not None),
-        keys.default("mrope_section") or Found([], "one position axis"),
+        *keys.candidates("mrope_section", is_read=style is not None),
+        keys.default("mrope_section") or KeyValue([], "one position axis"),
         lambda found: found.to(list[int]),
     )
     sections = found.to(list[int])
@@ -148,14 +148,14 @@ def read_axes(keys: LayerKeys, pairs: int) -> tuple[int, ...] | None:
         if any(keys.candidates("mrope_section")):
             keys.scaling_key("mrope_interleaved")
         return None
-    read, passed_over = keys.candidates("mrope_interleaved", heeded=False)
+    read, ignored = keys.candidates("mrope_interleaved", is_read=False)
     if style and (old_name := keys.scaling_key("interleaved")):
-        passed_over.append(old_name)
-    default = Found(style == "interleaved", config.default_origin)
-    interleaved = keys.choose(read, passed_over, default, lambda found: found.to(bool)).to(bool)
+        ignored.append(old_name)
+    default = KeyValue(style == "interleaved", config.default_origin)
+    interleaved = keys.choose(read, ignored, default, lambda found: found.to(bool)).to(bool)
     if min(sections) < 0 or len(sections) > MAX_AXES:
         raise InputError(f"{found.origin} must be at most {MAX_AXES} counts of pairs")
-    keys.note("axes", f"{sections}, {'interleaved' if interleaved else 'in runs'}", found.origin)
+    keys.record("axes", f"{sections}, {'interleaved' if interleaved else 'in runs'}", found.origin)
     if interleaved:
         # Pairs that no later axis claims go to the first, whatever the first section says.
         count = len(sections)

@@ -7,10 +7,10 @@ from ropecheck.core.scalings import require_range
 from ropecheck.core.spec import Pairing
 from ropecheck.models.config.architectures import Indexer
 from ropecheck.models.config.conventions import Conventions
-from ropecheck.models.config.document import Config
-from ropecheck.models.config.found import TRANSFORMERS, Found, Source, shown
 from ropecheck.models.config.geometry import MAX_HEADS
-from ropecheck.models.model import Layer, Model
+from ropecheck.models.config.text_config import TextConfig
+from ropecheck.models.keys import TRANSFORMERS, KeyValue, format_value
+from ropecheck.models.model import FieldSource, Layer, Model
 
 INDEXER = "indexer"
 _LAYOUT = ("head_dim", "rotary_offset", "pairing", "output_pairing")
@@ -18,11 +18,11 @@ _LAYOUT = ("head_dim", "rotary_offset", "pairing", "output_pairing")
 _SPARSE_NAMES = {"head_dim": "sparse_index_dim", "n_heads": "sparse_num_index_heads"}
 
 
-def has_indexer(config: Config) -> bool:
-    return config.architecture.indexer is not None and config.text.get("use_dsa") is not False
+def has_indexer(config: TextConfig) -> bool:
+    return config.architecture.indexer is not None and config.values.get("use_dsa") is not False
 
 
-def read_indexer(text: Model, config: Config, conventions: Conventions) -> Model:
+def read_indexer(text: Model, config: TextConfig, conventions: Conventions) -> Model:
     """The indexer of the text model that was read from `config`."""
     indexer = config.architecture.indexer or Indexer()
     rotating = [layer for layer in text.layer_types if layer.spec]
@@ -46,12 +46,14 @@ def read_indexer(text: Model, config: Config, conventions: Conventions) -> Model
         output_pairing=conventions.output_pairing,
     )
     sources = [
-        Source("head_dim", shown(spec.head_dim), head_dim.origin),
-        Source("rotary_offset", shown(spec.rotary_offset), config.default_origin),
-        Source("pairing", pairing, pairing_origin),
+        FieldSource("head_dim", format_value(spec.head_dim), head_dim.origin),
+        FieldSource("rotary_offset", format_value(spec.rotary_offset), config.default_origin),
+        FieldSource("pairing", pairing, pairing_origin),
     ]
     if conventions.output_pairing:
-        sources.append(Source("output_pairing", conventions.output_pairing, "--set output_pairing"))
+        sources.append(
+            FieldSource("output_pairing", conventions.output_pairing, "--set output_pairing")
+        )
     sources += [source for source in attention.sources if source.field not in _LAYOUT]
     return replace(
         text,
@@ -62,18 +64,18 @@ def read_indexer(text: Model, config: Config, conventions: Conventions) -> Model
     )
 
 
-def _size(config: Config, indexer: Indexer, name: str, default: int) -> Found:
+def _size(config: TextConfig, indexer: Indexer, name: str, default: int) -> KeyValue:
     return (
-        config.get("sparse_attention_config", _SPARSE_NAMES[name])
-        or config.get(f"{indexer.prefix}_{name}")
-        or Found(default, config.default_origin)
+        config.find("sparse_attention_config", _SPARSE_NAMES[name])
+        or config.find(f"{indexer.prefix}_{name}")
+        or KeyValue(default, config.default_origin)
     )
 
 
-def _pairing(config: Config, indexer: Indexer, conventions: Conventions) -> tuple[Pairing, str]:
+def _pairing(config: TextConfig, indexer: Indexer, conventions: Conventions) -> tuple[Pairing, str]:
     if conventions.pairing:
         return conventions.pairing, "--pairing"
-    stated = config.get("indexer_rope_interleave")
+    stated = config.find("indexer_rope_interleave")
     if stated is None:
         return indexer.pairing, config.default_origin
     pairing: Pairing = "interleaved" if stated.to(bool) else "half"

@@ -7,8 +7,8 @@ from typing import Any
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import require_file
-from ropecheck.models.config.document import ROPE_KEY, Document
-from ropecheck.models.config.found import shown
+from ropecheck.models.document import Document
+from ropecheck.models.keys import ROPE_KEY, format_value
 
 MAX_CONFIG_BYTES = 16 << 20
 # Strings are matched first, so that nothing inside one is taken for a comment or a comma.
@@ -33,7 +33,7 @@ def read_json(name: str, path: Path) -> Document:
         for key, value in pairs:
             if value is not last[key] and value != last[key] and ROPE_KEY.search(key):
                 warnings[key] = (
-                    f"{key} is given twice: the last, {shown(last[key])}, is taken, "
+                    f"{key} is given twice: the last, {format_value(last[key])}, is taken, "
                     "as in transformers"
                 )
         return last

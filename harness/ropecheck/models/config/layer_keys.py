@@ -6,8 +6,9 @@ from typing import Any
 
 from ropecheck.core.errors import InputError
 from ropecheck.models.config.architectures import LayerRules
-from ropecheck.models.config.document import Config
-from ropecheck.models.config.found import TRANSFORMERS, Found, KeyPath, Source, shown
+from ropecheck.models.config.text_config import TextConfig
+from ropecheck.models.keys import TRANSFORMERS, KeyPath, KeyValue, format_value
+from ropecheck.models.model import FieldSource
 
 SPELLINGS = {
     "rope_theta": ("rotary_emb_base", "rotary_embedding_base"),
@@ -38,66 +39,70 @@ class LayerKeys:
         index: its first layer, for keys that hold one value for each layer.
     """
 
-    config: Config
+    config: TextConfig
     layer_type: str | None = None
     rotates: bool = True
     tables: tuple[KeyPath, ...] = ()
     own_table: KeyPath | None = None
     index: int | None = None
     rules: LayerRules = field(default_factory=LayerRules)
-    sources: list[Source] = field(default_factory=list)
+    sources: list[FieldSource] = field(default_factory=list)
 
-    def note(self, name: str, value: object, origin: str) -> None:
+    def record(self, name: str, value: object, origin: str) -> None:
         if isinstance(value, tuple):
             value = f"{len(value)} values"
-        self.sources.append(Source(name, value if isinstance(value, str) else shown(value), origin))
+        self.sources.append(
+            FieldSource(name, value if isinstance(value, str) else format_value(value), origin)
+        )
 
     def top_name(self, name: str) -> str:
         """What the architecture calls `name` at the top level, for this layer type."""
         return self.rules.keys.get(name, self.config.architecture.keys.get(name, name))
 
-    def default(self, name: str) -> Found | None:
+    def default(self, name: str) -> KeyValue | None:
         value = self.rules.defaults.get(name, self.config.architecture.defaults.get(name))
-        return None if value is None else Found(value, self.config.default_origin)
+        return None if value is None else KeyValue(value, self.config.default_origin)
 
-    def scaling_key(self, name: str) -> Found | None:
-        return self.config.get(*self.tables[0], name) if self.tables else None
+    def scaling_key(self, name: str) -> KeyValue | None:
+        return self.config.find(*self.tables[0], name) if self.tables else None
 
-    def size(self, name: str) -> Found | None:
+    def size(self, name: str) -> KeyValue | None:
         """A size of the model. A null one is worked out from the others, not given its default."""
         own = self.top_name(name)
-        if found := self._per_layer(name) or self.config.get(own):
+        if found := self._per_layer(name) or self.config.find(own):
             return found
-        if name in self.rules.defaults and self.config.get("per_layer_config") is None:
+        if name in self.rules.defaults and self.config.find("per_layer_config") is None:
             return self.default(name)
         for other in (name, *SPELLINGS.get(name, ())):
-            if found := self.config.get(other):
+            if found := self.config.find(other):
                 return found
         derived = name in ("head_dim", "num_key_value_heads") and self.config.is_null(own)
         return None if derived else self.default(name)
 
-    def _per_layer(self, name: str) -> Found | None:
-        found = self.config.get("per_layer_config")
+    def _per_layer(self, name: str) -> KeyValue | None:
+        found = self.config.find("per_layer_config")
         for layer in found.to(dict[str, dict[str, Any]]) if found else ():
             if layer.isdecimal() and int(layer) == self.index:
-                return self.config.get("per_layer_config", layer, name)
+                return self.config.find("per_layer_config", layer, name)
         return None
 
-    def candidates(self, name: str, *, heeded: bool = True) -> tuple[list[Found], list[Found]]:
+    def candidates(
+        self, name: str, *, is_read: bool = True
+    ) -> tuple[list[KeyValue], list[KeyValue]]:
         """The stated values of `name`: those that transformers reads, and those it passes over."""
         architecture = self.config.architecture
         own = self.top_name(name)
-        first = [self.config.get(*table, name) for table in self.tables]
-        first.append(self._of_layer(self.config.get(own)))
+        first = [self.config.find(*table, name) for table in self.tables]
+        first.append(self._of_layer(self.config.find(own)))
         others = () if name in self.rules.keys else (name, *SPELLINGS.get(name, ()))
-        second = [self.config.get(other) for other in others if other != own]
-        if not architecture.known:
+        second = [self.config.find(other) for other in others if other != own]
+        if not architecture.in_transformers:
             first, second = first + second, []
-        elif not heeded or name in architecture.ignores:
+        elif not is_read or name in architecture.ignores:
             first, second = [], first + second
         return [found for found in first if found], [found for found in second if found]
 
-    def _of_layer(self, found: Found | None) -> Found | None:
+    def _of_layer(self, found: KeyValue | None) -> KeyValue | None:
         if found is None or self.index is None or not isinstance(found.value, list):
             return found
         if self.index >= len(found.value):
@@ -106,20 +111,21 @@ class LayerKeys:
 
     def choose(
         self,
-        read: Sequence[Found],
-        passed_over: Sequence[Found],
-        default: Found,
-        meaning: Callable[[Found], object],
-    ) -> Found:
+        read: Sequence[KeyValue],
+        ignored: Sequence[KeyValue],
+        default: KeyValue,
+        meaning: Callable[[KeyValue], object],
+    ) -> KeyValue:
         """The value that transformers takes, unless the user set another. Dissent is warned of."""
-        stated = [*read, *passed_over]
+        stated = [*read, *ignored]
         taken = next(iter([*(found for found in stated if found.overridden), *read]), default)
         for found in stated:
             if meaning(found) == meaning(taken) or (taken.overridden and found in read):
                 continue
+            value = format_value(found.value)
             self.config.warn(
-                f"{found.origin} is {shown(found.value)}, which {TRANSFORMERS} ignores here "
-                f"and other engines may not: {shown(taken.value)} ({taken.origin}) is taken. "
-                f"--set {self.config.label(found.path)}={shown(found.value)} takes the other"
+                f"{found.origin} is {value}, which {TRANSFORMERS} ignores here and other engines "
+                f"may not: {format_value(taken.value)} ({taken.origin}) is taken. "
+                f"--set {self.config.label(*found.path)}={value} takes the other"
             )
         return taken

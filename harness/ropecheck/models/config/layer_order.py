@@ -5,7 +5,6 @@ from typing import Any
 
 from ropecheck.core.scalings import require_range
 from ropecheck.models.config.architectures import Pattern
-from ropecheck.models.config.document import Config
 from ropecheck.models.config.layer_keys import LayerKeys
 from ropecheck.models.config.layer_types import (
     FULL,
@@ -16,12 +15,13 @@ from ropecheck.models.config.layer_types import (
     listed_types,
     rotation_mask,
 )
+from ropecheck.models.config.text_config import TextConfig
 
 
-def order_layers(config: Config, views: Sequence[LayerKeys]) -> list[LayerKeys | None]:
+def order_layers(config: TextConfig, views: Sequence[LayerKeys]) -> list[LayerKeys | None]:
     """The view of each layer, or None where it does not rotate. Empty if the order is unknown."""
     by_name = {view.layer_type: view for view in views}
-    if layout := config.document.layout:
+    if layout := config.document.layer_plan:
         return [by_name[name] if name else None for name in layout.order]
     count = _layer_count(config)
     rotating = [view for view in views if view.rotates]
@@ -41,9 +41,9 @@ def order_layers(config: Config, views: Sequence[LayerKeys]) -> list[LayerKeys |
     return [view if view and view.rotates else None for view in found]
 
 
-def _layer_count(config: Config) -> int | None:
+def _layer_count(config: TextConfig) -> int | None:
     found = LayerKeys(config).size("num_hidden_layers")
-    if config.architecture.name == "longcat_flash" and (blocks := config.get("num_layers")):
+    if config.architecture.name == "longcat_flash" and (blocks := config.find("num_layers")):
         found = blocks._replace(value=2 * blocks.to(int))  # Each block has two attentions.
     listed = listed_types(config)
     if found is None or (listed and not found.path):
@@ -52,7 +52,7 @@ def _layer_count(config: Config) -> int | None:
     return found.to(int)
 
 
-def _layer_names(config: Config, count: int | None) -> list[str]:
+def _layer_names(config: TextConfig, count: int | None) -> list[str]:
     if count is None:
         return []
     architecture = config.architecture
@@ -67,8 +67,8 @@ def _layer_names(config: Config, count: int | None) -> list[str]:
     return names if len(names) == count else []
 
 
-def _from_pattern(config: Config, pattern: Pattern, count: int) -> list[str]:
-    found = config.get(pattern.key) if pattern.key else None
+def _from_pattern(config: TextConfig, pattern: Pattern, count: int) -> list[str]:
+    found = config.find(pattern.key) if pattern.key else None
     if found and pattern.key_holds == "indices":
         marked = set(found.to(list[int]))
     elif found and pattern.key_holds == "flags":
@@ -84,15 +84,15 @@ def _from_pattern(config: Config, pattern: Pattern, count: int) -> list[str]:
     return [pattern.marked if index in marked else pattern.usual for index in range(count)]
 
 
-def _listed(config: Config, key: str, kind: Any) -> list[Any]:
-    found = config.get(key)
+def _listed(config: TextConfig, key: str, kind: Any) -> list[Any]:
+    found = config.find(key)
     return found.to(list[kind]) if found else []
 
 
-def _cohere2_moe(config: Config, names: list[str]) -> list[str]:
+def _cohere2_moe(config: TextConfig, names: list[str]) -> list[str]:
     """Its dense first layers rotate, though they attend to the whole context."""
-    period = config.get("prefix_dense_sliding_window_pattern")
-    if not config.get("layer_types") and config.text.get("first_k_dense_replace"):
+    period = config.find("prefix_dense_sliding_window_pattern")
+    if not config.find("layer_types") and config.values.get("first_k_dense_replace"):
         return []
     if period and period.to(int) != 1:
         return names
@@ -101,7 +101,7 @@ def _cohere2_moe(config: Config, names: list[str]) -> list[str]:
     return [SLIDING if index in dense else name for index, name in enumerate(names)]
 
 
-def _deepseek_v4(config: Config, names: list[str]) -> list[str]:
+def _deepseek_v4(config: TextConfig, names: list[str]) -> list[str]:
     """A layer that compresses its keys has a rotation of its own."""
     ratios = _listed(config, "compress_ratios", int)
     if ratios and not listed_types(config):
@@ -111,18 +111,18 @@ def _deepseek_v4(config: Config, names: list[str]) -> list[str]:
     return ["main" if name == SLIDING else "compress" for name in names]
 
 
-def _mllama(config: Config, names: list[str]) -> list[str]:
-    stated = config.get("cross_attention_layers")
+def _mllama(config: TextConfig, names: list[str]) -> list[str]:
+    stated = config.find("cross_attention_layers")
     crossing = stated.to(list[int]) if stated else range(3, 40, 5)
     return ["cross_attention" if index in crossing else name for index, name in enumerate(names)]
 
 
-def _molmo2(config: Config, names: list[str]) -> list[str]:
+def _molmo2(config: TextConfig, names: list[str]) -> list[str]:
     scaled = _listed(config, "rope_scaling_layers", int)
     return ["scaled" if index in scaled else "unscaled" for index in range(len(names))]
 
 
-def _nemotron_nas(config: Config, names: list[str]) -> list[str]:
+def _nemotron_nas(config: TextConfig, names: list[str]) -> list[str]:
     """The search that made it dropped some layers' attention, or made it a linear map."""
     blocks = _listed(config, "block_configs", dict[str, dict[str, Any]])
     attentions = [block.get("attention", {}) for block in blocks]
@@ -130,26 +130,26 @@ def _nemotron_nas(config: Config, names: list[str]) -> list[str]:
     return ["mlp" if is_dropped else FULL for is_dropped in dropped] or names
 
 
-def _recurrent_gemma(config: Config, names: list[str]) -> list[str]:
+def _recurrent_gemma(config: TextConfig, names: list[str]) -> list[str]:
     cycle = _listed(config, "block_types", str) or ["recurrent", "recurrent", "attention"]
     blocks = [cycle[index % len(cycle)] for index in range(len(names))]
     return [LINEAR if block == "recurrent" else SLIDING for block in blocks]
 
 
-def _listed_only(config: Config, names: list[str]) -> list[str]:
+def _listed_only(config: TextConfig, names: list[str]) -> list[str]:
     return names if listed_types(config) else []
 
 
-def _hrm(config: Config, names: list[str]) -> list[str]:
+def _hrm(config: TextConfig, names: list[str]) -> list[str]:
     """Without that key, num_hidden_layers counts one stack, which runs several times."""
-    return names if config.get("num_layers_per_stack") else []
+    return names if config.find("num_layers_per_stack") else []
 
 
-def _blocks_by_type(config: Config, names: list[str]) -> list[str]:
+def _blocks_by_type(config: TextConfig, names: list[str]) -> list[str]:
     return _listed(config, "layers_block_type", str) or listed_types(config)
 
 
-_AMENDMENTS: dict[str, Callable[[Config, list[str]], list[str]]] = {
+_AMENDMENTS: dict[str, Callable[[TextConfig, list[str]], list[str]]] = {
     "cohere2_moe": _cohere2_moe,
     "deepseek_v4": _deepseek_v4,
     "granitemoehybrid": _blocks_by_type,

@@ -4,9 +4,9 @@ from typing import Any, TypeVar
 
 from ropecheck.core.errors import InputError
 from ropecheck.models.config.architectures import LayerRules
-from ropecheck.models.config.document import TABLES, Config
-from ropecheck.models.config.found import TRANSFORMERS, KeyPath
 from ropecheck.models.config.layer_keys import LayerKeys
+from ropecheck.models.config.text_config import ROPE_TABLES, TextConfig
+from ropecheck.models.keys import TRANSFORMERS, KeyPath
 
 T = TypeVar("T")
 
@@ -16,10 +16,10 @@ MAX_LAYER_TYPES = 16
 WITHOUT_ROTATION = ("linear_attention", "cross_attention", "mamba", "conv", "moe", "mlp")
 
 
-def split_layers(config: Config) -> list[LayerKeys]:
+def split_layers(config: TextConfig) -> list[LayerKeys]:
     """One view for each layer type, or a single one if all layers rotate alike."""
     flat, nested = _tables(config)
-    if layout := config.document.layout:
+    if layout := config.document.layer_plan:
         return [
             LayerKeys(config, name, tables=flat if rules.scaled else (), rules=rules)
             if rules
@@ -31,16 +31,16 @@ def split_layers(config: Config) -> list[LayerKeys]:
     if is_nested(config.architecture.rope):
         raise InputError(
             f"{config.architecture.name} has rope parameters for each layer type, but "
-            f"{config.label(flat[0])} names none; nest it under one, such as full_attention"
+            f"{config.label(*flat[0])} names none; nest it under one, such as full_attention"
         )
-    if found := config.get("rope_scaling_layers"):
+    if found := config.find("rope_scaling_layers"):
         return _partly_scaled(config, flat, found.to(list[int]))
     return _alike(config, flat)
 
 
-def listed_types(config: Config) -> list[str]:
+def listed_types(config: TextConfig) -> list[str]:
     """The type of each layer, where the config lists them."""
-    found = config.get("layer_types")
+    found = config.find("layer_types")
     return _few(found.to(list[str])) if found else []
 
 
@@ -54,11 +54,11 @@ def is_nested(table: dict[str, Any]) -> bool:
     return any(isinstance(value, dict) for value in table.values())
 
 
-def _tables(config: Config) -> tuple[tuple[KeyPath, ...], str | None]:
+def _tables(config: TextConfig) -> tuple[tuple[KeyPath, ...], str | None]:
     """The flat rope dicts, and the name of one that is nested by layer type."""
     tables: dict[str, dict[str, Any]] = {}
-    for name in TABLES:
-        found = config.get(name)
+    for name in ROPE_TABLES:
+        found = config.find(name)
         if found is None or not (table := found.to(dict[str, Any])):
             continue
         overridden = any(path[0] == name for path in config.overridden)
@@ -82,19 +82,21 @@ def _tables(config: Config) -> tuple[tuple[KeyPath, ...], str | None]:
     return flat, next((name for name, table in tables.items() if is_nested(table)), None)
 
 
-def _differing(config: Config, flat: tuple[KeyPath, ...], nested: str | None) -> list[LayerKeys]:
+def _differing(
+    config: TextConfig, flat: tuple[KeyPath, ...], nested: str | None
+) -> list[LayerKeys]:
     architecture, listed = config.architecture, listed_types(config)
     if flat and not (architecture.layers and architecture.flat_scaling and not architecture.rope):
         raise InputError(
-            f"{config.label(flat[0])} does not say which layer types it scales; nest it under "
+            f"{config.label(*flat[0])} does not say which layer types it scales; nest it under "
             "one in rope_parameters"
         )
     tables: dict[str, Any] = {}
-    for name, value in config.text[nested].items() if nested else ():
+    for name, value in config.values[nested].items() if nested else ():
         if isinstance(value, dict) or (value is None and name in [*listed, "full_attention"]):
             tables[name] = value
     # transformers leaves a plain rope_type and a theta beside the layer types in some configs.
-    if nested and config.text[nested].get("rope_type") == "default":
+    if nested and config.values[nested].get("rope_type") == "default":
         config.accept(nested, "rope_type")
     if nested and all("rope_theta" in table for table in tables.values() if table):
         config.accept(nested, "rope_theta")
@@ -131,9 +133,11 @@ def _differing(config: Config, flat: tuple[KeyPath, ...], nested: str | None) ->
     ]
 
 
-def _partly_scaled(config: Config, flat: tuple[KeyPath, ...], scaled: list[int]) -> list[LayerKeys]:
+def _partly_scaled(
+    config: TextConfig, flat: tuple[KeyPath, ...], scaled: list[int]
+) -> list[LayerKeys]:
     """Molmo 2 lists the layers that its scaling applies to."""
-    count, unscaled = config.get("num_hidden_layers"), LayerRules(scaled=False)
+    count, unscaled = config.find("num_hidden_layers"), LayerRules(scaled=False)
     layers = [LayerKeys(config, "scaled", tables=flat)] if scaled else []
     if count is None or len(set(scaled)) < count.to(int):
         # The empty first table stands for "no scaling", and theta still comes from the others.
@@ -144,7 +148,7 @@ def _partly_scaled(config: Config, flat: tuple[KeyPath, ...], scaled: list[int])
     return layers
 
 
-def _alike(config: Config, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
+def _alike(config: TextConfig, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
     """The layers of a model with one set of rope parameters, which some layers may not use."""
     architecture = config.architecture
     names, mask = listed_types(config), rotation_mask(config)
@@ -158,7 +162,7 @@ def _alike(config: Config, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
         if not names or (architecture.mask_key and rotating not in names):
             names = list(architecture.layer_types)
         mask = [name == rotating if rotating else name not in WITHOUT_ROTATION for name in names]
-    own_theta = architecture.mask_holds_theta and config.get(str(architecture.mask_key))
+    own_theta = architecture.mask_holds_theta and config.find(str(architecture.mask_key))
     rules = LayerRules(keys={"layer_theta": str(architecture.mask_key)} if own_theta else {})
     if len(set(mask)) <= 1 and all(mask):
         return [LayerKeys(config, tables=flat, index=0 if own_theta else None, rules=rules)]
@@ -169,17 +173,17 @@ def _alike(config: Config, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
     ]
 
 
-def rotation_mask(config: Config, count: int | None = None) -> list[float]:
+def rotation_mask(config: TextConfig, count: int | None = None) -> list[float]:
     """For each layer, zero if it does not rotate. Empty where the config does not say.
 
     Where it gives only an interval and no `count` is given, there is one entry of each kind.
     """
     architecture = config.architecture
-    key = architecture.mask_key if architecture.known else "no_rope_layers"
+    key = architecture.mask_key if architecture.in_transformers else "no_rope_layers"
     if key is None:
         return []
-    interval = config.get("no_rope_layer_interval") if key == "no_rope_layers" else None
-    if (found := config.get(key)) and found.value:
+    interval = config.find("no_rope_layer_interval") if key == "no_rope_layers" else None
+    if (found := config.find(key)) and found.value:
         values = _few(found.to(list[float]))
         return values if architecture.mask_holds_theta else [float(bool(v)) for v in values]
     if interval is None:
@@ -187,13 +191,13 @@ def rotation_mask(config: Config, count: int | None = None) -> list[float]:
     every = max(interval.to(int), 1)
     if count is not None:
         return [0.0 if number % every == 0 else 1.0 for number in range(1, count + 1)]
-    stated_count = config.get("num_hidden_layers")
+    stated_count = config.find("num_hidden_layers")
     if every == 1:
         return [0.0]
     return [1.0] if stated_count and stated_count.to(int) < every else [1.0, 0.0]
 
 
-def _name_for(config: Config, value: float, mask: list[float]) -> str:
+def _name_for(config: TextConfig, value: float, mask: list[float]) -> str:
     rotating, still = config.architecture.layer_types or ("rope", "nope")
     if not value:
         return still

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from ropecheck.core.errors import InputError
 from ropecheck.models.config.conventions import CHOICES, Conventions, declare
-from ropecheck.models.config.document import TABLES, Config, Document
-from ropecheck.models.config.found import KeyPath
 from ropecheck.models.config.layer_keys import SPELLINGS, LayerKeys
 from ropecheck.models.config.layer_types import is_nested, split_layers
 from ropecheck.models.config.scalings import ORIGINAL, SCALING_KEYS
+from ropecheck.models.config.text_config import ROPE_TABLES, TextConfig
+from ropecheck.models.document import Document
+from ropecheck.models.keys import KeyPath
 
 _LAYER_KEYS = ("rope_theta", "partial_rotary_factor")
 _AXIS_KEYS = ("mrope_section", "mrope_interleaved")
@@ -39,7 +40,7 @@ def apply_overrides(
         if key in CHOICES:
             conventions = declare(conventions, key, value)
             continue
-        config = Config(document, frozenset((name,) for name in TABLES))
+        config = TextConfig(document, frozenset((name,) for name in ROPE_TABLES))
         if value is None:
             rope_paths = set(config.rope_paths())
             paths = _remove(config, key)
@@ -60,7 +61,7 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def _explicit_path(config: Config, key: str) -> KeyPath | None:
+def _explicit_path(config: TextConfig, key: str) -> KeyPath | None:
     """The path of a key that says where it is: a dotted one, or a GGUF's own name."""
     for path, name in config.document.origins.items():
         if name == key:
@@ -70,17 +71,17 @@ def _explicit_path(config: Config, key: str) -> KeyPath | None:
     path = tuple(key.split("."))
     if path[: len(config.base)] == config.base:
         path = path[len(config.base) :]
-    if path and path[0] in TABLES and not config.text.get(path[0]):
-        return (next((name for name in TABLES if config.text.get(name)), path[0]), *path[1:])
+    if path and path[0] in ROPE_TABLES and not config.values.get(path[0]):
+        return (next((name for name in ROPE_TABLES if config.values.get(name)), path[0]), *path[1:])
     return path
 
 
-def _spell_out_default(config: Config) -> None:
+def _spell_out_default(config: TextConfig) -> None:
     if config.has_default_rope:
         config.stated["rope_parameters"] = copy.deepcopy(config.architecture.rope)
 
 
-def _holder(config: Config, path: KeyPath) -> dict[str, Any]:
+def _holder(config: TextConfig, path: KeyPath) -> dict[str, Any]:
     """The dict that holds the last key of `path`, made if need be."""
     level = config.stated
     for name in path[:-1]:
@@ -88,33 +89,33 @@ def _holder(config: Config, path: KeyPath) -> dict[str, Any]:
             level[name] = {}
         level = level[name]
         if not isinstance(level, dict):
-            raise InputError(f"--set {config.label(path)}: {name} holds no keys")
+            raise InputError(f"--set {config.label(*path)}: {name} holds no keys")
     return level
 
 
-def _occurrences(config: Config, name: str) -> list[KeyPath]:
+def _occurrences(config: TextConfig, name: str) -> list[KeyPath]:
     names = {name, *SPELLINGS.get(name, ()), *(["type"] if name == "rope_type" else [])}
-    inside = [path for path in config.rope_paths() if path[0] in TABLES and path[-1] in names]
-    return [*((name,) for name in names if name in config.text), *inside]
+    inside = [path for path in config.rope_paths() if path[0] in ROPE_TABLES and path[-1] in names]
+    return [*((name,) for name in names if name in config.values), *inside]
 
 
-def _remove(config: Config, key: str) -> list[KeyPath]:
+def _remove(config: TextConfig, key: str) -> list[KeyPath]:
     if key == "rope_scaling":
         return _replace_scaling(config, {})
     path = _explicit_path(config, key)
-    paths = [p for p in ([path] if path else _occurrences(config, key)) if config.get(*p)]
-    if any(path[0] in TABLES for path in paths):
+    paths = [p for p in ([path] if path else _occurrences(config, key)) if config.find(*p)]
+    if any(path[0] in ROPE_TABLES for path in paths):
         _spell_out_default(config)
     for path in paths:
         _holder(config, path).pop(path[-1], None)
     return paths
 
 
-def _replace_scaling(config: Config, scaling: dict[str, Any]) -> list[KeyPath]:
+def _replace_scaling(config: TextConfig, scaling: dict[str, Any]) -> list[KeyPath]:
     """Swap the scaling for another or for none, in whichever layout the config has."""
     paths: list[KeyPath] = [("rope_scaling",)] if "rope_scaling" in config.stated else []
     config.stated.pop("rope_scaling", None)
-    config = Config(config.document)
+    config = TextConfig(config.document)
     _spell_out_default(config)
     outer = config.stated.get("rope_parameters")
     if not isinstance(outer, dict) or not outer or (scaling and is_nested(outer)):
@@ -132,14 +133,14 @@ def _replace_scaling(config: Config, scaling: dict[str, Any]) -> list[KeyPath]:
     return paths
 
 
-def _set(config: Config, key: str, value: Any, layer_type: str | None) -> list[KeyPath]:
+def _set(config: TextConfig, key: str, value: Any, layer_type: str | None) -> list[KeyPath]:
     if key == "rope_scaling" and isinstance(value, dict):
         return _replace_scaling(config, value)
     path = _explicit_path(config, key)
     in_table = key in (*SCALING_KEYS, *_AXIS_KEYS, *_LAYER_KEYS)
-    if in_table or (path and path[0] in TABLES):
+    if in_table or (path and path[0] in ROPE_TABLES):
         _spell_out_default(config)
-        config = Config(config.document, config.overridden)
+        config = TextConfig(config.document, config.overridden)
     if path:
         paths = [path]
     elif in_table:
@@ -161,18 +162,20 @@ def _owners(layers: list[LayerKeys], key: str) -> list[LayerKeys]:
     return [layer for layer in layers if key not in layer.rules.keys] or layers
 
 
-def _layer_targets(config: Config, key: str, layers: list[LayerKeys], value: Any) -> list[KeyPath]:
+def _layer_targets(
+    config: TextConfig, key: str, layers: list[LayerKeys], value: Any
+) -> list[KeyPath]:
     paths: list[KeyPath] = []
     for layer in layers:
-        read, passed_over = layer.candidates(key)
-        paths += [found.path for found in read + passed_over]
+        read, ignored = layer.candidates(key)
+        paths += [found.path for found in read + ignored]
         if layer.own_table:
             paths.append((*layer.own_table, key))
         elif not read:
             own = layer.top_name(key)
             paths.append((own,) if own == key or key == "rope_theta" else _in_table(layer, key))
     mask = config.architecture.mask_key
-    if key == "rope_theta" and mask == "layer_rope_theta" and (found := config.get(mask)):
+    if key == "rope_theta" and mask == "layer_rope_theta" and (found := config.find(mask)):
         config.stated[mask] = [theta and value for theta in found.to(list[float])]
     return paths
 
@@ -181,7 +184,7 @@ def _in_table(layer: LayerKeys, key: str) -> KeyPath:
     return (*(layer.tables[0] if layer.tables else ("rope_scaling",)), key)
 
 
-def _scaling_targets(config: Config, key: str, layers: list[LayerKeys]) -> list[KeyPath]:
+def _scaling_targets(config: TextConfig, key: str, layers: list[LayerKeys]) -> list[KeyPath]:
     def kind(layer: LayerKeys) -> str:
         found = layer.scaling_key("rope_type") or layer.scaling_key("type")
         return str(found.value) if found else "default"
@@ -195,6 +198,6 @@ def _scaling_targets(config: Config, key: str, layers: list[LayerKeys]) -> list[
     paths = [_in_table(layer, "rope_type" if is_type else key) for layer in layers]
     if is_type:
         paths += [found.path for layer in layers if (found := layer.scaling_key("type"))]
-    if key == ORIGINAL and (config.get(key) or key in config.architecture.defaults):
-        paths = [(key,), *(path for path in paths if config.get(*path))]
+    if key == ORIGINAL and (config.find(key) or key in config.architecture.defaults):
+        paths = [(key,), *(path for path in paths if config.find(*path))]
     return paths

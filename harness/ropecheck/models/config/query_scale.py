@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.spec import QueryScale
-from ropecheck.models.config.found import Found
 from ropecheck.models.config.layer_keys import LayerKeys
 from ropecheck.models.config.scalings import ORIGINAL
+from ropecheck.models.keys import KeyValue
 
 
 class ScaledLayers(NamedTuple):
@@ -18,9 +18,9 @@ class ScaledLayers(NamedTuple):
 def read_query_scale(views: Sequence[LayerKeys]) -> ScaledLayers:
     keys = next(view for view in views if view.rotates)
     config = keys.config
-    beta = keys.scaling_key("llama_4_scaling_beta") or config.get("llama_4_scaling", "beta")
+    beta = keys.scaling_key("llama_4_scaling_beta") or config.find("llama_4_scaling", "beta")
     if beta and beta.to(float):
-        length = config.get("llama_4_scaling", ORIGINAL) or keys.scaling_key(ORIGINAL)
+        length = config.find("llama_4_scaling", ORIGINAL) or keys.scaling_key(ORIGINAL)
         if length is None:
             raise InputError(f"{beta.origin} needs {ORIGINAL}; pass --set {ORIGINAL}=N")
         return ScaledLayers(QueryScale(beta.to(float), length.to(int)))
@@ -30,6 +30,6 @@ def read_query_scale(views: Sequence[LayerKeys]) -> ScaledLayers:
     return ScaledLayers()
 
 
-def _is_on(tuning: Found) -> bool:
+def _is_on(tuning: KeyValue) -> bool:
     """Llama 4's first configs have 4 for true."""
     return bool(tuning.value) if isinstance(tuning.value, int) else tuning.to(bool)

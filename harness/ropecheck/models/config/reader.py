@@ -16,18 +16,19 @@ from ropecheck.core.scalings import (
 )
 from ropecheck.core.spec import Pairing, RopeSpec
 from ropecheck.models.config.conventions import Conventions, declared_scaling, with_pairing
-from ropecheck.models.config.document import Config, Document
-from ropecheck.models.config.found import TRANSFORMERS, VLLM, Found
 from ropecheck.models.config.geometry import read_axes, read_block, read_heads
 from ropecheck.models.config.indexer import read_indexer
 from ropecheck.models.config.layer_keys import LayerKeys
 from ropecheck.models.config.layer_order import order_layers
 from ropecheck.models.config.layer_types import listed_types, split_layers
+from ropecheck.models.config.native_formats import META, MISTRAL
 from ropecheck.models.config.overrides import Override, apply_overrides
-from ropecheck.models.config.params_json import META, MISTRAL
 from ropecheck.models.config.query_scale import read_query_scale
 from ropecheck.models.config.rotation_check import require_rotation
 from ropecheck.models.config.scalings import read_kind, read_scaling, read_theta, stretch_theta
+from ropecheck.models.config.text_config import TextConfig
+from ropecheck.models.document import Document
+from ropecheck.models.keys import TRANSFORMERS, VLLM, KeyValue
 from ropecheck.models.model import DoesNotRotate, FileFormat, Layer, Model
 from ropecheck.models.request import Request
 
@@ -39,7 +40,7 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
     conventions, edits = apply_overrides(document, request.overrides, request.layer_type)
     conventions = with_pairing(conventions, request.pairing)
     written = (path for edit in edits if not edit.removed_rope for path in edit.paths)
-    config = Config(document, frozenset(written))
+    config = TextConfig(document, frozenset(written))
     require_rotation(config, conventions)
 
     views = split_layers(config)
@@ -72,6 +73,7 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
         _warn_of_halves(config, conventions)
     _check_effects(config, edits, conventions, list(specs.values()))
     config.refuse_unread()
+    config.warn_of_outer_keys()
     layer_types = model.layer_types
     if request.layer_type is not None:
         also_known = [*listed_types(config), views[0].layer_type]
@@ -79,8 +81,8 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
     return replace(model, layer_types=layer_types, warnings=tuple(config.warnings))
 
 
-def _file_format(config: Config) -> FileFormat:
-    if config.document.layout:
+def _file_format(config: TextConfig) -> FileFormat:
+    if config.document.layer_plan:
         return "gguf"
     return "params" if config.architecture.name in (META, MISTRAL) else "config"
 
@@ -117,13 +119,13 @@ def _read_spec(keys: LayerKeys, conventions: Conventions, seq_len: int | None) -
     direction = conventions.direction or keys.config.architecture.direction
     if direction == -1 or conventions.direction:
         origin = "--set direction" if conventions.direction else keys.config.default_origin
-        keys.note("direction", direction, origin)
+        keys.record("direction", direction, origin)
     theta = read_theta(keys)
     if kind.value == "alpha":
         theta = stretch_theta(keys, theta, block.rotary_dim)
     context = keys.size("max_position_embeddings")
     if context is None:
-        context = Found(_ASSUMED_CONTEXT, "assumed")
+        context = KeyValue(_ASSUMED_CONTEXT, "assumed")
         keys.config.warn(
             f"no context length is stated: {_ASSUMED_CONTEXT} is taken. "
             "--set max_position_embeddings=N gives another"
@@ -148,17 +150,17 @@ def _read_spec(keys: LayerKeys, conventions: Conventions, seq_len: int | None) -
 
 def _exponents(keys: LayerKeys) -> tuple[float, ...] | None:
     """A key of ropecheck's own, in the config that `RopeSpec.to_config` writes."""
-    found = None if keys.config.architecture.name else keys.config.get("rope_exponents")
+    found = None if keys.config.architecture.name else keys.config.find("rope_exponents")
     return found.to(tuple[float, ...]) if found else None
 
 
 def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairing]:
     config, architecture = keys.config, keys.config.architecture
-    stated = keys.candidates("rope_interleave", heeded="rope_interleave" in architecture.reads)
+    stated = keys.candidates("rope_interleave", is_read="rope_interleave" in architecture.reads)
     if conventions.pairing:
         pairing, origin = conventions.pairing, "--pairing"
     elif architecture.pairing or stated[0]:
-        default = Found(architecture.pairing == "interleaved", config.default_origin)
+        default = KeyValue(architecture.pairing == "interleaved", config.default_origin)
         taken = keys.choose(*stated, default, lambda found: found.to(bool))
         pairing, origin = "interleaved" if taken.to(bool) else "half", taken.origin
     else:
@@ -166,13 +168,13 @@ def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairi
         raise InputError(
             f"the pairing of {whose} is not known; pass --pairing half or --pairing interleaved"
         )
-    keys.note("pairing", pairing, origin)
+    keys.record("pairing", pairing, origin)
     if conventions.output_pairing:
-        keys.note("output_pairing", conventions.output_pairing, "--set output_pairing")
+        keys.record("output_pairing", conventions.output_pairing, "--set output_pairing")
     return pairing, conventions.output_pairing or pairing
 
 
-def _warn_of_halves(config: Config, conventions: Conventions) -> None:
+def _warn_of_halves(config: TextConfig, conventions: Conventions) -> None:
     if conventions.output_pairing is None:
         config.warn(
             f"results are taken to stay interleaved, as in {VLLM}. {TRANSFORMERS} writes them "
@@ -180,7 +182,7 @@ def _warn_of_halves(config: Config, conventions: Conventions) -> None:
         )
 
 
-def _longest_context(keys: LayerKeys, scaling: Scaling | None, context: Found) -> int:
+def _longest_context(keys: LayerKeys, scaling: Scaling | None, context: KeyValue) -> int:
     reach = 0.0
     match scaling:
         case Yarn() | DynamicNTK():
@@ -189,7 +191,7 @@ def _longest_context(keys: LayerKeys, scaling: Scaling | None, context: Found) -
             reach = context.to(int) * scaling.factor
     longest = min(max(context.to(int), round(reach)), MAX_LENGTH)
     origin = context.origin if longest == context.to(int) else "original length × factor"
-    keys.note("max_position", longest, origin)
+    keys.record("max_position", longest, origin)
     return longest
 
 
@@ -208,12 +210,12 @@ def _seq_len(
         length, origin = longest, "max_position (--set length)"
     else:
         length, origin = scaling.original_max_position, "the original length"
-    keys.note("seq_len", length, origin)
+    keys.record("seq_len", length, origin)
     return length
 
 
 def _check_effects(
-    config: Config, edits: list[Override], conventions: Conventions, specs: list[RopeSpec]
+    config: TextConfig, edits: list[Override], conventions: Conventions, specs: list[RopeSpec]
 ) -> None:
     """Refuse an override that nothing read. A convention may well suit only other models."""
     has_yarn = any(isinstance(spec.scaling, Yarn) for spec in specs)
@@ -224,7 +226,7 @@ def _check_effects(
         "length": conventions.length and not any(spec.depends_on_length for spec in specs),
     }
     for edit in edits:
-        if edit.removed_rope or edit.paths & config.consulted:
+        if edit.removed_rope or edit.paths & config.read_paths:
             continue
         if edit.key == "truncate" and isinstance(edit.value, bool) and not edit.paths:
             idle["truncate"] = True
@@ -235,10 +237,10 @@ def _check_effects(
         config.warn(f"--set {name} changes nothing for this model's scaling")
 
 
-def _suggestion(config: Config, key: str) -> str:
+def _suggestion(config: TextConfig, key: str) -> str:
     import difflib
 
-    names = {path[-1] for path in config.consulted} | set(Conventions.__struct_fields__)
+    names = {path[-1] for path in config.read_paths} | set(Conventions.__struct_fields__)
     close = difflib.get_close_matches(key, sorted(names - {key}), n=1, cutoff=0.65)
     return f"; did you mean {close[0]}?" if close else ""
 

@@ -7,8 +7,8 @@ import msgspec
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import Scaling, require_range
-from ropecheck.models.config.found import TRANSFORMERS, VLLM, Found, shown
 from ropecheck.models.config.layer_keys import LayerKeys
+from ropecheck.models.keys import TRANSFORMERS, VLLM, KeyValue, format_value
 from ropecheck.models.model import DoesNotRotate
 
 ORIGINAL = "original_max_position_embeddings"
@@ -25,38 +25,38 @@ SCALING_KEYS = frozenset({*_FIELDS, ORIGINAL, "rope_type", "type", "attn_factor"
 
 def read_theta(keys: LayerKeys) -> float:
     config, architecture = keys.config, keys.config.architecture
-    read, passed_over = keys.candidates("rope_theta")
+    read, ignored = keys.candidates("rope_theta")
     if architecture.name == "olmo_hybrid" and not read and _theta_is_null(keys):
         raise DoesNotRotate("rope_theta is null, so this model does not rotate")
     if "layer_theta" in keys.rules.keys:
-        read, passed_over = keys.candidates("layer_theta")
-    if not read and (inner := config.get("attn_config", "rope_theta")):
+        read, ignored = keys.candidates("layer_theta")
+    if not read and (inner := config.find("attn_config", "rope_theta")):
         read = [inner]
         config.warn(f"{inner.origin} is taken, as its makers do; {TRANSFORMERS} ignores it")
-    default = keys.default("rope_theta") or Found(10000.0, "the usual value")
-    taken = keys.choose(read, passed_over, default, lambda found: found.to(float))
+    default = keys.default("rope_theta") or KeyValue(10000.0, "the usual value")
+    taken = keys.choose(read, ignored, default, lambda found: found.to(float))
     if taken is default and not keys.default("rope_theta"):
         config.warn("no theta is stated: 10000 is taken. --set rope_theta=N gives another")
     if architecture.name == "olmo3" and len(taken.path) == 1 and taken.value != default.value:
         config.warn(
-            f"rope_theta is taken for every layer; transformers keeps {shown(default.value)} "
-            f"for the sliding ones (as of {TRANSFORMERS})"
+            "rope_theta is taken for every layer; transformers keeps "
+            f"{format_value(default.value)} for the sliding ones (as of {TRANSFORMERS})"
         )
-    keys.note("theta", taken.to(float), taken.origin)
+    keys.record("theta", taken.to(float), taken.origin)
     return taken.to(float)
 
 
 def _theta_is_null(keys: LayerKeys) -> bool:
-    levels = [keys.config.text, *(keys.config.text[table[0]] for table in keys.tables)]
+    levels = [keys.config.values, *(keys.config.values[table[0]] for table in keys.tables)]
     return any("rope_theta" in level for level in levels)
 
 
-def read_kind(keys: LayerKeys) -> Found:
+def read_kind(keys: LayerKeys) -> KeyValue:
     """The scaling's name: "default", "alpha", or the tag of a `Scaling`."""
     config = keys.config
     names = _TYPE_NAMES | config.architecture.type_names
 
-    def meaning(found: Found) -> str:
+    def meaning(found: KeyValue) -> str:
         name = found.to(str).strip().lower()
         return names.get(name, name)
 
@@ -65,11 +65,11 @@ def read_kind(keys: LayerKeys) -> Found:
         raise InputError(
             f"{factor.origin} has no rope_type; pass one, as in --set rope_type=linear"
         )
-    taken = keys.choose(stated, [], Found("default", "none stated"), meaning)
+    taken = keys.choose(stated, [], KeyValue("default", "none stated"), meaning)
     kind = meaning(taken)
     if kind != "default" and kind not in _KINDS:
         raise InputError(
-            f"{taken.origin} is {shown(taken.value)}, which is none of default, "
+            f"{taken.origin} is {format_value(taken.value)}, which is none of default, "
             f"{', '.join(_KINDS)}; pass --set rope_type=NAME if it means one of them"
         )
     if kind == "dynamic" and "alpha" in config.architecture.reads and keys.scaling_key("alpha"):
@@ -90,13 +90,13 @@ def stretch_theta(keys: LayerKeys, theta: float, rotary_dim: int) -> float:
     alpha = _required(keys, "alpha", "dynamic")
     require_range(alpha.origin, alpha.to(float), 1e-3, 1e9)
     theta *= math.pow(alpha.to(float), rotary_dim / max(rotary_dim - 2, 2))
-    keys.note("stretched theta", theta, f"{alpha.origin} = {shown(alpha.value)}")
+    keys.record("stretched theta", theta, f"{alpha.origin} = {format_value(alpha.value)}")
     return theta
 
 
-def read_scaling(keys: LayerKeys, kind: Found, context: Found) -> Scaling | None:
+def read_scaling(keys: LayerKeys, kind: KeyValue, context: KeyValue) -> Scaling | None:
     """`context` is max_position_embeddings."""
-    keys.note("scaling", "none" if kind.value not in _KINDS else kind.value, kind.origin)
+    keys.record("scaling", "none" if kind.value not in _KINDS else kind.value, kind.origin)
     _side_keys(keys, kind.value)
     if kind.value not in _KINDS:
         return None
@@ -106,40 +106,40 @@ def read_scaling(keys: LayerKeys, kind: Found, context: Found) -> Scaling | None
         original = context if kind.value == "dynamic" else _original_length(keys, context)
         values["original_max_position"] = original.to(int)
         require_range(original.origin, original.to(int), 2, 2**31)
-        keys.note("original length", original.to(int), original.origin)
+        keys.record("original length", original.to(int), original.origin)
     for name, field in fields.items():
         if name in values:
             continue
         found = keys.scaling_key(name) or (None if keys.own_table else keys.default(name))
         if name == "fraction":
             stated, _ = keys.candidates("partial_rotary_factor")
-            default = keys.default("partial_rotary_factor") or Found(1.0, "the whole head")
+            default = keys.default("partial_rotary_factor") or KeyValue(1.0, "the whole head")
             found = keys.choose(stated, [], default, lambda found: found.to(float))
         elif name == "factor" and not found and kind.value in ("yarn", "longrope"):
             ratio = context.to(int) / values["original_max_position"]
-            found = Found(ratio, f"{context.origin} / original length")
+            found = KeyValue(ratio, f"{context.origin} / original length")
         elif name in ("beta_fast", "beta_slow") and found and not found.value:
             found = None
         elif field.required:
             found = _required(keys, name, kind.value)
         if found:
             values[name] = found.to(field.type)
-            keys.note(name, values[name], found.origin)
+            keys.record(name, values[name], found.origin)
     _warn_of_readings(keys, kind.value, values)
     scaling: Scaling = _KINDS[kind.value](**values)
     return scaling
 
 
-def _required(keys: LayerKeys, name: str, kind: str) -> Found:
+def _required(keys: LayerKeys, name: str, kind: str) -> KeyValue:
     if found := keys.scaling_key(name):
         return found
     raise InputError(f"{kind} scaling needs {name}; pass --set {name}=VALUE")
 
 
-def _original_length(keys: LayerKeys, context: Found) -> Found:
+def _original_length(keys: LayerKeys, context: KeyValue) -> KeyValue:
     inner = keys.scaling_key(ORIGINAL)
     # transformers lets a top-level value win, even a default one, unless the dict is nested.
-    outer = keys.config.get(ORIGINAL) or keys.default(ORIGINAL)
+    outer = keys.config.find(ORIGINAL) or keys.default(ORIGINAL)
     order = [inner] if keys.own_table else [outer, inner]
     stated = [found for found in order if found]
     if not stated:
@@ -155,12 +155,13 @@ def _side_keys(keys: LayerKeys, kind: str) -> None:
     if (found := keys.scaling_key("extrapolation_factor")) and found.to(float) != 1:
         problem = "only 1 is supported" if 0 <= found.to(float) < 1 else "must be from 0 to 1"
         raise InputError(
-            f"{found.origin} is {shown(found.value)}: it is the weight of YaRN's ramp, not a "
-            f"context factor, and {problem}. Published YaRN has --set {config.label(found.path)}=1"
+            f"{found.origin} is {format_value(found.value)}: it is the weight of YaRN's ramp, "
+            f"not a context factor, and {problem}. "
+            f"Published YaRN has --set {config.label(*found.path)}=1"
         )
     if kind in ("default", "linear", "dynamic") and (found := keys.scaling_key(ORIGINAL)):
         if found.overridden:
-            config.consulted.discard(found.path)
+            config.read_paths.discard(found.path)
         elif kind == "dynamic":
             config.warn(
                 f"{found.origin} is ignored, as in {TRANSFORMERS}: dynamic NTK switches at "
@@ -177,7 +178,7 @@ def _warn_of_readings(keys: LayerKeys, kind: str, values: dict[str, Any]) -> Non
                 "only one of mscale and mscale_all_dim is given. It is ignored, as in "
                 f"{TRANSFORMERS}; DeepSeek's code uses it. --set attention_factor=M gives the scale"
             )
-    nested = config.architecture.known and (keys.own_table or config.architecture.layers)
+    nested = config.architecture.in_transformers and (keys.own_table or config.architecture.layers)
     if nested and values.get("truncate") is False:
         config.warn(f"truncate: false is taken; {TRANSFORMERS} ignores it within a layer type")
     if kind in ("longrope", "dynamic") and config.architecture.name == "phimoe":
@@ -185,7 +186,7 @@ def _warn_of_readings(keys: LayerKeys, kind: str, values: dict[str, Any]) -> Non
             "the frequencies change past the original length, as the model's makers have it; "
             f"phimoe in {TRANSFORMERS} keeps the short ones"
         )
-    elif config.architecture.known and values.keys() & {"short_mscale", "long_mscale"}:
+    elif config.architecture.in_transformers and values.keys() & {"short_mscale", "long_mscale"}:
         config.warn(
             f"short_mscale and long_mscale are taken, as in {VLLM}; {TRANSFORMERS} ignores them"
         )

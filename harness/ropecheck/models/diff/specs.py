@@ -9,9 +9,9 @@ import numpy as np
 
 from ropecheck.core.scalings import LongRope, Proportional
 from ropecheck.core.spec import RopeSpec
-from ropecheck.models import Source
-from ropecheck.models.config.found import shown
+from ropecheck.models import FieldSource
 from ropecheck.models.diff.results import Difference, Drift, Side
+from ropecheck.models.keys import format_value
 from ropecheck.oracle import frequencies, magnitude
 
 # A GGUF holds its figures in float32, and its converter rounds a few times on the way.
@@ -29,7 +29,7 @@ _SOURCE_NAMES = {
 
 class Rotation(NamedTuple):
     spec: RopeSpec
-    sources: tuple[Source, ...]
+    sources: tuple[FieldSource, ...]
 
     def side(self, field: str, value: Any) -> Side:
         origins = {source.field: source.origin for source in self.sources}
@@ -37,7 +37,7 @@ class Rotation(NamedTuple):
         origin = next((origins[name] for name in names if name in origins), "default")
         if isinstance(value, float):
             value = float(f"{value:.8g}")
-        return Side(value if isinstance(value, str) else shown(value), origin)
+        return Side(value if isinstance(value, str) else format_value(value), origin)
 
 
 class _Pair(NamedTuple):
@@ -158,4 +158,4 @@ def _axes(rotation: Rotation) -> str:
     if rotation.spec.axes is None:
         return "one position axis"
     stated = (source.value for source in rotation.sources if source.field == "axes")
-    return next(stated, shown(rotation.spec.axes))
+    return next(stated, format_value(rotation.spec.axes))

@@ -1,44 +1,47 @@
-"""`Translation`: a GGUF's keys on their way into a transformers-style config."""
+"""`GgufKeys`: reads a GGUF's keys, and writes a config in transformers' style."""
 
 from typing import Any
 
-from ropecheck.models.config.found import Found, KeyPath
 from ropecheck.models.gguf.families import LLAMA_CPP, Family, families
 from ropecheck.models.gguf.header import Header
+from ropecheck.models.keys import KeyPath, KeyReader, KeyValue
 
 
-class Translation:
-    """Keys move from `left` into `root`, and `origins` remembers what each was called."""
+class GgufKeys(KeyReader):
+    """The keys of a GGUF's architecture, without its name in front.
+
+    Attributes:
+        values: the keys that have not been translated yet.
+        root, scaling: the config that is being written, and its rope_scaling.
+        origins: the GGUF's name for each key of `root`.
+    """
 
     def __init__(self, name: str, header: Header) -> None:
+        prefix = f"{name}."
+        own = {key: value for key, value in header.metadata.items() if key.startswith(prefix)}
+        super().__init__({key.removeprefix(prefix): value for key, value in own.items()}, prefix)
         self.name = name
         self.family = families().get(name, Family())
         self.tensors = header.tensors
-        self.left = {
-            key.removeprefix(f"{name}."): value
-            for key, value in header.metadata.items()
-            if key.startswith(f"{name}.")
-        }
         self.scaling: dict[str, Any] = {}
         self.root: dict[str, Any] = {"rope_scaling": self.scaling}
         self.origins: dict[KeyPath, str] = {}
         self.warnings: list[str] = []
         self.engine_overrides: list[str] = []
 
-    def label(self, key: str) -> str:
-        return f"{self.name}.{key}"
-
     def peek(self, key: str, kind: Any) -> Any:
-        """The value as `kind`, or None."""
-        return Found(self.left.get(key), self.label(key)).to(kind | None)
+        """The value as `kind`, or None. The key is left to be translated."""
+        return self.get(kind, None, key)
 
     def take(self, key: str, kind: Any) -> Any:
+        """As `peek`, but the key counts as translated."""
         value = self.peek(key, kind)
-        self.left.pop(key, None)
+        self.values.pop(key, None)
         return value
 
     def move(self, key: str, *path: str) -> None:
-        if (value := self.left.pop(key, None)) is not None:
+        """Translate a key by writing its value at `path` in the config."""
+        if (value := self.take(key, Any)) is not None:
             self.put(path, value, self.label(key))
 
     def put(self, path: KeyPath, value: Any, origin: str) -> None:
@@ -53,7 +56,7 @@ class Translation:
             self.put(("rope_scaling", name), value, origin)
 
     def number(self, name: str, default: float) -> float:
-        return Found(self.root.get(name, default), self.origin(name)).to(float)
+        return KeyValue(self.root.get(name, default), self.origin(name)).to(float)
 
     def origin(self, name: str) -> str:
         return self.origins.get((name,), name)

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from ropecheck.core.errors import InputError
-from ropecheck.models.vision.finding import Place, find_towers, model_type
+from ropecheck.models.keys import KeyReader
 from ropecheck.models.vision.generators import read_generator
 from ropecheck.models.vision.grid import Grid
-from ropecheck.models.vision.keys import Keys
 from ropecheck.models.vision.part import VISION, VisionPart
-from ropecheck.models.vision.reading import read_tower
+from ropecheck.models.vision.tower_reader import read_tower
+from ropecheck.models.vision.tower_search import TowerLocation, find_towers, model_type
 
 __all__ = ["Grid", "VisionPart", "is_vision_only", "vision_parts"]
 
@@ -22,14 +22,16 @@ __all__ = ["Grid", "VisionPart", "is_vision_only", "vision_parts"]
 def vision_parts(config: dict[str, Any]) -> list[VisionPart]:
     """The rotations beside text in a whole config, as transformers or diffusers writes it."""
     if _is_from_diffusers(config):
-        return [_part(VISION, partial(read_generator, str(config["_class_name"]), Keys(config)))]
+        return [
+            _part(VISION, partial(read_generator, str(config["_class_name"]), KeyReader(config)))
+        ]
     places = list(find_towers(config))
     parts: dict[str, VisionPart] = {}
     for place in places:
         name = _name(place, places)
         if name in parts:
             name = ".".join(place.path)
-        keys = Keys(place.level, "".join(f"{key}." for key in place.path))
+        keys = KeyReader(place.level, "".join(f"{key}." for key in place.path))
         parts[name] = _part(name, partial(read_tower, place.tower, keys))
     return list(parts.values())
 
@@ -46,7 +48,7 @@ def is_vision_only(config: dict[str, Any]) -> bool:
     )
 
 
-def _is_whole_model(place: Place) -> bool:
+def _is_whole_model(place: TowerLocation) -> bool:
     return bool(place.tower.types) and place.tower.kind != "grounding"
 
 
@@ -54,7 +56,7 @@ def _is_from_diffusers(config: dict[str, Any]) -> bool:
     return "_class_name" in config and ("_diffusers_version" in config or not model_type(config))
 
 
-def _name(place: Place, places: list[Place]) -> str:
+def _name(place: TowerLocation, places: list[TowerLocation]) -> str:
     """SAM 3 has a memory beside its tower. A model's only such part is always `vision`."""
     return "memory" if place.tower.kind == "memory" and len(places) > 1 else VISION
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from ropecheck.core.errors import InputError
+from ropecheck.models.keys import KeyReader
 from ropecheck.models.vision.grid import Grid
-from ropecheck.models.vision.keys import Keys
 from ropecheck.models.vision.towers import Tower
 
 # The side of the grid for a tower that takes images of any size. It has as many patches as the
@@ -17,7 +17,7 @@ _VIDEO_FRAMES = 8
 _SAM3_WINDOW = 24
 
 
-def tower_grid(tower: Tower, keys: Keys) -> Grid:
+def tower_grid(tower: Tower, keys: KeyReader) -> Grid:
     if tower.coordinates == "any-size":
         return Grid.of(dict.fromkeys(tower.axes, range(tower.first, tower.first + _ANY_SIZE)))
     sizes = _patch_counts(tower, keys) | {"time": _VIDEO_FRAMES}
@@ -29,7 +29,7 @@ def tower_grid(tower: Tower, keys: Keys) -> Grid:
     return Grid.of({axis: range(sizes[axis] + extra) for axis in tower.axes})
 
 
-def _patch_counts(tower: Tower, keys: Keys) -> dict[str, int]:
+def _patch_counts(tower: Tower, keys: KeyReader) -> dict[str, int]:
     image = keys.height_and_width(tower.image_size, "image_size")
     patch = keys.height_and_width(tower.patch_size, "patch_size")
     counts = {"height": image[0] // patch[0], "width": image[1] // patch[1]}

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ropecheck.core.errors import InputError
+from ropecheck.models.keys import KeyReader
 from ropecheck.models.vision.grid import Grid
-from ropecheck.models.vision.keys import Keys
-from ropecheck.models.vision.ladders import grid_spec, in_bands
+from ropecheck.models.vision.pairs import grid_spec, in_bands
 from ropecheck.models.vision.part import VisionPart
 
 _THETA = 10000.0
@@ -21,13 +21,13 @@ _VIDEO_SIDE = range(80)
 _VIDEO_TIME = range(33)
 
 
-def read_generator(class_name: str, keys: Keys) -> VisionPart:
+def read_generator(class_name: str, keys: KeyReader) -> VisionPart:
     if class_name.endswith("Pipeline"):
         raise InputError("this describes a whole pipeline; give its transformer/config.json")
     if class_name not in _READERS:
         raise InputError(f"{class_name} is not read; of diffusers, {', '.join(_READERS)} are")
     part = _READERS[class_name](keys)
-    keys.require_understood()
+    keys.refuse_unread()
     return part
 
 
@@ -40,18 +40,18 @@ def _part(head_dim: int, heads: int, bands: Sequence[int], theta: float, grid: G
     return VisionPart(spec=spec, q_heads=heads, kv_heads=heads, grid=grid)
 
 
-def _head_dim_and_heads(keys: Keys, heads: int, head_dim: int = 128) -> tuple[int, int]:
+def _head_dim_and_heads(keys: KeyReader, heads: int, head_dim: int = 128) -> tuple[int, int]:
     return keys.size(head_dim, "attention_head_dim"), keys.size(heads, "num_attention_heads")
 
 
-def _read_flux(keys: Keys) -> VisionPart:
+def _read_flux(keys: KeyReader) -> VisionPart:
     """Text lies at 0 on every axis. Kontext's reference image is image 1."""
     grid = Grid.of({"image": range(2), "height": _IMAGE_SIDE, "width": _IMAGE_SIDE})
     bands = keys.sizes(_USUAL_BANDS, "axes_dims_rope")
     return _part(*_head_dim_and_heads(keys, 24), bands, _THETA, grid)
 
 
-def _read_flux2(keys: Keys) -> VisionPart:
+def _read_flux2(keys: KeyReader) -> VisionPart:
     """Reference images lie 10 apart. Text counts along the last axis, which is sampled."""
     axes = {"image": (0, 10, 20), "height": _IMAGE_SIDE, "width": _IMAGE_SIDE}
     grid = Grid.of(axes | {"text": (0, 1, 257, 511)})
@@ -59,7 +59,7 @@ def _read_flux2(keys: Keys) -> VisionPart:
     return _part(*_head_dim_and_heads(keys, 48), bands, keys.get(float, 2000, "rope_theta"), grid)
 
 
-def _read_qwen_image(keys: Keys) -> VisionPart:
+def _read_qwen_image(keys: KeyReader) -> VisionPart:
     """An image is centred on 0. Text follows it on every axis, and two of its places are here."""
     keys.get(bool, False, "use_layer3d_rope")  # It only numbers the images differently.
     half, text = len(_IMAGE_SIDE) // 2, (257, 1087)
@@ -69,7 +69,7 @@ def _read_qwen_image(keys: Keys) -> VisionPart:
     return _part(*_head_dim_and_heads(keys, 24), bands, _THETA, grid)
 
 
-def _read_wan(keys: Keys) -> VisionPart:
+def _read_wan(keys: KeyReader) -> VisionPart:
     head_dim, heads = _head_dim_and_heads(keys, 40)
     side = 2 * (head_dim // 6)
     table = keys.size(1024, "rope_max_seq_len")
@@ -78,13 +78,13 @@ def _read_wan(keys: Keys) -> VisionPart:
     return _part(head_dim, heads, (head_dim - 2 * side, side, side), _THETA, grid)
 
 
-def _read_hunyuan_video(keys: Keys, heads: int) -> VisionPart:
+def _read_hunyuan_video(keys: KeyReader, heads: int) -> VisionPart:
     grid = Grid.of({"time": _VIDEO_TIME, "height": _VIDEO_SIDE, "width": _VIDEO_SIDE})
     bands = keys.sizes(_USUAL_BANDS, "rope_axes_dim")
     return _part(*_head_dim_and_heads(keys, heads), bands, keys.get(float, 256, "rope_theta"), grid)
 
 
-def _read_cogvideox(keys: Keys) -> VisionPart:
+def _read_cogvideox(keys: KeyReader) -> VisionPart:
     """Its config states the size that it was trained at."""
     if not keys.get(bool, False, "use_rotary_positional_embeddings"):
         return VisionPart(rotates=False, problem="use_rotary_positional_embeddings is not set")
@@ -105,7 +105,7 @@ def _read_cogvideox(keys: Keys) -> VisionPart:
     return _part(head_dim, heads, (head_dim // 4, side, side), _THETA, grid)
 
 
-_READERS: dict[str, Callable[[Keys], VisionPart]] = {
+_READERS: dict[str, Callable[[KeyReader], VisionPart]] = {
     "ChromaTransformer2DModel": _read_flux,
     "CogVideoXTransformer3DModel": _read_cogvideox,
     "Flux2Transformer2DModel": _read_flux2,

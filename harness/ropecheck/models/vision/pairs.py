@@ -14,7 +14,7 @@ class Pair(NamedTuple):
     exponent: float
 
 
-def ladder(axis: int, channels: int) -> list[Pair]:
+def axis_pairs(axis: int, channels: int) -> list[Pair]:
     """The pairs of a one-dimensional rotation of this width."""
     if channels <= 0 or channels % 2:
         raise InputError(f"an axis would rotate {channels} channels, which are not whole pairs")
@@ -23,17 +23,17 @@ def ladder(axis: int, channels: int) -> list[Pair]:
 
 def in_bands(widths: Sequence[int]) -> list[Pair]:
     """One axis after another, each with a ladder of its own over that many channels."""
-    return [pair for axis, channels in enumerate(widths) for pair in ladder(axis, channels)]
+    return [pair for axis, channels in enumerate(widths) for pair in axis_pairs(axis, channels)]
 
 
-def in_turn(*ladders: list[Pair]) -> list[Pair]:
+def alternating(*ladders: list[Pair]) -> list[Pair]:
     """One pair from each ladder, and then the next from each."""
     return [pair for rung in zip(*ladders, strict=True) for pair in rung]
 
 
 def dealt(channels: int) -> list[Pair]:
     """Pixtral's: axis 0 has the even rungs of one ladder, and then axis 1 the odd ones."""
-    return ladder(0, channels)[0::2] + ladder(1, channels)[1::2]
+    return axis_pairs(0, channels)[0::2] + axis_pairs(1, channels)[1::2]
 
 
 def grid_spec(head_dim: int, pairs: Sequence[Pair], theta: float, pairing: Pairing) -> RopeSpec:

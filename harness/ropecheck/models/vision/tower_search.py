@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ropecheck.models.config.document import ROPE_KEY, KeyPath
+from ropecheck.models.keys import ROPE_KEY, KeyPath
 from ropecheck.models.vision.towers import Tower, find_tower, table
 
 _VISION_KEY = re.compile(r"vision|visual|(?<![a-z])vit(?![a-z])")
@@ -14,7 +14,7 @@ _VISION_CONFIG = "vision_config"
 _MAX_DEPTH = 4
 
 
-class Place(NamedTuple):
+class TowerLocation(NamedTuple):
     """A tower, and the level of the config at `path` that describes it."""
 
     path: KeyPath
@@ -27,23 +27,23 @@ def model_type(level: dict[str, Any]) -> str | None:
     return stated if isinstance(stated, str) and stated else None
 
 
-def find_towers(root: dict[str, Any]) -> Iterator[Place]:
+def find_towers(root: dict[str, Any]) -> Iterator[TowerLocation]:
     tower = find_tower(model_type(root))
     # Alone, the config of a text model that serves as a tower is read as text.
     if tower and tower.kind != "sequence":
-        yield Place((), root, tower)
+        yield TowerLocation((), root, tower)
     yield from _below(root, ())
 
 
-def _below(level: dict[str, Any], path: KeyPath) -> Iterator[Place]:
+def _below(level: dict[str, Any], path: KeyPath) -> Iterator[TowerLocation]:
     owned = find_tower(table().owners.get(model_type(level) or ""))
     if owned and not owned.refusal and _VISION_CONFIG not in level and not _in_tower(path):
-        yield Place(path, level, _refused(f"the config has no {_VISION_CONFIG}"))
+        yield TowerLocation(path, level, _refused(f"the config has no {_VISION_CONFIG}"))
     for key, inner in level.items():
         if not isinstance(inner, dict) or len(path) == _MAX_DEPTH:
             continue
         if tower := _tower_at(level, key):
-            yield Place((*path, key), inner, tower)
+            yield TowerLocation((*path, key), inner, tower)
         yield from _below(inner, (*path, key))
 
 

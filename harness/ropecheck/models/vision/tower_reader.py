@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.spec import RopeSpec
+from ropecheck.models.keys import KeyReader
 from ropecheck.models.vision.coordinates import tower_grid
 from ropecheck.models.vision.grid import Grid
-from ropecheck.models.vision.keys import Keys
-from ropecheck.models.vision.ladders import Pair, dealt, grid_spec, in_bands, in_turn, ladder
+from ropecheck.models.vision.pairs import Pair, alternating, axis_pairs, dealt, grid_spec, in_bands
 from ropecheck.models.vision.part import VisionPart
 from ropecheck.models.vision.towers import Kind, Pairs, Tower
 
@@ -17,7 +17,7 @@ _PERMUTED = (
 )
 
 
-def read_tower(tower: Tower, keys: Keys) -> VisionPart:
+def read_tower(tower: Tower, keys: KeyReader) -> VisionPart:
     """Raises InputError if anything that bears on the rotation is not understood."""
     if tower.refusal:
         raise InputError(tower.refusal)
@@ -27,11 +27,11 @@ def read_tower(tower: Tower, keys: Keys) -> VisionPart:
     keys.expect("use_rope", True)
     keys.expect("use_rope2d", True)
     part = _READERS[tower.kind](tower, keys)
-    keys.require_understood()
+    keys.refuse_unread()
     return part
 
 
-def _theta(tower: Tower, keys: Keys, table: Keys | None = None) -> float:
+def _theta(tower: Tower, keys: KeyReader, table: KeyReader | None = None) -> float:
     """The table's, or else the flat key's. A table with any scaling is refused."""
     flat = keys.get(float, tower.theta, "rope_theta")
     if not tower.has_table:
@@ -40,11 +40,11 @@ def _theta(tower: Tower, keys: Keys, table: Keys | None = None) -> float:
     table.expect("rope_type", "default", "axial")
     table.expect("type", "default", "axial")
     theta = table.get(float, flat, "rope_theta")
-    table.require_understood(every_key=True)
+    table.refuse_unread(every_key=True)
     return theta
 
 
-def _head_dim(keys: Keys, width: int, heads: int) -> int:
+def _head_dim(keys: KeyReader, width: int, heads: int) -> int:
     """Attention divides the width, but the rotary module prefers `head_dim`: both must agree."""
     if width % heads:
         raise InputError(f"its {width} channels do not divide into {heads} heads")
@@ -52,7 +52,7 @@ def _head_dim(keys: Keys, width: int, heads: int) -> int:
     return width // heads
 
 
-def _heads(tower: Tower, keys: Keys) -> tuple[int, int]:
+def _heads(tower: Tower, keys: KeyReader) -> tuple[int, int]:
     """Those of the queries, and of the keys."""
     heads = keys.size(tower.heads, *tower.heads_keys)
     return heads, keys.size(tower.kv_heads, tower.kv_heads_key) if tower.kv_heads else heads
@@ -63,16 +63,16 @@ def _pairs(kind: Pairs, head_dim: int) -> list[Pair]:
         return in_bands([2 * (head_dim // 6)] * 3)
     if head_dim % 4:
         raise InputError(f"a head of {head_dim} channels has no equal pairs for two axes")
-    first, second = ladder(0, head_dim // 2), ladder(1, head_dim // 2)
+    first, second = axis_pairs(0, head_dim // 2), axis_pairs(1, head_dim // 2)
     return {
         "bands": first + second,
         "bands-reversed": second + first,
-        "in-turn-reversed": in_turn(second, first),
+        "in-turn-reversed": alternating(second, first),
         "dealt": dealt(head_dim),
     }[kind]
 
 
-def _read_patches(tower: Tower, keys: Keys) -> VisionPart:
+def _read_patches(tower: Tower, keys: KeyReader) -> VisionPart:
     q_heads, kv_heads = _heads(tower, keys)
     head_dim = _head_dim(keys, keys.size(tower.width, *tower.width_keys), q_heads)
     pairs = _pairs(tower.pairs, head_dim)
@@ -85,7 +85,7 @@ def _read_patches(tower: Tower, keys: Keys) -> VisionPart:
     )
 
 
-def _read_memory(tower: Tower, keys: Keys) -> VisionPart:
+def _read_memory(tower: Tower, keys: KeyReader) -> VisionPart:
     """The attention of SAM 2 and its relatives to the frames that they remember."""
     heads = keys.size(1, "memory_attention_num_attention_heads")
     width = keys.size(256, "memory_attention_hidden_size")
@@ -93,7 +93,8 @@ def _read_memory(tower: Tower, keys: Keys) -> VisionPart:
     theta = keys.get(float, _theta(tower, keys), "memory_attention_rope_theta")
     columns, rows = keys.height_and_width(tower.image_size, "memory_attention_rope_feat_sizes")
     # EdgeTAM's keys lie on a smaller grid, which is a corner of this one.
-    keys.ignore("memory_attention_rope_dropout", "memory_attention_rope_k_sizes")
+    keys.accept("memory_attention_rope_k_sizes")
+    keys.accept("memory_attention_rope_dropout")
     return VisionPart(
         spec=grid_spec(head_dim, _pairs("bands", head_dim), theta, "interleaved"),
         q_heads=heads,
@@ -102,7 +103,7 @@ def _read_memory(tower: Tower, keys: Keys) -> VisionPart:
     )
 
 
-def _read_across_heads(tower: Tower, keys: Keys) -> VisionPart:
+def _read_across_heads(tower: Tower, keys: KeyReader) -> VisionPart:
     """EfficientLoFTR rotates before it cuts q and k into heads, so here they have one head."""
     width = keys.size(tower.width, *tower.width_keys)
     head_dim = _head_dim(keys, width, keys.size(tower.heads, *tower.heads_keys))
@@ -112,12 +113,12 @@ def _read_across_heads(tower: Tower, keys: Keys) -> VisionPart:
     if 2 * head_dim * share != width:
         raise InputError(f"partial_rotary_factor {share:g} does not give each axis half the width")
     channels = width // 2
-    pairs = in_turn(ladder(0, channels), ladder(1, channels))
+    pairs = alternating(axis_pairs(0, channels), axis_pairs(1, channels))
     spec = grid_spec(width, pairs, _theta(tower, keys, table), "interleaved")
     return VisionPart(spec=spec, grid=tower_grid(tower, keys))
 
 
-def _read_sequence(tower: Tower, keys: Keys) -> VisionPart:
+def _read_sequence(tower: Tower, keys: KeyReader) -> VisionPart:
     """DeepSeek-OCR 2 runs a text model over its patches, which it counts along one axis."""
     q_heads, kv_heads = _heads(tower, keys)
     head_dim = keys.size(keys.size(tower.width, *tower.width_keys) // q_heads, "head_dim")
@@ -130,7 +131,7 @@ def _read_sequence(tower: Tower, keys: Keys) -> VisionPart:
     return VisionPart(spec=spec, q_heads=q_heads, kv_heads=kv_heads)
 
 
-def _read_grounding(tower: Tower, keys: Keys) -> VisionPart:
+def _read_grounding(tower: Tower, keys: KeyReader) -> VisionPart:
     """Molmo 3 points at patches with one head, which it rotates by a patch's index."""
     tables = keys.table("rope_parameters")
     width = keys.sizes((512,), "point_query_dims")[0]
@@ -139,7 +140,7 @@ def _read_grounding(tower: Tower, keys: Keys) -> VisionPart:
     return VisionPart(spec=spec)
 
 
-_READERS: dict[Kind, Callable[[Tower, Keys], VisionPart]] = {
+_READERS: dict[Kind, Callable[[Tower, KeyReader], VisionPart]] = {
     "patches": _read_patches,
     "memory": _read_memory,
     "across-heads": _read_across_heads,
