@@ -7,7 +7,6 @@ import pytest
 from click.testing import CliRunner
 
 from ropecheck.cli import commands
-from ropecheck.models import load_model
 from ropecheck.models.diff import Side, diff_models
 
 ORIGINAL = "original_max_position_embeddings"
@@ -91,13 +90,14 @@ def test_only_the_layers_that_differ_are_listed():
     assert (layer.layer_type, layer.indices) == ("full_attention", tuple(range(5, 62, 6)))
 
 
-def test_an_indexer_is_compared_and_a_part_that_one_lacks_is_noted():
+def test_an_indexer_is_compared_and_a_part_that_one_lacks_narrows_the_scope():
     found = diff_models(
         "deepseek-v3.2", "deepseek-v3.2", overrides=["indexer_rope_interleave=true"]
     )
     assert ([layer.part for layer in found.layers], fields(found)) == (["indexer"], ["pairing"])
     found = diff_models("deepseek-v3.2", "deepseek-v3")
-    assert (found.same, found.notes) == (True, ("only A has the part indexer",))
+    assert found.outcome == "PASS"
+    assert "without the indexer part, which only A has" in found.scope
 
 
 def test_a_grids_bands_are_named_by_their_axes():
@@ -115,16 +115,56 @@ def test_metas_own_format_pairs_otherwise_by_design():
     assert fields(diff_models(params, "llama-3.1-8b")) == ["scaling"]
 
 
-def test_the_command_exits_0_1_or_2(tmp_path):
-    def run(*arguments):
-        return CliRunner().invoke(commands, ["diff", *arguments], catch_exceptions=False)
+GEMMA4 = {"model_type": "gemma4", "text_config": {}, "vision_config": {}}
 
-    config = load_model("qwen3-8b").specs[0].to_config()
-    (tmp_path / "config.json").write_text(json.dumps(config | {"rope_theta": 1e4}))
-    assert run("qwen3-8b", "qwen3-8b").exit_code == 0
-    result = run("qwen3-8b", str(tmp_path))
-    assert (result.exit_code, result.stdout.splitlines()[-1]) == (1, "DIFFERENT  theta")
-    assert "B  10000  (rope_theta)" in result.stdout
-    result = run("qwen3-8b", str(tmp_path), "--json")
-    assert (result.exit_code, json.loads(result.stdout)["same"]) == (1, False)
-    assert run("qwen3-8b", str(tmp_path / "missing.json")).exit_code == 2
+
+def test_a_part_that_cannot_be_read_is_incomplete_unless_it_is_out_of_scope():
+    found = diff_models(GEMMA4, GEMMA4)
+    assert (found.outcome, found.same) == ("INCOMPLETE", False)
+    assert found.unchecked[0].startswith("the vision part of A: ")
+    assert diff_models(GEMMA4, GEMMA4, part="text").outcome == "PASS"
+    assert diff_models(GEMMA4, {"model_type": "gemma4_text"}).outcome == "PASS"
+
+
+def test_other_parts_are_compared_even_if_the_text_does_not_rotate():
+    model = {"model_type": "glm5_next", "text_config": {}, "vision_config": {}}
+    assert diff_models(model, model).outcome == "PASS"
+    found = diff_models(model, model | {"vision_config": {"rope_theta": 5}})
+    assert (found.outcome, found.layers[0].part) == ("FAIL", "vision")
+
+
+@pytest.mark.parametrize(
+    ("second", "flags", "status", "last_line"),
+    [
+        (GEMMA4, ["--part", "text"], 0, "PASS  the rotations agree (the text part only; configs"),
+        (GEMMA4 | {"text_config": {"head_dim": 64}}, [], 1, "FAIL  the models differ in head_dim"),
+        (GEMMA4, [], 2, "INCOMPLETE  no difference was found, but not everything"),
+        (
+            GEMMA4,
+            ["--no-complete"],
+            0,
+            "PASS  the rotations agree (configs only, no weights; 1 not",
+        ),
+    ],
+)
+def test_the_last_line_the_json_and_the_status_agree(second, flags, status, last_line, tmp_path):
+    paths = [tmp_path / "a.json", tmp_path / "b.json"]
+    for path, config in zip(paths, (GEMMA4, second), strict=True):
+        path.write_text(json.dumps(config))
+    result = run(*map(str, paths), *flags)
+    assert result.exit_code == status
+    assert result.stdout.splitlines()[-1].startswith(last_line)
+    result = run(*map(str, paths), *flags, "--json")
+    assert (result.exit_code, json.loads(result.stdout)["outcome"]) == (
+        status,
+        last_line.split()[0],
+    )
+
+
+def test_a_model_that_cannot_be_read_is_an_error(tmp_path):
+    result = run("qwen3-8b", str(tmp_path / "missing.json"))
+    assert (result.exit_code, result.stdout.split()[0]) == (2, "ERROR")
+
+
+def run(*arguments):
+    return CliRunner().invoke(commands, ["diff", *arguments], catch_exceptions=False)

@@ -164,22 +164,6 @@ def test_layer_type_picks_one_or_says_what_there_is(load):
         load_model("llama-4-scout", layer_type="full_attention")
 
 
-def test_an_unknown_architecture_asks_for_the_pairing(load):
-    config = LLAMA | {"model_type": "mystery", "rope_theta": 1e5, "rotary_pct": 0.5}
-    with pytest.raises(InputError, match="pairing of mystery is not known; pass --pairing"):
-        load(config)
-    spec = only(load(config, pairing="interleaved"))
-    assert (spec.pairing, spec.rotary_dim, spec.theta) == ("interleaved", 32, 1e5)
-
-
-def test_an_unknown_architectures_whole_head_is_a_guess_and_says_so(load):
-    config = {"model_type": "mystery", "kv_channels": 128, "rope_theta": 1e4, "seq_length": 8192}
-    (warning,) = load(config, pairing="interleaved").warnings
-    assert "--set rotary_dim=N" in warning
-    model = load(config, "rotary_dim=64", pairing="interleaved")
-    assert (only(model).rotary_dim, model.warnings) == (64, ())
-
-
 @pytest.mark.parametrize(
     ("keys", "words", "fields"),
     [

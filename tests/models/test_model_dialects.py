@@ -43,7 +43,8 @@ YARN = {"factor": 16, ORIGINAL: 16384, "beta": 32, "alpha": 1, "apply_scale": Fa
             {"pairing": "half", "scaling": DynamicNTK(2, 8192)},
         ),
         (
-            {"model_type": "phi-msft", "n_embd": 2560, "n_head": 32, "flash_rotary": False},
+            {"model_type": "phi-msft", "n_embd": 2560, "n_head": 32, "flash_rotary": False}
+            | {"n_positions": 2048},
             {"head_dim": 80, "rotary_dim": 32, "pairing": "half"},
         ),
         (SMALL, {"theta": 1e6, "pairing": "half", "scaling": None}),
@@ -138,7 +139,7 @@ def test_a_model_known_not_to_rotate_says_so(config):
         (SIZES | {"model_type": "mpt", "attn_config": {"rope": True}}, "--pairing"),
         (GLM | {"rope_ratio": 16}, "divides the positions in ChatGLM2"),
         (GLM | {"position_encoding_2d": True}, "the first ChatGLM"),
-        (SIZES | {"model_type": "molmo", "rope_impl": "interleave"}, "rope_impl: not understood"),
+        (NAS | {"model_type": "molmo", "rope_impl": "interleave"}, "rope_impl: not understood"),
         (SIZES | {"model_type": "internlm", "rotary": {"type": "warp"}}, "rotary is"),
         ({"model_type": "qwen2", "use_mrope": True}, "use_mrope: not understood"),
         (NAS | {"position_embedding_type": "warp"}, "position_embedding_type is"),

@@ -177,12 +177,13 @@ def test_a_big_endian_file(write):
     assert load_model(path).specs[0].scaling.factor == 8
 
 
-def test_a_split_file_is_searched_and_a_missing_part_is_warned_of(write):
+def test_a_split_file_is_searched_and_a_missing_part_is_refused(write):
     options = {"split_max_tensors": 1}
     path = write("llama", {"rope_freqs": llama3_divisors()}, writer=options, rope_freq_base=5e5)
     assert load_model(path.parent).specs[0].scaling.factor == 8
     max(path.parent.glob("*.gguf")).unlink()
-    assert "part 2 of 2 is missing" in load_model(path).warnings[0]
+    with pytest.raises(InputError, match="part 2 of 2 is missing"):
+        load_model(path)
 
 
 def test_a_file_cut_short_is_refused_unless_only_weights_are_gone(write):
@@ -346,7 +347,7 @@ def test_diff_passes_over_the_pairing_and_names_a_stray_factor(write):
     keys = {"tensors": {"rope_freqs": llama3_divisors()}, "rope_freq_base": 5e5, "block_count": 32}
     found = diff_models("llama-3.1-8b", write("llama", **keys))
     assert found.same
-    assert "as the conversion means it to be" in found.notes[0]
+    assert "as their file formats require" in found.notes[0]
     (layer,) = diff_models("llama-3.1-8b", write("llama", rope_scaling_factor=2, **keys)).layers
     assert "llama.rope.scaling.factor" in layer.differences[0].second.origin
     assert layer.drift.radians == pytest.approx(131071 / 2)

@@ -21,10 +21,12 @@ EXTRA_KEYS = """rope_theta rope_scaling rope_parameters rope_type type factor tr
     partial_rotary_factor head_dim qk_rope_head_dim rope_scaling_layers layer_rope_theta alpha
     original_max_position_embeddings text_config model_type architectures attn_config
     num_hidden_layers sliding_window_pattern rope_ratio rotary seq_length block_configs yarn
-    compress_ratios index_head_dim llama_4_scaling attn_scale use_scaled_rope audio_config"""
+    compress_ratios index_head_dim llama_4_scaling attn_scale use_scaled_rope audio_config
+    auto_map model_config rotating_layers position_embedding_base context_window_size"""
 ROUNDS = 15
 TYPES = ["mystery", "granite_swa", "step3p5", "deepseek_v4", "olmo_hybrid", "molmo2_text"]
 TYPES += ["chatglm", "qwen", "internlm", "nemotron-nas", "lfm2", "recurrent_gemma", "zamba2"]
+TYPES += ["new"]
 
 
 def dicts_in(value):
@@ -77,6 +79,7 @@ def test_junk_in_a_gguf_of_any_architecture(tmp_path, monkeypatch):
     rng, read = random.Random(0), 0
     for family in list(families()) * 2:
         keys = {"block_count": 4, "embedding_length": 16, "attention.head_count": 2}
+        keys |= {"context_length": 4096}
         keys |= {"attention.sliding_window_pattern": [1, 1, 0, 1], "attention.sliding_window": 8}
         keys |= {"rope.scaling.type": rng.choice(["yarn", "linear"]), "rope.scaling.factor": 2}
         keys |= {key: rng.choice(GGUF_JUNK) for key in rng.sample(GGUF_KEYS.split(), 2)}

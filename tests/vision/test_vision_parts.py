@@ -66,7 +66,7 @@ def test_a_tower_that_does_not_rotate_is_no_part():
     [
         (PIXTRAL | {"rope_parameters": {"rope_type": "yarn"}}, 'rope_type is "yarn"'),
         (PIXTRAL | {"rope_scaling": {"factor": 2}}, "rope_scaling.factor: not understood"),
-        (PIXTRAL | {"rotary_pct": 0.5}, "rotary_pct = 0.5 may change"),
+        (PIXTRAL | {"rotary_pct": 0.5}, "rotary_pct: not understood"),
         (PIXTRAL | {"use_rope": False}, "use_rope is false"),
         (PIXTRAL | {"head_dim": 4}, "head_dim is 4; only 8"),
         (PIXTRAL | {"hidden_size": 12}, "no equal pairs"),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ropecheck.models.config.architectures import Architecture, LayerRules
+from ropecheck.models.files import Export
 from ropecheck.models.keys import KeyPath
 
 
@@ -29,6 +30,9 @@ class Document(msgspec.Struct, frozen=True):
         origins: for a GGUF, its own name for each key of `root`.
         start: the path from `root` to the config of the part that is being read.
         engine_overrides: the overrides that give llama.cpp's reading, where it ignores the file.
+        has_weights: the source has weights as well as a config.
+        unread_export: the model that the source's folder holds, if that has a rotation of its own
+            which need not match the config.
     """
 
     name: str
@@ -39,3 +43,5 @@ class Document(msgspec.Struct, frozen=True):
     start: KeyPath = ()
     layer_plan: LayerPlan | None = None
     engine_overrides: tuple[str, ...] = ()
+    has_weights: bool = False
+    unread_export: Export | None = None

@@ -12,7 +12,7 @@ CONFIG_NAMES = ("config.json", "mlc-chat-config.json", "transformer/config.json"
 # These GGUF files describe no rotation: a vision projector, an importance matrix, and the later
 # parts of a split model.
 _NOT_A_MODEL = re.compile(r"mmproj|(^|\.)imatrix(\.|_\w+\.|$)|-(?!00001)\d{5}-of-\d{5}")
-_CHECKPOINTS = ("*.safetensors", "pytorch_model*.bin", "*.pth", "*.pt")
+_CHECKPOINTS = ("*.safetensors", "pytorch_model*.bin", "consolidated*.pth", "consolidated*.pt")
 _SUBFOLDERS = ("transformer", "onnx")
 
 

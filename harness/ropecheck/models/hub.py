@@ -43,7 +43,7 @@ class HubRepository:
         client = _client()
         try:
             with _hub_errors("no such file or directory, and Hugging Face did not list that id"):
-                info = client.model_info(
+                info = client.HfApi().model_info(
                     self.repository, revision=self.revision, timeout=_TIMEOUT_SECONDS
                 )
                 return Listing(tuple(sorted(file.rfilename for file in info.siblings)), True)

@@ -16,7 +16,9 @@ from ropecheck.core.errors import InputError
 T = TypeVar("T")
 KeyPath = tuple[str, ...]
 
-ROPE_KEY = re.compile(r"(?<![a-z])(m?rope|xdrope|rotary|ntk|yarn|xpos)", re.IGNORECASE)
+ROPE_KEY = re.compile(
+    r"(?<![a-z])(m?rope|xdrope|rotary|ntk|yarn|xpos|theta|position_embedding_base)", re.IGNORECASE
+)
 # The releases that the warnings about other engines are true of.
 TRANSFORMERS, VLLM = "transformers 5.27", "vLLM 0.35"
 # Far above any model's, and low enough that nothing built from a size can exhaust memory.

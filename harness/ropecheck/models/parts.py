@@ -26,17 +26,22 @@ _Reader = Callable[[Document, Request], Model]
 _MAX_DEPTH = 4
 
 
+def part_names(document: Document) -> tuple[str, ...]:
+    """The default part comes first."""
+    return tuple(_readers(document))
+
+
 def read_other_parts(
-    document: Document, model: Model, request: Request
+    document: Document, main_part: str, request: Request
 ) -> dict[str, Model | InputError]:
-    """Each part beside `model`, or why it cannot be read.
+    """Each part but `main_part`, or the error that reading it raised.
 
     The text model and its indexer share their keys, and so the overrides of those.
     """
     keys = [text for text in request.overrides if parse_override(text)[0] not in CHOICES]
     others: dict[str, Model | InputError] = {}
-    for name in model.other_parts:
-        shares_keys = {name, model.part} == {TEXT, INDEXER}
+    for name in (name for name in part_names(document) if name != main_part):
+        shares_keys = {name, main_part} == {TEXT, INDEXER}
         try:
             own_request = Request(keys if shares_keys else (), seq_len=request.seq_len)
             others[name] = read_part(document, name, own_request)

@@ -1,23 +1,34 @@
-"""Finding a model's config: a file, a directory, a preset or a Hugging Face id."""
+"""Loads a model's config from a file, a directory, a preset or a Hugging Face id."""
 
 import json
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import require_file
 from ropecheck.models.config.json_config import read_json
 from ropecheck.models.document import Document
+from ropecheck.models.files import (
+    CONFIG_NAMES,
+    Export,
+    file_names,
+    find_config,
+    find_export,
+    gguf_models,
+    has_checkpoint,
+    is_gguf,
+)
+from ropecheck.models.hub import HubRepository, is_hub_id
 
 ModelSource = str | Path | Mapping[str, Any]
 
-# diffusers keeps the rotating model in a folder, and Meta and Mistral publish params.json.
-_OTHER_CONFIGS = ("transformer/config.json", "params.json")
 _PRESETS = Path(__file__).parent / "presets"
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
-_NOT_CONFIGS = (".safetensors", ".bin", ".pt", ".pth", ".onnx")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
+# Some GGUF repositories add a config.json with only these keys, for the hub's own pages.
+_PLACEHOLDER_KEYS = {"model_type", "architectures"}
 
 
 def preset_names() -> tuple[str, ...]:
@@ -39,16 +50,15 @@ def find_document(source: ModelSource) -> Document:
         raise InputError("the model's name is empty")
     path = Path(name).expanduser() if name.startswith("~/") else Path(name)
     if path.is_dir():
-        return _read_file(name, _file_in(path))
+        return _read_directory(name, path)
     if path.exists():
         return _read_file(name, path)
     if name.lower() in preset_names():
-        return _read_file(name.lower(), _PRESETS / f"{name.lower()}.json")
-    looks_local = name.lower().endswith((".json", ".gguf")) or isinstance(source, Path)
-    if looks_local:
+        return read_json(name.lower(), _PRESETS / f"{name.lower()}.json")
+    if isinstance(source, str) and is_hub_id(name):
+        return _read_repository(name, HubRepository(name))
+    if isinstance(source, Path) or name.lower().endswith((".json", ".gguf")):
         raise InputError("no such file or directory")
-    if _HUB_ID.fullmatch(name):
-        return _read_file(name, _download(name))
     import difflib
 
     close = difflib.get_close_matches(name.lower(), preset_names(), n=1)
@@ -56,54 +66,78 @@ def find_document(source: ModelSource) -> Document:
     raise InputError(f"no such file, directory or preset; {hint}")
 
 
-def _file_in(directory: Path) -> Path:
-    if (directory / "config.json").exists():
-        return directory / "config.json"
-    # The later parts of a split GGUF and a vision projector describe no rotation.
-    files = [
-        path
-        for path in sorted(directory.glob("*.gguf"))
-        if not re.search(r"mmproj|-(?!00001)\d{5}-of-\d{5}", path.name)
-    ]
-    if len(files) > 1:
-        raise InputError(f"has no config.json and several GGUF files; name one, as {files[0]}")
-    files += [directory / name for name in _OTHER_CONFIGS if (directory / name).exists()]
-    if not files:
-        raise InputError("has no config.json and no GGUF file")
-    return files[0]
-
-
 def _read_file(name: str, path: Path) -> Document:
-    require_file(path, 1 << 62)
-    with path.open("rb") as file:
-        is_gguf = file.read(4) == b"GGUF"
-    if is_gguf:
+    if is_gguf(path):
         from ropecheck.models.gguf.config import read_gguf
 
         return read_gguf(name, path)
+    require_file(path, 1 << 62)
     if path.suffix.lower() == ".gguf":
         raise InputError("does not start as a GGUF file does; is it a Git LFS pointer?")
-    if path.suffix.lower() in _NOT_CONFIGS:
+    if export := find_export([path.name]):
+        raise _export_error(export)
+    if path.suffix.lower() in _WEIGHT_SUFFIXES:
         raise InputError("holds weights, not a config; give the model's config.json")
     return read_json(name, path)
 
 
-def _download(name: str) -> Path:
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise InputError(
-            "no such file or directory; to read it as a Hugging Face id, "
-            "pip install 'ropecheck[hub]'"
-        ) from None
-    repository, _, revision = name.partition("@")
-    try:
-        return Path(hf_hub_download(repository, "config.json", revision=revision or None))
-    except Exception as error:  # The hub's errors and its HTTP client's share no other base.
-        # The client wraps a refusal in an error that blames the connection.
-        cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
-        text = " ".join(str(cause or error).split())[:300]
-        raise InputError(
-            "no such file or directory, and Hugging Face gave no config.json for that id "
-            f"({type(cause or error).__name__}: {text})"
-        ) from None
+def _read_directory(name: str, directory: Path) -> Document:
+    """Its config.json comes first, since a GGUF beside that was converted from it."""
+    names = file_names(directory)
+    config = find_config(names)
+    ggufs = gguf_models(directory)
+    if config == "config.json" or (config and not ggufs):
+        document = _with_files(read_json(name, directory / config), names)
+        if not ggufs or has_checkpoint(names):
+            return document
+        if not document.root.keys() <= _PLACEHOLDER_KEYS:
+            return replace(document, unread_export=Export("GGUF", ggufs[0].name))
+    if len(ggufs) > 1:
+        raise InputError(f"holds several GGUF files; name one, as {ggufs[0]}")
+    if not ggufs:
+        raise _no_config_error(names)
+    return _read_file(name, ggufs[0])
+
+
+def _read_repository(name: str, repository: HubRepository) -> Document:
+    """A repository of GGUF files means one of those, even if a config was copied beside them."""
+    names = repository.listing.names
+    if (repository.gguf_choice or not has_checkpoint(names)) and (gguf := repository.gguf_model()):
+        from ropecheck.models.gguf.config import read_hub_gguf
+
+        return read_hub_gguf(name, repository, gguf)
+    config = find_config(names)
+    if config is None and repository.listing.is_complete:
+        raise _no_config_error(names)
+    document = _with_files(read_json(name, repository.download(config or "config.json")), names)
+    # Offline, weights that were never downloaded cannot be told from no weights.
+    return document if repository.listing.is_complete else replace(document, has_weights=True)
+
+
+def _with_files(document: Document, names: Sequence[str]) -> Document:
+    """Record what lies beside a folder's config."""
+    export = find_export(names)
+    if export is None or has_checkpoint(names):
+        return replace(document, has_weights=has_checkpoint(names))
+    if export.engine == "CTranslate2" and "model_type" not in document.root:
+        raise _export_error(export)  # Its config.json holds only the tokenizer's settings.
+    if export.engine == "MLC":  # It compiles its rotation from its config.
+        return replace(document, has_weights=True)
+    return replace(document, unread_export=export)
+
+
+def _no_config_error(names: Sequence[str]) -> InputError:
+    if export := find_export(names):
+        return _export_error(export)
+    if "model_index.json" in names:
+        return InputError("is a diffusers pipeline with no transformer/config.json")
+    if "adapter_config.json" in names:
+        return InputError("holds a PEFT adapter; give its base model")
+    return InputError(f"has no {', '.join(CONFIG_NAMES)} or GGUF file")
+
+
+def _export_error(export: Export) -> InputError:
+    return InputError(
+        f"{export.file} is a model exported for {export.engine}, and its rotation cannot be read "
+        "from it; give the config of the model that it was exported from"
+    )

@@ -85,7 +85,7 @@ def summarise_source(source: str, part: str | None, request: Request) -> ModelSu
     with naming_model(source):
         document = find_document(source)
         model = read_part(document, part, request)
-        others = {} if part else read_other_parts(document, model, request)
+        others = {} if part else read_other_parts(document, model.part, request)
     read = [other for other in others.values() if isinstance(other, Model)]
     unread = {name: error for name, error in others.items() if isinstance(error, InputError)}
     return msgspec.structs.replace(

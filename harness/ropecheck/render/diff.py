@@ -8,9 +8,11 @@ from ropecheck.models.model import TEXT
 from ropecheck.render.model import index_ranges, show_warnings
 from ropecheck.render.text import printable
 
+_STYLES = {"PASS": "bold green", "FAIL": "bold red", "INCOMPLETE": "bold yellow"}
+
 
 def show_diff(diff: ModelDiff, console: Console) -> None:
-    """The verdict comes last, as it does for a run."""
+    """The outcome comes last, as it does for a run."""
     console.print(f"A  {printable(diff.first)}\nB  {printable(diff.second)}", soft_wrap=True)
     for layer in diff.layers:
         console.print(f"\n{_heading(layer)}", style="bold")
@@ -20,14 +22,16 @@ def show_diff(diff: ModelDiff, console: Console) -> None:
                 console.print(_side(label, side), soft_wrap=True)
         if layer.drift:
             console.print(f"  {_drift(layer.drift)}", soft_wrap=True)
-    if diff.weights or diff.notes or diff.warnings:
+    if diff.weights or diff.unchecked or diff.notes or diff.warnings:
         console.print()
-    if diff.weights:
+    if diff.weights and diff.weights.status != "skip":
         console.print(f"weights: {printable(diff.weights.message)}", soft_wrap=True)
+    for problem in diff.unchecked:
+        console.print(f"not compared: {printable(problem)}", soft_wrap=True)
     for note in diff.notes:
         console.print(f"note: {printable(note)}", soft_wrap=True)
     show_warnings(diff.warnings, console)
-    console.print(Text.assemble("\n", *_verdict(diff)), soft_wrap=True)
+    console.print(_last_line(diff), soft_wrap=True)
 
 
 def _heading(layer: LayerDiff) -> str:
@@ -51,12 +55,19 @@ def _drift(drift: Drift) -> str:
     )
 
 
-def _verdict(diff: ModelDiff) -> tuple[tuple[str, str], str]:
-    if diff.same and diff.weights and diff.weights.status == "skip":
-        return ("SAME", "bold green"), "  the rotations agree; the order of Q and K is unchecked"
-    if diff.same:
-        return ("SAME", "bold green"), "  the rotations agree"
+def _last_line(diff: ModelDiff) -> Text:
     fields = [each.field for layer in diff.layers for each in layer.differences]
     if diff.weights and diff.weights.status == "fail":
         fields.append("the order of Q and K")
-    return ("DIFFERENT", "bold red"), f"  {', '.join(dict.fromkeys(fields))}"
+    if fields:
+        summary = f"the models differ in {', '.join(dict.fromkeys(fields))}"
+    elif diff.outcome == "INCOMPLETE":
+        summary = "no difference was found, but not everything could be compared"
+    else:
+        summary = "the rotations agree"
+    scope = list(diff.scope)
+    if diff.unchecked and diff.outcome != "INCOMPLETE":
+        scope.append(f"{len(diff.unchecked)} not compared")
+    if scope:
+        summary += f" ({'; '.join(scope)})"
+    return Text.assemble("\n", (diff.outcome, _STYLES[diff.outcome]), f"  {printable(summary)}")

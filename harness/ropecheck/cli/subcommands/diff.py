@@ -7,6 +7,7 @@ from ropecheck.core.spec import Pairing
 from ropecheck.models.diff import diff_models
 from ropecheck.render.diff import show_diff
 from ropecheck.render.text import console
+from ropecheck.results.outcome import EXIT_STATUS
 
 
 @click.command()
@@ -25,6 +26,12 @@ from ropecheck.render.text import console
     help="Which channels pair up in A.  [default: the architecture's]",
 )
 @click.option("--part", metavar="NAME", help="Compare only this part.  [default: all they share]")
+@click.option(
+    "--complete/--no-complete",
+    default=True,
+    help="End INCOMPLETE if a part, weights or an exported graph could not be compared.  "
+    "[default: on]",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
 @click.pass_context
 def diff(
@@ -34,6 +41,7 @@ def diff(
     overrides: tuple[str, ...],
     pairing: Pairing | None,
     part: str | None,
+    complete: bool,
     as_json: bool,
 ) -> None:
     """Say how two models' rotations differ.
@@ -41,11 +49,13 @@ def diff(
     Each is a config, a model directory, a GGUF file, a preset or a Hugging Face id. If both have
     weights, the order of the rows of Q and K is checked too.
 
-    Exit status: 0 they agree; 1 they differ; 2 one cannot be read.
+    Exit status: 0 PASS, they agree; 1 FAIL, they differ; 2 INCOMPLETE or ERROR.
     """
-    found = diff_models(first, second, overrides=overrides, pairing=pairing, part=part)
+    found = diff_models(
+        first, second, overrides=overrides, pairing=pairing, part=part, complete=complete
+    )
     if as_json:
         echo_json(found)
     else:
         show_diff(found, console())
-    context.exit(0 if found.same else 1)
+    context.exit(EXIT_STATUS[found.outcome])

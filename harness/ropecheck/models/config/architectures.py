@@ -68,6 +68,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
 
     Attributes:
         in_transformers: transformers has this model. If not, every stated key counts.
+        own_code_has_defaults: the makers' code, which auto_map names, has the same defaults.
         writes_halves: transformers stores the results of interleaved pairs in halves.
         rotates_last: the rotated block ends the head, though the config is not in MLA's terms.
         attention_width: attention works on this many times hidden_size.
@@ -90,6 +91,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
 
     name: str
     in_transformers: bool = True
+    own_code_has_defaults: bool = False
     pairing: Pairing | None = "half"
     direction: Literal[1, -1] = 1
     writes_halves: bool = False

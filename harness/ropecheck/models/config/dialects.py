@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ropecheck.core.scalings import require_range
+from ropecheck.models.config import native_formats
 from ropecheck.models.config.architectures import Architecture
 from ropecheck.models.config.dialect_keys import DialectKeys
-from ropecheck.models.config.native_formats import META, MISTRAL, translate_meta, translate_mistral
 from ropecheck.models.keys import VLLM, format_value
 from ropecheck.models.model import FieldSource
 
@@ -55,8 +55,26 @@ def _chatglm(config: DialectKeys) -> None:
 def _deepseek_v2(config: DialectKeys) -> None:
     """DeepSeek-VL2's smallest model has Llama's attention."""
     if not config.get(bool, True, "use_mla"):
-        config.architecture = Architecture(name="deepseek_v2 without MLA", defaults=_LLAMA_THETA)
+        config.architecture = Architecture(
+            name="deepseek_v2 without MLA", defaults={"rope_theta": 1e4}, own_code_has_defaults=True
+        )
         config.accept("qk_rope_head_dim")
+
+
+def _gte(config: DialectKeys) -> None:
+    """Its "ntk" multiplies theta by the factor, and divides each frequency by factor^(2/d)."""
+    scaling = config.table("rope_scaling")
+    if scaling.get(str, "", "type") == "ntk":
+        factor = scaling.get(float, 1.0, "factor")
+        scaling.refuse_unread(every_key=True)
+        require_range(scaling.label("factor"), factor, 1, 1e9)
+        head_dim = config.size(768, "hidden_size") // config.size(12, "num_attention_heads")
+        theta = config.get(float, 1e4, "rope_theta") * factor
+        config.put("rope_theta", theta, "rope_theta × rope_scaling.factor", replacing=True)
+        linear = {"rope_type": "linear", "factor": factor ** (2 / max(head_dim, 2))}
+        config.put("rope_scaling", linear, "rope_scaling (ntk)", replacing=True)
+    elif scaling.values and not scaling.find("rope_type"):
+        config.set_traits(refusal='its code reads only a rope_scaling of type "ntk"')
 
 
 def _internlm(config: DialectKeys) -> None:
@@ -125,15 +143,6 @@ def _qwen(config: DialectKeys) -> None:
         config.warnings.append("use_logn_attn scales q past seq_length, and is not checked")
 
 
-def _xverse(config: DialectKeys) -> None:
-    if "rope_theta" not in config.values:
-        config.warnings.append(
-            "XVERSE's theta is in each model's code, where some have 500000: "
-            "look there, and pass --set rope_theta=N"
-        )
-
-
-_LLAMA_THETA = {"rope_theta": 10000}
 _DIALECTS: dict[str, Callable[[DialectKeys], None]] = {
     "baichuan": _baichuan,
     "chatglm": _chatglm,
@@ -141,10 +150,13 @@ _DIALECTS: dict[str, Callable[[DialectKeys], None]] = {
     "internlm": _internlm,
     "mixformer-sequential": _phi,
     "nemotron-nas": _nemotron_nas,
+    "new": _gte,
     "phi-msft": _phi,
     "phi3small": _phi3_small,
     "qwen": _qwen,
-    "xverse": _xverse,
-    META: translate_meta,
-    MISTRAL: translate_mistral,
+    native_formats.DEEPSEEK: native_formats.translate_deepseek,
+    native_formats.EXECUTORCH: native_formats.translate_executorch,
+    native_formats.META: native_formats.translate_meta,
+    native_formats.MISTRAL: native_formats.translate_mistral,
+    native_formats.MOSHI: native_formats.translate_moshi,
 }

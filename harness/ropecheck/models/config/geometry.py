@@ -113,17 +113,17 @@ def _rotary_dim(keys: LayerKeys, head_dim: int, scaled: bool) -> int:
 
     default = default_count or default_share or whole
     taken = keys.choose(shares[0] + counts[0], shares[1] + counts[1], default, width)
+    if taken is default_share and taken.value != 1 and keys.is_null("partial_rotary_factor"):
+        name = keys.top_name("partial_rotary_factor") or "partial_rotary_factor"
+        raise InputError(
+            f"{keys.config.label(name)} is null, which does not mean its default; "
+            "pass --set partial_rotary_factor=SHARE"
+        )
     origin = taken.origin if taken in count_keys else f"head_dim × {taken.value} ({taken.origin})"
     if width(taken) % 2 or not width(taken):
         raise InputError(
             f"rotary_dim must be even and positive, got {width(taken)} from {origin}, where "
             f"head_dim is {head_dim}; pass --set head_dim=N or --set rotary_dim=N"
-        )
-    is_stranger = architecture.name and not architecture.pairing
-    if taken is whole and is_stranger and keys.config.document.architecture is None:
-        keys.config.warn(
-            f"{architecture.name} is not a known architecture, so its whole head is taken to "
-            "rotate. If its code rotates only a part, pass --set rotary_dim=N"
         )
     keys.record("rotary_dim", width(taken), origin)
     return width(taken)

@@ -1,7 +1,6 @@
-"""A config.json, as published or as edited by hand."""
+"""Loads a JSON config, as published or as edited by hand."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,16 @@ from ropecheck.models.document import Document
 from ropecheck.models.keys import ROPE_KEY, format_value
 
 MAX_CONFIG_BYTES = 16 << 20
-# Strings are matched first, so that nothing inside one is taken for a comment or a comma.
-_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
-_REMARKS = re.compile(rf"{_STRING}|//.*|```.*")
-_LAST_COMMAS = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])")
+# The json5 package is about a thousand times slower than json, so it gets only short texts that
+# json has refused.
+MAX_JSON5_CHARACTERS = 1 << 17
 
 
 def read_json(name: str, path: Path) -> Document:
-    """`//` comments, a Markdown fence and trailing commas are passed over."""
+    """Comments, trailing commas and the rest of JSON5 are allowed, as is a Markdown code fence."""
     require_file(path, MAX_CONFIG_BYTES)
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data))
-    for extras in (_REMARKS, _LAST_COMMAS):
-        text = extras.sub(lambda match: match[1] or " ", text)
     if not text.strip():
         raise InputError("the file is empty")
     warnings: dict[str, str] = {}
@@ -41,8 +37,16 @@ def read_json(name: str, path: Path) -> Document:
     try:
         root = json.loads(text, object_pairs_hook=table)
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"not valid JSON ({place}): {error.msg.removesuffix(' at')}") from None
+        if len(text) > MAX_JSON5_CHARACTERS:
+            raise InputError(f"not valid JSON: {error}") from None
+        import json5
+
+        lines = ("" if line.startswith("```") else line for line in text.split("\n"))
+        try:
+            root = json5.loads("\n".join(lines), object_pairs_hook=table)
+        except ValueError as lenient_error:
+            problem = str(lenient_error).replace("<string>:", "line ", 1)
+            raise InputError(f"not valid JSON: {problem}") from None
     if not isinstance(root, dict):
         raise InputError("not a model's config: it must be a JSON object")
     return Document(name, root, warnings=tuple(warnings.values()))

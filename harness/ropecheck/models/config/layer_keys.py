@@ -79,6 +79,20 @@ class LayerKeys:
         derived = name in ("head_dim", "num_key_value_heads") and self.config.is_null(own)
         return None if derived else self.default(name)
 
+    def states(self, name: str) -> bool:
+        """Whether the config itself gives this size, rather than a default."""
+        found = self.size(name)
+        return found is not None and bool(found.path)
+
+    def is_null(self, name: str) -> bool:
+        """Whether the config gives `name` as null, and nowhere gives it a value."""
+        config = self.config
+        tables = [config.find(*table) for table in self.tables]
+        is_null = config.is_null(self.top_name(name)) or any(
+            table and table.value.get(name, 0) is None for table in tables
+        )
+        return is_null and not self.candidates(name)[0]
+
     def _per_layer(self, name: str) -> KeyValue | None:
         found = self.config.find("per_layer_config")
         for layer in found.to(dict[str, dict[str, Any]]) if found else ():
@@ -116,13 +130,20 @@ class LayerKeys:
         default: KeyValue,
         meaning: Callable[[KeyValue], object],
     ) -> KeyValue:
-        """The value that transformers takes, unless the user set another. Dissent is warned of."""
+        """The value that transformers takes, unless the user set another. Warns of any other."""
         stated = [*read, *ignored]
         taken = next(iter([*(found for found in stated if found.overridden), *read]), default)
         for found in stated:
             if meaning(found) == meaning(taken) or (taken.overridden and found in read):
                 continue
             value = format_value(found.value)
+            if self.config.own_code and not taken.overridden and found in ignored:
+                label = self.config.label(*found.path)
+                raise InputError(
+                    f"{found.origin} is {value}. {TRANSFORMERS} ignores it, but the model's own "
+                    f"code ({self.config.own_code}) may not. Look there, and pass "
+                    f"--set {label}={value} or --set {label}=null"
+                )
             self.config.warn(
                 f"{found.origin} is {value}, which {TRANSFORMERS} ignores here and other engines "
                 f"may not: {format_value(taken.value)} ({taken.origin}) is taken. "

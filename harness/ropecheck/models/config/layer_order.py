@@ -12,6 +12,7 @@ from ropecheck.models.config.layer_types import (
     MAX_LAYERS,
     SLIDING,
     WITHOUT_ROTATION,
+    layer_plan,
     listed_types,
     rotation_mask,
 )
@@ -21,8 +22,8 @@ from ropecheck.models.config.text_config import TextConfig
 def order_layers(config: TextConfig, views: Sequence[LayerKeys]) -> list[LayerKeys | None]:
     """The view of each layer, or None where it does not rotate. Empty if the order is unknown."""
     by_name = {view.layer_type: view for view in views}
-    if layout := config.document.layer_plan:
-        return [by_name[name] if name else None for name in layout.order]
+    if plan := layer_plan(config):
+        return [by_name[name] if name else None for name in plan.order]
     count = _layer_count(config)
     rotating = [view for view in views if view.rotates]
     if mask := rotation_mask(config, count):

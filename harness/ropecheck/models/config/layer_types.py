@@ -6,11 +6,14 @@ from ropecheck.core.errors import InputError
 from ropecheck.models.config.architectures import LayerRules
 from ropecheck.models.config.layer_keys import LayerKeys
 from ropecheck.models.config.text_config import ROPE_TABLES, TextConfig
-from ropecheck.models.keys import TRANSFORMERS, KeyPath
+from ropecheck.models.document import LayerPlan
+from ropecheck.models.keys import TRANSFORMERS, KeyPath, format_value
 
 T = TypeVar("T")
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+# A key of ropecheck's own, for an unknown architecture: "all", or the one layer type that rotates.
+ROTATING_LAYERS = "rotating_layers"
 MAX_LAYERS = 4096
 MAX_LAYER_TYPES = 16
 WITHOUT_ROTATION = ("linear_attention", "cross_attention", "mamba", "conv", "moe", "mlp")
@@ -19,12 +22,13 @@ WITHOUT_ROTATION = ("linear_attention", "cross_attention", "mamba", "conv", "moe
 def split_layers(config: TextConfig) -> list[LayerKeys]:
     """One view for each layer type, or a single one if all layers rotate alike."""
     flat, nested = _tables(config)
-    if layout := config.document.layer_plan:
+    if plan := layer_plan(config):
+        _declared_type(config, [])
         return [
             LayerKeys(config, name, tables=flat if rules.scaled else (), rules=rules)
             if rules
             else LayerKeys(config, name, rotates=False)
-            for name, rules in layout.types.items()
+            for name, rules in plan.types.items()
         ]
     if nested or config.architecture.layers:
         return _differing(config, flat, nested)
@@ -36,6 +40,11 @@ def split_layers(config: TextConfig) -> list[LayerKeys]:
     if found := config.find("rope_scaling_layers"):
         return _partly_scaled(config, flat, found.to(list[int]))
     return _alike(config, flat)
+
+
+def layer_plan(config: TextConfig) -> LayerPlan | None:
+    """A GGUF's layers, unless the user lists those of an unknown architecture."""
+    return None if "no_rope_layers" in config.stated else config.document.layer_plan
 
 
 def listed_types(config: TextConfig) -> list[str]:
@@ -156,7 +165,7 @@ def _alike(config: TextConfig, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
         if len(names) != len(mask) or len(set(zip(names, mask, strict=True))) > len(set(names)):
             names = [_name_for(config, value, mask) for value in mask]
     else:
-        rotating = architecture.rotating
+        rotating = architecture.rotating or _declared_type(config, names)
         if architecture.windowless_rotates and config.is_null("sliding_window"):
             rotating = None
         if not names or (architecture.mask_key and rotating not in names):
@@ -171,6 +180,17 @@ def _alike(config: TextConfig, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
         LayerKeys(config, name, bool(mask[index]), flat, index=index, rules=rules)
         for name, index in first_layers.items()
     ]
+
+
+def _declared_type(config: TextConfig, names: list[str]) -> str | None:
+    """The only layer type that rotates, if the user has said so."""
+    found = None if config.architecture.pairing else config.find(ROTATING_LAYERS)
+    if found is None or found.value == "all":
+        return None
+    if found.value not in names:
+        choices = " or ".join(["all", *dict.fromkeys(names)])
+        raise InputError(f"{found.origin} must be {choices}, got {format_value(found.value)}")
+    return found.to(str)
 
 
 def rotation_mask(config: TextConfig, count: int | None = None) -> list[float]:

@@ -21,17 +21,19 @@ from ropecheck.models.config.indexer import read_indexer
 from ropecheck.models.config.layer_keys import LayerKeys
 from ropecheck.models.config.layer_order import order_layers
 from ropecheck.models.config.layer_types import listed_types, split_layers
-from ropecheck.models.config.native_formats import META, MISTRAL
+from ropecheck.models.config.native_formats import NATIVE_FORMATS
 from ropecheck.models.config.overrides import Override, apply_overrides
 from ropecheck.models.config.query_scale import read_query_scale
 from ropecheck.models.config.rotation_check import require_rotation
 from ropecheck.models.config.scalings import read_kind, read_scaling, read_theta, stretch_theta
 from ropecheck.models.config.text_config import TextConfig
+from ropecheck.models.config.unknowns import require_known_rotation
 from ropecheck.models.document import Document
 from ropecheck.models.keys import TRANSFORMERS, VLLM, KeyValue
 from ropecheck.models.model import DoesNotRotate, FileFormat, Layer, Model
 from ropecheck.models.request import Request
 
+# For a config written by hand. Any other must state its context.
 _ASSUMED_CONTEXT = 4096
 
 
@@ -47,6 +49,7 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
     rotating = [keys for keys in views if keys.rotates]
     if not rotating:
         raise DoesNotRotate("no layer of this model rotates")
+    require_known_rotation(rotating, conventions)
     specs = {keys: _read_spec(keys, conventions, request.seq_len) for keys in rotating}
     order = order_layers(config, views)
     q_heads, kv_heads = read_heads(rotating[0])
@@ -84,7 +87,7 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
 def _file_format(config: TextConfig) -> FileFormat:
     if config.document.layer_plan:
         return "gguf"
-    return "params" if config.architecture.name in (META, MISTRAL) else "config"
+    return "params" if config.architecture.name in NATIVE_FORMATS else "config"
 
 
 def _with_layers(
@@ -159,15 +162,10 @@ def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairi
     stated = keys.candidates("rope_interleave", is_read="rope_interleave" in architecture.reads)
     if conventions.pairing:
         pairing, origin = conventions.pairing, "--pairing"
-    elif architecture.pairing or stated[0]:
+    else:
         default = KeyValue(architecture.pairing == "interleaved", config.default_origin)
         taken = keys.choose(*stated, default, lambda found: found.to(bool))
         pairing, origin = "interleaved" if taken.to(bool) else "half", taken.origin
-    else:
-        whose = architecture.name or "a config with no model_type"
-        raise InputError(
-            f"the pairing of {whose} is not known; pass --pairing half or --pairing interleaved"
-        )
     keys.record("pairing", pairing, origin)
     if conventions.output_pairing:
         keys.record("output_pairing", conventions.output_pairing, "--set output_pairing")

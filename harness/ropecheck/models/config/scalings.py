@@ -26,17 +26,22 @@ SCALING_KEYS = frozenset({*_FIELDS, ORIGINAL, "rope_type", "type", "attn_factor"
 def read_theta(keys: LayerKeys) -> float:
     config, architecture = keys.config, keys.config.architecture
     read, ignored = keys.candidates("rope_theta")
-    if architecture.name == "olmo_hybrid" and not read and _theta_is_null(keys):
-        raise DoesNotRotate("rope_theta is null, so this model does not rotate")
+    is_used = "rope_theta" not in architecture.ignores and "layer_theta" not in keys.rules.keys
+    if is_used and keys.is_null("rope_theta"):
+        if architecture.name == "olmo_hybrid":
+            raise DoesNotRotate("rope_theta is null, so this model does not rotate")
+        name = keys.top_name("rope_theta")
+        raise InputError(
+            f"{config.label(name)} is null, which does not mean its default. "
+            f"If the model rotates, pass --set {name}=N"
+        )
     if "layer_theta" in keys.rules.keys:
         read, ignored = keys.candidates("layer_theta")
     if not read and (inner := config.find("attn_config", "rope_theta")):
         read = [inner]
         config.warn(f"{inner.origin} is taken, as its makers do; {TRANSFORMERS} ignores it")
-    default = keys.default("rope_theta") or KeyValue(10000.0, "the usual value")
+    default = keys.default("rope_theta") or [*read, *ignored][0]
     taken = keys.choose(read, ignored, default, lambda found: found.to(float))
-    if taken is default and not keys.default("rope_theta"):
-        config.warn("no theta is stated: 10000 is taken. --set rope_theta=N gives another")
     if architecture.name == "olmo3" and len(taken.path) == 1 and taken.value != default.value:
         config.warn(
             "rope_theta is taken for every layer; transformers keeps "
@@ -44,11 +49,6 @@ def read_theta(keys: LayerKeys) -> float:
         )
     keys.record("theta", taken.to(float), taken.origin)
     return taken.to(float)
-
-
-def _theta_is_null(keys: LayerKeys) -> bool:
-    levels = [keys.config.values, *(keys.config.values[table[0]] for table in keys.tables)]
-    return any("rope_theta" in level for level in levels)
 
 
 def read_kind(keys: LayerKeys) -> KeyValue:

@@ -12,7 +12,8 @@ from ropecheck.models.config.architectures import (
 )
 from ropecheck.models.config.dialect_keys import DialectKeys
 from ropecheck.models.config.dialects import translate_dialect
-from ropecheck.models.config.native_formats import native_format
+from ropecheck.models.config.native_formats import MLC_MODEL, native_format, translate_mlc
+from ropecheck.models.config.own_code import own_classes
 from ropecheck.models.document import Document
 from ropecheck.models.keys import ROPE_KEY, KeyPath, KeyReader, KeyValue
 
@@ -42,10 +43,12 @@ class TextConfig(KeyReader):
             self.levels.append(self.levels[-1][inner])
         self.stated = self.levels[-1]
         super().__init__(self.stated, "".join(f"{name}." for name in self.base))
-        self.read_paths |= {("model_type",), ("architectures",)}
+        self.read_paths |= {("model_type",), ("architectures",), ("auto_map",)}
 
         dialect = DialectKeys(document.architecture or self._identify(), self.stated, self.prefix)
         translate_dialect(dialect)
+        if MLC_MODEL in self.base:
+            translate_mlc(dialect, self.levels[:-1])
         self.architecture = dialect.architecture
         self.beyond_context = dialect.beyond_context
         self.has_default_rope = bool(self.architecture.rope) and not any(
@@ -108,6 +111,13 @@ class TextConfig(KeyReader):
     def default_origin(self) -> str:
         return f"default of {self.architecture.name}" if self.architecture.name else "default"
 
+    @property
+    def own_code(self) -> str | None:
+        """The class that auto_map puts in place of transformers' own model, if any."""
+        if not self.architecture.in_transformers or self.is_overridden(("model_type",)):
+            return None
+        return next(iter(own_classes(self.stated)), None)
+
     def mentions_rotation(self) -> bool:
         """Whether any key, or the kind of position embedding, suggests a rotation."""
         attention = self.values.get("attn_config")
@@ -124,6 +134,8 @@ class TextConfig(KeyReader):
 
 
 def _inner_model(level: dict[str, Any]) -> str | None:
+    if isinstance(level.get(MLC_MODEL), dict) and "hidden_size" not in level:
+        return MLC_MODEL
     own = find_architecture(str(level.get("model_type")))
     stands_alone = own is not None and own.name == level["model_type"]
     names = _TEXT_MODELS if stands_alone else _TEXT_MODELS + _DECODERS

@@ -1,18 +1,43 @@
-"""`diff_models`: read two models, and compare every part that both have."""
+"""`diff_models`: reads two models, and compares every part that both have."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.spec import Pairing
 from ropecheck.models import TEXT, DoesNotRotate, Model, naming_model
 from ropecheck.models.diff.layers import compare_parts, is_reordered
 from ropecheck.models.diff.results import Difference, LayerDiff, ModelDiff, Side, WeightOrder
-from ropecheck.models.parts import read_other_parts, read_part
+from ropecheck.models.document import Document
+from ropecheck.models.parts import part_names, read_other_parts, read_part
 from ropecheck.models.request import Request
 from ropecheck.models.sources import ModelSource, find_document, source_name
+from ropecheck.results.outcome import Outcome, overall
 
-_Parts = dict[str, Model | InputError]
+
+class _Reading(NamedTuple):
+    """One of the two models. `parts` has each part or the error that it raised, the main first."""
+
+    source: ModelSource
+    document: Document
+    parts: dict[str, Model | InputError]
+
+    @property
+    def main_part(self) -> str:
+        return next(iter(self.parts))
+
+
+@dataclass
+class _Findings:
+    """The fields of a `ModelDiff`, while they are being gathered."""
+
+    layers: list[LayerDiff] = field(default_factory=list)
+    weights: WeightOrder | None = None
+    unchecked: list[str] = field(default_factory=list)
+    scope: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def diff_models(
@@ -22,92 +47,136 @@ def diff_models(
     overrides: Sequence[str] = (),
     pairing: Pairing | None = None,
     part: str | None = None,
+    complete: bool = True,
 ) -> ModelDiff:
     """How two models' rotations differ. Each is anything that `load_model` takes.
 
     Args:
         overrides, pairing: as `load_model` takes them, for the first model.
         part: compare only this one.
+        complete: if False, what could not be compared does not make the outcome INCOMPLETE.
 
     Raises:
-        InputError: either model cannot be read.
+        InputError: either model's main part, or the part that was asked for, cannot be read.
     """
+    a, b = _read(first, part, Request(overrides, pairing)), _read(second, part, Request())
     names = source_name(first), source_name(second)
-    ours = _read(first, part, Request(overrides, pairing))
-    theirs = _read(second, part, Request())
-    if isinstance(ours, DoesNotRotate) or isinstance(theirs, DoesNotRotate):
-        return _without_rotation(names, part or TEXT, ours, theirs)
-    (a, our_others), (b, their_others) = ours, theirs
-    if a.part != b.part:
+    if a.main_part != b.main_part:
         raise InputError(
-            f"{names[0]} is a {a.part} model and {names[1]} a {b.part} one; pass --part"
+            f"{names[0]} is a {a.main_part} model and {names[1]} a {b.main_part} one; pass --part"
         )
-    layers, notes = compare_parts(a, b)
-    for name in {**our_others, **their_others}:
-        x, y = our_others.get(name), their_others.get(name)
-        if isinstance(x, Model) and isinstance(y, Model):
-            layers += compare_parts(x, y)[0]
-        elif x is None or y is None:
-            notes.append(f"only {'B' if x is None else 'A'} has the part {name}")
-        else:
-            notes.append(f"the part {name} is not compared: {y if isinstance(x, Model) else x}")
-    weights = _weight_order(first, second, a, b)
-    is_misordered = weights is not None and weights.status == "fail"
-    if is_reordered(a, b) and not is_misordered:
-        notes.append(_pairing_note(a, b, weights))
+    found = _Findings(scope=[f"the {part} part only"] if part else [])
+    for name in a.parts | b.parts:
+        _compare_part(name, a.parts.get(name), b.parts.get(name), found)
+    _compare_weights(a, b, found)
+    found.unchecked += filter(None, (_unread_export("A", a, b), _unread_export("B", b, a)))
+
+    is_misordered = found.weights is not None and found.weights.status == "fail"
+    outcomes: list[Outcome] = ["FAIL" if found.layers or is_misordered else "PASS"]
+    if found.unchecked and complete:
+        outcomes.append("INCOMPLETE")
     return ModelDiff(
         first=names[0],
         second=names[1],
-        same=not layers and not is_misordered,
-        layers=tuple(layers),
-        weights=weights,
-        notes=tuple(notes),
-        warnings=(*(f"A: {text}" for text in a.warnings), *(f"B: {text}" for text in b.warnings)),
+        outcome=overall(outcomes),
+        same=overall(outcomes) == "PASS",
+        layers=tuple(found.layers),
+        weights=found.weights,
+        unchecked=tuple(found.unchecked),
+        scope=tuple(found.scope),
+        notes=tuple(dict.fromkeys(found.notes)),
+        warnings=(*_warnings("A", a), *_warnings("B", b)),
     )
 
 
-def _read(
-    source: ModelSource, part: str | None, request: Request
-) -> tuple[Model, _Parts] | DoesNotRotate:
-    try:
-        with naming_model(source_name(source)):
+def _read(source: ModelSource, part: str | None, request: Request) -> _Reading:
+    with naming_model(source_name(source)):
+        try:
             document = find_document(source)
-            model = read_part(document, part, request)
-            return model, {} if part else read_other_parts(document, model, request)
-    except DoesNotRotate as error:
-        return error
+        except DoesNotRotate as error:  # A GGUF's header says so before any part is read.
+            return _Reading(source, Document(source_name(source), {}), {part or TEXT: error})
+        name = part or part_names(document)[0]
+        main: Model | InputError
+        try:
+            main = read_part(document, part, request)
+        except DoesNotRotate as error:
+            main = error
+        others = {} if part else read_other_parts(document, name, request)
+        return _Reading(source, document, {name: main} | others)
 
 
-def _without_rotation(names: tuple[str, str], part: str, *readings: object) -> ModelDiff:
-    still = [reading for reading in readings if isinstance(reading, DoesNotRotate)]
-    sides = [Side("no" if reading in still else "yes") for reading in readings]
-    same = len(still) == len(readings)
-    layer = LayerDiff(part=part, differences=(Difference("rotates", *sides),))
-    return ModelDiff(
-        first=names[0],
-        second=names[1],
-        same=same,
-        layers=() if same else (layer,),
-        notes=tuple(map(str, still)),
-    )
+def _compare_part(
+    name: str, a: Model | InputError | None, b: Model | InputError | None, found: _Findings
+) -> None:
+    """A side is None if that model has no such part."""
+    sides = {"A": a, "B": b}
+    errors = {label: side for label, side in sides.items() if isinstance(side, InputError)}
+    unread = [label for label, error in errors.items() if not isinstance(error, DoesNotRotate)]
+    if a is None or b is None:
+        found.scope.append(f"without the {name} part, which only {'B' if a is None else 'A'} has")
+    elif isinstance(a, Model) and isinstance(b, Model):
+        layers, notes = compare_parts(a, b)
+        found.layers += layers
+        found.notes += notes
+    elif unread:
+        found.unchecked.append(f"the {name} part of {unread[0]}: {errors[unread[0]]}")
+    else:
+        found.notes += [f"{label}: {error}" for label, error in errors.items()]
+        if len(errors) == 1:
+            rotates = (Side("no" if label in errors else "yes") for label in sides)
+            found.layers.append(
+                LayerDiff(part=name, differences=(Difference("rotates", *rotates),))
+            )
 
 
-def _weight_order(
-    first: ModelSource, second: ModelSource, a: Model, b: Model
-) -> WeightOrder | None:
-    if not (isinstance(first, str | Path) and isinstance(second, str | Path)) or a.part != TEXT:
+def _compare_weights(a: _Reading, b: _Reading, found: _Findings) -> None:
+    """Check the order of the rows of Q and K, which only a text model's converters change."""
+    ours, theirs = a.parts.get(TEXT), b.parts.get(TEXT)
+    if not (isinstance(ours, Model) and isinstance(theirs, Model)):
+        return
+    check = None
+    if isinstance(a.source, str | Path) and isinstance(b.source, str | Path):
+        from ropecheck.models.weights.row_order import check_order
+
+        check = check_order(a.source, b.source, ours, theirs)
+    if check is not None:
+        found.weights = WeightOrder(check.status, check.message)
+        if check.status == "skip":
+            found.unchecked.append(check.message)
+        elif check.unchecked:
+            count, first = len(check.unchecked), check.unchecked[0]
+            found.unchecked.append(f"the order of the rows of {count} matrices, from {first}")
+    elif a.document.has_weights and b.document.has_weights:
+        message = "the order of Q and K: they were not found in safetensors or GGUF files of both"
+        found.weights = WeightOrder("skip", message)
+        found.unchecked.append(message)
+    else:
+        found.scope.append("configs only, no weights")
+    if is_reordered(ours, theirs) and not (check and check.status == "fail"):
+        note = (
+            f"the pairing is {ours.specs[0].pairing} in A and {theirs.specs[0].pairing} in B, "
+            "as their file formats require"
+        )
+        if found.weights is None:
+            note += ". The conversion must reorder Q and K to match; give both with their weights "
+            note += "to check that"
+        found.notes.append(note)
+
+
+def _unread_export(label: str, reading: _Reading, other: _Reading) -> str | None:
+    """A folder's config says nothing of the rotation that is built into an export beside it."""
+    export = reading.document.unread_export
+    if export is None:
         return None
-    from ropecheck.models.weights.row_order import check_order
+    if export.engine != "GGUF":
+        advice = "`ropecheck audit` runs it" if export.engine == "ONNX" else "it cannot be read"
+        return f"the rotation in {label}'s {export.engine} model, {export.file}: {advice}"
+    path = Path(reading.document.name, export.file).expanduser()
+    if path.resolve() == Path(other.document.name).expanduser().resolve():
+        return None
+    return f"the rotation in {label}'s {export.file}: name that file to compare it"
 
-    check = check_order(first, second, a, b)
-    return WeightOrder(check.status, check.message) if check else None
 
-
-def _pairing_note(a: Model, b: Model, weights: WeightOrder | None) -> str:
-    note = (
-        f"the pairing is {a.specs[0].pairing} in A and {b.specs[0].pairing} in B, "
-        "as the conversion means it to be"
-    )
-    if weights is None:
-        note += ". It must reorder Q and K to suit, which is checked only if both have weights"
-    return note
+def _warnings(label: str, reading: _Reading) -> list[str]:
+    model = reading.parts[reading.main_part]
+    return [f"{label}: {text}" for text in model.warnings] if isinstance(model, Model) else []

@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from ropecheck.results.outcome import Outcome
+
 
 class Side(msgspec.Struct, frozen=True):
     """One model's value, and the key or default that it came from."""
@@ -53,19 +55,25 @@ class WeightOrder(msgspec.Struct, frozen=True):
 
 
 class ModelDiff(msgspec.Struct, frozen=True, kw_only=True):
-    """Two models, compared. Notes and warnings call the first A and the second B.
+    """Two models, compared. Messages call the first A and the second B.
 
     Attributes:
-        same: no layer differs, and no weight is known to be in the wrong order.
+        outcome: FAIL if anything differs; else INCOMPLETE if anything is `unchecked`; else PASS.
+        same: whether the outcome is PASS.
         weights: None unless both models have weights.
-        notes: what differs and is no difference in the rotation, and what was not compared.
+        unchecked: what should have been compared and could not be, each with its reason.
+        scope: phrases for what the user left out, or what one of the sources cannot show.
+        notes: differences that are not differences in the rotation.
     """
 
     format_version: int = 1
     first: str
     second: str
+    outcome: Outcome
     same: bool
     layers: tuple[LayerDiff, ...] = ()
     weights: WeightOrder | None = None
+    unchecked: tuple[str, ...] = ()
+    scope: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -2,7 +2,10 @@
 
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import require_range
@@ -10,10 +13,11 @@ from ropecheck.models.config.architectures import Architecture
 from ropecheck.models.config.scalings import ORIGINAL
 from ropecheck.models.document import Document, LayerPlan
 from ropecheck.models.gguf.families import LLAMA_CPP
-from ropecheck.models.gguf.header import read_header
+from ropecheck.models.gguf.header import Header, read_header, read_hub_header
 from ropecheck.models.gguf.keys import GgufKeys
 from ropecheck.models.gguf.layers import read_layout
 from ropecheck.models.gguf.scaling import read_scaling
+from ropecheck.models.hub import HubRepository
 from ropecheck.models.keys import ROPE_KEY, format_value
 from ropecheck.models.model import DoesNotRotate
 
@@ -34,14 +38,37 @@ _ROTATING_BAICHUAN_LAYERS = 32
 _LLAMA4_QUERY_SCALE = {"attn_temperature_tuning": True, "attn_scale": 0.1, "floor_scale": 8192}
 
 
+# The header of a file in the model's folder, or None if there is no such file.
+_HeaderOf = Callable[[str], Header | None]
+
+
 def read_gguf(name: str, path: Path) -> Document:
-    header = read_header(path)
+    def header_of(file: str) -> Header | None:
+        return read_header(path.with_name(file)) if path.with_name(file).is_file() else None
+
+    header, size = read_header(path), path.stat().st_size
+    # Some files list their tensors and end there.
+    weights = (place for key, place in header.places.items() if "rope_" not in key)
+    has_weights = any(place.offset < size for place in weights)
+    return replace(_translate(name, header, path.name, header_of), has_weights=has_weights)
+
+
+def read_hub_gguf(name: str, repository: HubRepository, file: str) -> Document:
+    def header_of(part: str) -> Header | None:
+        return read_hub_header(repository, part) if part in repository.listing.names else None
+
+    document = _translate(name, read_hub_header(repository, file), file, header_of)
+    warnings = () if repository.gguf_choice else (f"the repository's {file} is read",)
+    return replace(document, has_weights=True, warnings=(*warnings, *document.warnings))
+
+
+def _translate(name: str, header: Header, file: str, header_of: _HeaderOf) -> Document:
     family = header.metadata.get("general.architecture")
     if not isinstance(family, str):
         raise InputError("general.architecture is missing; of a split GGUF, give the first part")
     gguf = GgufKeys(family, header)
     _require_rotation(gguf)
-    _read_other_parts(gguf, path, header.metadata.get("split.count"))
+    _read_other_parts(gguf, file, header.metadata.get("split.count"), header_of)
     has_attention = _head_counts(gguf)
     for key, target in _SIZES.items():
         gguf.move(key, target)
@@ -54,7 +81,9 @@ def read_gguf(name: str, path: Path) -> Document:
     architecture = _architecture(gguf)
     if not gguf.scaling:
         del gguf.root["rope_scaling"]
-    # What is left is refused by name.
+    if not gguf.family.pairing:  # Of an unknown architecture, any key may show mixed layers.
+        gguf.root.update({gguf.label(key): value for key, value in gguf.values.items()})
+    # The rope keys that are left are refused by name.
     gguf.root.update(
         {gguf.label(key): gguf.values[key] for key in gguf.values if ROPE_KEY.search(key)}
     )
@@ -85,20 +114,20 @@ def _require_rotation(gguf: GgufKeys) -> None:
         raise DoesNotRotate(f"a baichuan of {layers} layers does not rotate in llama.cpp")
 
 
-def _read_other_parts(gguf: GgufKeys, path: Path, count: object) -> None:
+def _read_other_parts(gguf: GgufKeys, file: str, count: object, header_of: _HeaderOf) -> None:
     """A split file may keep the rope tensors in any of its parts."""
     complete = "rope_freqs" in gguf.tensors or len(gguf.tensors) == 2
     if complete or not isinstance(count, int) or count < 2:
         return
     for number in range(2, min(count, 9999) + 1):
-        part = path.with_name(re.sub(r"\d{5}(?=-of-\d{5})", f"{number:05}", path.name))
-        if part == path or not part.is_file():
-            gguf.warnings.append(
-                f"part {number} of {count} is missing. A scaling held in its tensors, as Llama 3's "
-                "and LongRoPE's are, is not seen"
+        part = re.sub(r"\d{5}(?=-of-\d{5})", f"{number:05}", file)
+        header = None if part == file else header_of(part)
+        if header is None:
+            raise InputError(
+                f"part {number} of {count} is missing. It may hold the scaling, which Llama 3 and "
+                "LongRoPE keep in tensors; put all the parts in one folder, under their own names"
             )
-            return
-        gguf.tensors.update(read_header(part).tensors)
+        gguf.tensors.update(header.tensors)
 
 
 def _head_counts(gguf: GgufKeys) -> list[bool] | None:
