@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ropecheck.oracle import exact_rotation
+from ropecheck.oracle import exact_rotation, frequencies
 
 
 @pytest.fixture
@@ -14,6 +14,7 @@ def agrees():
         # float32 angles lose about 1e-7 of the largest position.
         tolerance = (2e-6 + 3e-7 * np.abs(positions).max()) * np.abs(before).max()
         assert np.abs(exact - before).max() > 1000 * tolerance, "these tokens hardly turn"
-        return np.allclose(after, exact, rtol=0, atol=tolerance)
+        fastest = max(frequencies(spec).max(), 1)  # Only LTX-Video has frequencies above 1.
+        return np.allclose(after, exact, rtol=0, atol=tolerance * fastest)
 
     return agrees

@@ -80,7 +80,7 @@ def test_a_tower_that_does_not_rotate_is_no_part():
         (FLUX | {"axes_dims_rope": [16, 56]}, "a head has 128"),
         (FLUX | {"rope_theta": 5}, "may change"),
         (FLUX | {"_class_name": "FluxPipeline"}, "transformer/config.json"),
-        (FLUX | {"_class_name": "LTXVideoTransformer3DModel"}, "is not read"),
+        (FLUX | {"_class_name": "MysteryTransformer3DModel"}, "is not among"),
     ],
 )
 def test_what_is_not_understood_is_refused_with_its_cause(config, cause):

@@ -1,7 +1,4 @@
-"""The rotations of vision towers, and of image and video generators.
-
-docs/reference/vision.md lists them.
-"""
+"""The rotations of vision towers, and of image and video generators."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +7,7 @@ from typing import Any
 
 from ropecheck.core.errors import InputError
 from ropecheck.models.keys import KeyReader
-from ropecheck.models.vision.generators import read_generator
+from ropecheck.models.vision.diffusers import read_generator
 from ropecheck.models.vision.grid import Grid
 from ropecheck.models.vision.part import VISION, VisionPart
 from ropecheck.models.vision.tower_reader import read_tower
