@@ -3,18 +3,9 @@
 A config seldom bounds the size of what is generated, so each grid holds the model's usual sizes.
 """
 
-import math
-from collections.abc import Callable, Sequence
-from functools import partial
-
-import numpy as np
-
 from ropecheck.core.errors import InputError
-from ropecheck.core.spec import MAX_HEAD_DIM, Pairing
 from ropecheck.models.keys import KeyReader
 from ropecheck.models.vision.diffusers import images, videos
-from ropecheck.models.vision.grid import Grid
-from ropecheck.models.vision.pairs import Pair, grid_spec, in_bands
 from ropecheck.models.vision.part import VisionPart
 
 READERS = images.READERS | videos.READERS
