@@ -5,13 +5,15 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
+from ropecheck.options.gate import GateOptions
 
 import rope_ports
 import ropecheck
 from ropecheck.render.html import render_html
-from ropecheck.results import Finding
+from ropecheck.results import Cell, Finding, Report
 from ropecheck.results.gate.baseline import with_baseline
 from ropecheck.results.trend import trend_of
+from ropecheck.run.sweep import sweep_model
 
 # A case's width tells `moody_port` what to do with it.
 SUITE = """
@@ -64,21 +66,19 @@ def moody_port(q, k, positions, spec):
 
 def trend_by_day(days):
     """Runs of one port, a day apart. The commit of day 3 is 3333…"""
-    return trend_of(
-        [
-            (
-                label,
-                msgspec.structs.replace(
-                    run,
-                    port="kernel.py",
-                    started=f"2026-06-{day:02}T08:00:00+00:00",
-                    commit=f"{day:x}" * 40,
-                    branch="main",
-                ),
-            )
-            for day, (label, run) in enumerate(days.items(), 1)
-        ]
-    )
+
+    def on_day(day, run):
+        started, commit = f"2026-06-{day:02}T08:00:00+00:00", f"{day:x}" * 40
+        return Report.of(
+            run.replace(port="kernel.py", started=started, commit=commit, branch="main")
+        )
+
+    reports = [(label, on_day(day, run)) for day, (label, run) in enumerate(days.items(), 1)]
+    return trend_of(reports, GateOptions())
+
+
+def compared(run, baseline):
+    return with_baseline(run, baseline, "main.json", GateOptions())
 
 
 @pytest.fixture(scope="session")
@@ -89,7 +89,7 @@ def check_suite(tmp_path_factory):
         run = ropecheck.check(port, path, diagnose=False, **settings)
         # No name leads to a port of this file once pytest has loaded another conftest.py.
         cases = (msgspec.structs.replace(c, rerun=f"ropecheck run -k {c.name}") for c in run.cases)
-        return msgspec.structs.replace(run, cases=tuple(cases))
+        return run.replace(cases=tuple(cases), dirty=False)
 
     return check
 
@@ -115,7 +115,7 @@ def mixed(check_suite):
 def regressed(mixed, check_suite):
     """`mixed` against a baseline that passed, and had one more case."""
     larger = SUITE + '[[case]]\nname = "dropped"\nhead_dim = 32\n'
-    return with_baseline(mixed, check_suite(rope_ports.port, larger), "main.json")
+    return compared(mixed, check_suite(rope_ports.port, larger))
 
 
 @pytest.fixture(scope="session")
@@ -131,6 +131,59 @@ def healed(passing, mixed):
 
 
 @pytest.fixture(scope="session")
+def relapsed(passing, mixed):
+    """Tuesday's uncommitted edits were worse, Wednesday was right, and Thursday is worse again."""
+    edited = mixed.replace(dirty=True)
+    return trend_by_day(
+        {"monday": passing, "tuesday": edited, "wednesday": passing, "thursday": mixed}
+    )
+
+
+@pytest.fixture(scope="session")
+def matrix(passing, mixed):
+    """Three models on one port: one passes, one fails, and one could not be read."""
+    runs = {
+        "right": passing,
+        "<img src=x>": mixed.replace(rerun="ropecheck run --model wrong"),
+        "unread": passing.replace(cases=(), error="config.json is not JSON"),
+    }
+    cells = [
+        Cell(model=model, port="kernel.py", dtype="float32", run=run.replace(model=model))
+        for model, run in runs.items()
+    ]
+    axes = {"models": tuple(runs), "ports": ("kernel.py",), "dtypes": ("float32",)}
+    return Report(command="matrix", started=passing.started, seconds=1, cells=tuple(cells), **axes)
+
+
+@pytest.fixture(scope="session")
+def audited(mixed):
+    """An audit of 48 layers, in which every sixth is wrong."""
+    right, wrong = mixed.cases[0], mixed.cases[3]
+    cases = [
+        msgspec.structs.replace(
+            wrong if layer % 6 == 5 else right,
+            id=f"{layer:012}",
+            name=f"layer {layer}",
+            layer=layer,
+        )
+        for layer in range(48)
+    ]
+    return mixed.replace(command="audit", cases=tuple(cases))
+
+
+@pytest.fixture(scope="session")
+def short_table():
+    """A sweep of a model with two layer types, by a port that raises from position 5000 on."""
+
+    def port(q, k, positions, spec):
+        if positions.max() >= 5000:
+            raise ValueError("the table is too short")
+        return rope_ports.port(q, k, positions, spec)
+
+    return sweep_model("gemma-3-27b", port, max_position=8192)
+
+
+@pytest.fixture(scope="session")
 def thousand(check_suite):
     """(run, trend) at their largest: 1000 cases, each failing, diagnosed, and worse than before."""
     run = check_suite(wrong_theta, THOUSAND)
@@ -141,7 +194,7 @@ def thousand(check_suite):
         for case in run.cases
     )
     good = check_suite(rope_ports.port, THOUSAND)
-    run = with_baseline(msgspec.structs.replace(run, cases=cases), good)
+    run = compared(msgspec.structs.replace(run, cases=cases), good)
     return trend_by_day({f"before-{day}": good for day in range(9)} | {"after": run})
 
 

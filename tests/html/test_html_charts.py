@@ -109,10 +109,33 @@ def test_a_sweep_has_one_line_for_each_layer_type(visit):
     assert max(drawn["no error"]["x"]) < 2048 == min(drawn["above the limit"]["x"])
 
 
+def test_a_sweeps_chart_marks_the_segments_that_raised(visit, short_table):
+    chart = plot(visit(short_table), "sweep")
+    drawn = traces(chart)
+    assert drawn["no output"]["x"] == [5000, 5000]
+    assert max(drawn["no error"]["y"]) < line_height(chart) < min(drawn["no output"]["y"])
+
+
+def test_a_sweep_in_which_every_segment_raised_has_a_chart(visit, short_table):
+    raised = tuple(case for case in short_table.cases if case.failed)
+    assert "no output" in traces(plot(visit(short_table.replace(cases=raised)), "sweep"))
+
+
+def test_a_trends_charts_tell_the_first_worse_run_from_a_relapse(visit, open_case, relapsed):
+    page = visit(*relapsed)
+    history = plot(open_case(page, "nudged"), "history")
+    for chart in (plot(page, "statuses"), plot(page, "largest"), history):
+        lines = chart.evaluate("plot => plot.layout.shapes.map(line => [line.name, line.x0])")
+        assert lines[-2:] == [["first worse", 1], ["still worse since", 3]]
+        assert (
+            "tuesday2222222222-dirty2026-06-02" in chart.locator(".xtick text").all_text_contents()
+        )
+
+
 def test_the_trend_is_drawn_for_the_run_and_for_a_case(visit, open_case, trending):
     page = visit(*trending)
     assert traces(plot(page, "statuses"))["✓ pass"]["y"] == [8, 8, 3, 3]
-    assert traces(plot(page, "largest"))["unbounded"]["x"] == [2, 3]
+    assert traces(plot(page, "largest"))["no output"]["x"] == [2, 3]
     case = open_case(page, "nudged")
     assert traces(plot(case, "history"))["within"]["x"] == [2, 3]
     for chart in (plot(page, "statuses"), plot(page, "largest"), plot(case, "history")):

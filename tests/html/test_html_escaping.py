@@ -36,7 +36,9 @@ def page(visit, regressed, trending):
 
 def test_markup_is_shown_and_not_obeyed(page, open_case):
     for name in ("wrong-theta", "raises", "excused"):
-        assert open_case(page, name + MARKUP).locator("code").text_content().endswith(MARKUP)
+        assert (
+            open_case(page, name + MARKUP).locator(".command code").text_content().endswith(MARKUP)
+        )
     for place in ("header", "#verdict", "#baseline", "#trend", "#environment", ".worst"):
         assert MARKUP in page.locator(place).first.inner_text()
     assert MARKUP in page.title()

@@ -71,12 +71,12 @@ def test_the_verdict_leads_to_a_case_with_all_its_charts(page, regressed):
 
 
 def test_the_table_sorts_and_filters(page):
-    assert page.names()[:3] == ["poisoned", "wrong-theta", "raises"]
+    assert page.names()[:3] == ["wrong-theta", "poisoned", "raises"]
     page.find("#table thead th:nth-child(2) button").click()
     assert page.names()[:3] == ["declined", "exact-2", "exact-10"]
     page.find("#filter").send_keys("worse")
-    assert page.names() == ["declined", "excused", "nudged"]
-    page.find("#statuses [value=worse]").click()
+    assert page.names() == ["declined", "nudged"]
+    page.find("#changes [value=worse]").click()
     assert page.names() == []
 
 
@@ -100,3 +100,15 @@ def test_nothing_is_wider_than_a_narrow_window(page):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth && innerWidth <= 500")
     before, after = (page.find(f"#baseline td:nth-child({n})").rect for n in (2, 3))
     assert before["y"] + before["height"] <= after["y"] + 1
+
+
+def test_a_case_inside_a_cell_has_an_address_that_outlasts_a_reload(page, tmp_path, matrix):
+    path = tmp_path / "matrix.html"
+    path.write_text(render_html(matrix), encoding="utf-8")
+    page.browser.navigate(path.as_uri())
+    page.find("#grid .fail a").click()
+    page.find("#verdict .finding a").click()
+    page.browser.refresh()
+    assert page.find(".panel [data-chart=heatMap][data-drawn] svg").rect["width"] > 200
+    page.find("#back").click()
+    assert "1 failed" in page.find("#legend").text

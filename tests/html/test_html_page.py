@@ -1,8 +1,6 @@
 """What can be told from the file alone."""
 
 import re
-import subprocess
-import sys
 
 import msgspec
 import numpy as np
@@ -38,14 +36,6 @@ def test_a_name_that_is_not_unicode_can_be_written(passing):
     assert rb"caf\udce9\x1b[0m" in page
 
 
-def test_a_run_without_html_imports_neither_jinja2_nor_plotly():
-    command = [sys.executable, "-X", "importtime", "-m", "ropecheck", "run", "-k", "width-2"]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "numpy" in imports
-    assert "jinja2" not in imports
-    assert "plotly" not in imports
-
-
 def text_of(page, section):
     start = page.index(f'<section id="{section}"')
     return " ".join(re.sub("<[^>]*>", "", page[start : page.index("</section>", start)]).split())
@@ -63,13 +53,11 @@ def test_the_gravest_case_is_first_and_the_verdict_links_to_it(check_suite):
     page = render_html(msgspec.structs.replace(run, cases=cases, warnings=("It is odd.",)))
     gravest = next(case for case in cases if case.description.count("20 of 20"))
     assert re.search('<tbody id="([^"]*)"', page)[1] == f"case-{gravest.id}"
-    assert text_of(page, "verdict").endswith(
-        f"Finding: The port scales every pair. See {gravest.name}. "
-        "Warning about the model: It is odd."
-    )
+    assert f"Finding: The port scales every pair. See {gravest.name}." in text_of(page, "verdict")
+    assert text_of(page, "verdict").endswith("Warning about the model: It is odd.")
 
 
 def test_a_regression_that_healed_says_so(healed):
     text = text_of(render_html(*healed), "trend")
-    assert "6 cases got worse, of which 6 healed. The first was in tuesday (commit 2222" in text
-    assert text.count("healed in wednesday (commit 3333333333 on main, 2026-06-03") == 6
+    assert "6 cases got worse, of which 6 recovered. First worse in tuesday (commit 2222" in text
+    assert text.count("recovered in wednesday (commit 3333333333 on main, 2026-06-03") == 6

@@ -23,11 +23,11 @@ def cells(rows):
 def test_the_verdict_leads_with_the_finding(visit, mixed):
     page = visit(mixed)
     verdict = page.locator("main > :first-child").inner_text()
-    for sentence in ("FAIL", headline(mixed), *conclusions(mixed, findings=False)):
+    for sentence in ("FAIL", headline(mixed), *conclusions(mixed)):
         assert sentence in verdict
     assert verdict.count("uses theta 10010") == verdict.count("read it from the config") == 1
     assert page.title().startswith("FAIL")
-    assert names(page)[:4] == ["poisoned", "wrong-theta", "raises", "excused"]
+    assert names(page)[:4] == ["wrong-theta", "poisoned", "raises", "excused"]
 
 
 def test_a_passing_run_says_so(visit, passing):
@@ -145,26 +145,72 @@ def test_the_baseline_shows_before_and_after_by_outcome(visit, regressed):
         group.locator(".badge").inner_text(): cells(group.locator("tbody tr").all())
         for group in groups
     }
-    assert list(found) == ["newly failing", "worse", "missing"]
-    assert ["poisoned", "✓ pass 0", "✗ fail fault ∞"] in found["newly failing"]
-    assert found["worse"] == [
+    assert list(found) == ["✗ newly failing", "▲ worse", "− missing"]
+    assert ["poisoned", "✓ pass 0", "✗ fail fault ∞"] in found["✗ newly failing"]
+    assert found["▲ worse"] == [
         ["nudged", "✓ pass 0", "▲ pass 3"],
         ["declined no longer checked", "✓ pass 0", "▲ skip"],
     ]
-    assert found["missing"] == [["dropped", "✓ pass 0", "absent"]]
+    assert found["− missing"] == [["dropped", "✓ pass 0", "absent"]]
 
 
 def test_a_case_that_is_only_worse_says_so_and_can_be_found(visit, open_case, regressed):
     page = visit(regressed)
     page.get_by_role("searchbox").fill("worse")
-    assert names(page) == ["excused", "nudged", "declined"]
+    assert names(page) == ["nudged", "declined"]
     case = open_case(page, "nudged")
-    assert case.locator(".badge").inner_text() == "▲ worse"
+    assert case.locator(".badge").all_inner_texts() == ["✓ pass", "▲ worse"]
     assert (
         "Worse against the baseline: was pass 0, now pass 3" in case.locator(".lead").inner_text()
     )
     page.get_by_role("checkbox", name="worse").uncheck()
     assert names(page) == []
+
+
+def test_each_filter_shows_as_many_cases_as_the_counts_above_it_say(visit, regressed):
+    page = visit(regressed)
+    assert "3 passed, 2 failed, 1 in error, 1 known to fail, 1 skipped" in page.inner_text("h1")
+    assert "4 newly failing, 2 worse, 1 missing, 2 unchanged" in page.inner_text("#baseline")
+    due = {
+        "#statuses": {"fail": 2, "error": 1, "xfail": 1, "skip": 1, "pass": 3},
+        "#changes": {"newly-failing": 4, "worse": 2, "unchanged": 2},
+    }
+    for group, counts in due.items():
+        labels = page.locator(f"{group} label").all_inner_texts()
+        assert [int(label.split()[-1]) for label in labels] == list(counts.values())
+        for kind, count in counts.items():
+            page.uncheck(f"{group} [value={kind}]")
+            assert len(names(page)) == 8 - count
+            page.check(f"{group} [value={kind}]")
+
+
+def test_an_audit_names_every_wrong_layer_and_each_layer_can_be_found(visit, audited):
+    page = visit(audited)
+    wrong, right = names(page)
+    assert wrong == "layers 5, 11, 17, 23, 29, 35, 41, 47"
+    assert page.get_by_role("status").inner_text() == "48 of 48"
+    searches = {"layer 23": [wrong], "layer 2": [right], "Layer 1": [right], "layer 48": []}
+    for search, due in (searches | {"layer 23 pass": [], audited.cases[29].id: [wrong]}).items():
+        page.fill("#filter", search)
+        assert names(page) == due
+    assert page.get_by_role("status").inner_text() == "8 of 48"
+
+
+def test_the_address_of_one_layer_opens_the_row_that_covers_it(visit, audited):
+    page = visit(audited, anchor=f"#case-{audited.cases[29].id}")
+    assert page.locator("[aria-expanded=true]").text_content().startswith("layers 5, 11")
+
+
+def test_a_sweeps_first_screen_has_one_first_position(visit, short_table):
+    text = visit(short_table).inner_text("#verdict")
+    assert "The first failing position is 5000." in text
+    assert "fails at 5000" in text
+
+
+def test_a_trend_blames_uncommitted_edits_and_not_their_commit(visit, relapsed):
+    text = " ".join(visit(*relapsed).locator("#trend p").first.inner_text().split())
+    assert "First worse in tuesday (uncommitted changes after commit 2222222222 on main" in text
+    assert "Still worse since thursday (commit 4444444444 on main" in text
 
 
 def test_on_a_phone_before_and_after_have_lines_of_their_own(visit, regressed):

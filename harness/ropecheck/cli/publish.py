@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,7 +18,7 @@ from ropecheck.core.files import write_atomically
 from ropecheck.core.redaction import redacted
 from ropecheck.options.settings import Settings
 from ropecheck.options.table import CommandOptions
-from ropecheck.render.terminal import print_run, print_verdict
+from ropecheck.render.terminal import print_report
 from ropecheck.render.text import console, printable
 from ropecheck.results import Report, Run, Trend
 
@@ -109,18 +108,7 @@ def deliver(invocation: Invocation, report: Report, trend: Trend | None = None) 
     out = console()
     if invocation.command.name != "report" and (source := invocation.settings_path):
         out.print(f"Settings from {printable(str(source))}", style="dim", soft_wrap=True)
-    if report.is_matrix:
-        from ropecheck.render.matrix.terminal import print_matrix
-
-        print_matrix(out, report, verbose=outputs.verbose)
-    else:
-        from ropecheck.render.changes import print_comparison, print_trend
-
-        print_run(out, report.run, verbose=outputs.verbose)
-        if trend is not None:
-            print_trend(out, report.run, trend, verbose=outputs.verbose)
-        print_comparison(out, report.run, verbose=outputs.verbose)
-        print_verdict(out, report.run)
+    print_report(out, report, trend, verbose=outputs.verbose)
     finish(report.exit_status, problems)
 
 
@@ -146,17 +134,14 @@ def _render(form: str, report: Report, trend: Trend | None = None) -> str:
         from ropecheck.results.files import report_as_json
 
         return report_as_json(report)
-    if report.is_matrix:
-        module = import_module(f"ropecheck.render.matrix.{form}")
-        return str(getattr(module, f"render_{form}")(report))
     if form == "junit":
         from ropecheck.render.junit import render_junit
 
-        return render_junit(report.run)
+        return render_junit(report)
     if form == "markdown":
         from ropecheck.render.markdown import render_markdown
 
-        return render_markdown(report.run, trend)
+        return render_markdown(report, trend)
     from ropecheck.render.html import render_html
 
-    return render_html(report.run, trend)
+    return render_html(report, trend)

@@ -1,46 +1,28 @@
-"""Which case a reader should see first."""
+"""Which case and which finding a reader should see first."""
 
 import math
 from collections.abc import Iterable
 
-from ropecheck.render.rows import rows_of
-from ropecheck.results import CaseResult, Change, Finding, Run
+from ropecheck.diagnose.findings import kind_of
+from ropecheck.render.findings import by_effect, size_of_effect
+from ropecheck.render.rows import Row, rows_of
+from ropecheck.results import CaseResult, Finding, Run
 
 MAX_LEADING_FINDINGS = 3
-_GRAVEST_FIRST = (
-    "fault",
-    "no output",
-    "rounding",
-    "passes with a fault",
-    "worse than its baseline",
-    "xfail",
-    "skip",
-    "pass",
-)
+_WORST_FIRST = ("fault", "no output", "rounding", "regression", "xfail", "skip", "pass")
 
 
-def regressions(run: Run) -> dict[tuple[str, str], Change]:
-    """The changes that fail the gate, by the id and name of a case that the run has."""
-    changes = run.comparison.changes if run.comparison else ()
-    return {
-        (change.id, change.name): change
-        for change in changes
-        if change.kind in ("newly-failing", "worse")
-    }
-
-
-def rank(case: CaseResult, regressed: bool = False) -> int:
-    """0 for the gravest kind of outcome."""
+def rank(row: Row) -> int:
+    """0 for the most serious kind of result."""
+    case = row.case
     kind: str = case.status
     if case.gave_no_output:
         kind = "no output"
     elif case.failed:
         kind = "rounding" if case.verdict == "rounding" else "fault"
-    elif case.passes_with_fault:
-        kind = "passes with a fault"
-    elif regressed:
-        kind = "worse than its baseline"
-    return _GRAVEST_FIRST.index(kind)
+    elif row.regression:
+        kind = "regression"
+    return _WORST_FIRST.index(kind)
 
 
 def size_of_error(case: CaseResult) -> float:
@@ -56,22 +38,36 @@ def size_of_error(case: CaseResult) -> float:
     return math.inf if size is None else size
 
 
-def gravest_first(cases: Iterable[CaseResult]) -> list[CaseResult]:
-    return sorted(cases, key=lambda case: (rank(case), -size_of_error(case)))
+def worst_first(rows: Iterable[Row]) -> list[Row]:
+    """Failures by their effect on attention, then by their error. Other rows keep their order."""
+
+    def place(row: Row) -> tuple[float, ...]:
+        case = row.case
+        if not case.failed:
+            return (rank(row),)
+        effect = max(map(size_of_effect, case.findings), default=-math.inf)
+        return rank(row), -effect, -size_of_error(case)
+
+    return sorted(rows, key=place)
 
 
-def troubled(run: Run) -> list[CaseResult]:
-    """The cases that fail or have a fault, to be told in full: diagnosed ones come first."""
-    shown = (row.case for row in rows_of(run))
-    cases = gravest_first(case for case in shown if case.failed or case.passes_with_fault)
-    return sorted(cases, key=lambda case: (not case.failed, not case.findings))
+def failures(run: Run) -> list[CaseResult]:
+    """The failing rows, the worst first."""
+    return [row.case for row in worst_first(rows_of(run)) if row.case.failed]
 
 
 def leading_findings(run: Run) -> list[tuple[Finding, CaseResult]]:
-    """One of each id, with its gravest case. What is named comes before what is only described."""
+    """One finding of each id, with the case where it is worst. The largest effect comes first.
+
+    Among equals, a named cause comes before a mere description.
+    """
+    found = [(finding, case) for case in failures(run) for finding in case.findings]
+    found.sort(key=lambda pair: (-size_of_effect(pair[0]), not kind_of(pair[0]).names_cause))
     firsts: dict[str, tuple[Finding, CaseResult]] = {}
-    for case in troubled(run):
-        for finding in case.findings:
-            firsts.setdefault(finding.id, (finding, case))
-    in_order = sorted(firsts.values(), key=lambda first: first[0].id == "unexplained")
-    return in_order[:MAX_LEADING_FINDINGS]
+    for finding, case in found:
+        firsts.setdefault(finding.id, (finding, case))
+    return list(firsts.values())[:MAX_LEADING_FINDINGS]
+
+
+def main_finding(case: CaseResult) -> Finding | None:
+    return next(iter(by_effect(case.findings)), None)

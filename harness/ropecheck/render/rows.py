@@ -11,6 +11,7 @@ import msgspec
 
 from ropecheck.core.layer_ranges import layers_text
 from ropecheck.results import CaseResult, CaseTrend, Change, Run, Standing, largest_ulp
+from ropecheck.results.changes import REGRESSIONS
 
 Entry = TypeVar("Entry", CaseResult, Change, CaseTrend)
 # Two cases can share an id, as when a sequence of calls repeats one. They then differ in name.
@@ -45,7 +46,7 @@ class Row(NamedTuple):
     @property
     def regression(self) -> Change | None:
         """The change, if it fails the gate."""
-        return self.change if self.change and self.change.kind not in ("better", "new") else None
+        return self.change if self.change and self.change.kind in REGRESSIONS else None
 
 
 def key_of(entry: CaseResult | Change | CaseTrend) -> CaseKey:

@@ -1,6 +1,7 @@
-"""The sentences that every kind of report shares. They are plain text: escape them to show them."""
+"""The phrases that every format shares. They are plain text: escape them to show them."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ropecheck.core.contract import BUDGET, Contract
@@ -9,7 +10,7 @@ from ropecheck.results import CaseResult, Finding, Run, Status
 
 
 class Words(NamedTuple):
-    """How a command's reports speak.
+    """What a command's reports call things.
 
     Attributes:
         label: what stands before `Run.port`.
@@ -28,7 +29,7 @@ _WORDS = {
     "audit": Words("engine", "the engine", "check"),
     "judge": Words("outputs", "the code that made the outputs", "tensor"),
 }
-_STATUS_WORDS: dict[Status, str] = {
+STATUS_WORDS: dict[Status, str] = {
     "pass": "passed",
     "fail": "failed",
     "error": "in error",
@@ -36,7 +37,7 @@ _STATUS_WORDS: dict[Status, str] = {
     "skip": "skipped",
 }
 # What happened in a call that gave nothing to measure, by `CaseResult.failure`.
-_MISHAPS: dict[str | None, str] = {
+_CALL_FAILURES: dict[str | None, str] = {
     "raised": "reported an error",
     "crashed": "crashed",
     "exited": "exited",
@@ -48,11 +49,16 @@ _MISHAPS: dict[str | None, str] = {
     "stale": "gave the output of other inputs",
     "no-gradient": "gave no gradient",
 }
-WHY_UNCHECKED = "the budget is too wide there, or the input not finite"
+WHY_UNCHECKED = "the input is not finite, or rounding alone could explain any output"
 
 
 def words(run: Run) -> Words:
     return _WORDS[run.command]
+
+
+def counts_ulp(run: Run) -> bool:
+    """Under other contracts a right port can be any number of ULP away, so ULP would mislead."""
+    return run.contract.metric in ("ulp", "pair-ulp")
 
 
 def figure(value: float | None) -> str:
@@ -65,7 +71,7 @@ def figure(value: float | None) -> str:
 
 
 def share(value: float | None) -> str:
-    """A share of an allowance. One that is above 1 never reads as 1."""
+    """A multiple of the error budget. One that is above 1 is never rounded down to 1."""
     if value is None:
         return "unbounded"
     return "1.01" if value > 1 and figure(value) == "1" else figure(value)
@@ -73,6 +79,12 @@ def share(value: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], limit: int = 3) -> str:
+    """Such as "a, b, c and 2 more"."""
+    more = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def capitalised(text: str) -> str:
@@ -88,12 +100,14 @@ def culprit(case: CaseResult, run: Run) -> str:
     return "the reference" if case.blame == "reference" else words(run).actor
 
 
-def mishap(case: CaseResult) -> str:
-    return _MISHAPS.get(case.failure, "gave no output")
+def call_failure(case: CaseResult) -> str:
+    """What the port did instead of giving an output, such as "crashed"."""
+    return _CALL_FAILURES.get(case.failure, "gave no output")
 
 
-def outcome(run: Run) -> str:
-    return run.outcome
+def fails_only_by_rounding(run: Run) -> bool:
+    failed = [case for case in run.cases if case.failed]
+    return bool(failed) and all(case.verdict == "rounding" for case in failed)
 
 
 def title(run: Run) -> str:
@@ -103,45 +117,62 @@ def title(run: Run) -> str:
     return f"{subject} against reference {run.reference}{model}{shard}"
 
 
+def contract_name(contract: Contract) -> str:
+    """Without the word "contract", "FAIL rounding" would read as a verdict."""
+    return str(contract) if contract.metric in ("ulp", "pair-ulp") else f"contract {contract}"
+
+
 def headline(run: Run) -> str:
-    """What follows the outcome: the result, and whose it is."""
+    """What follows the outcome in the last line: the result, and whose it is."""
+    if run.error is not None:
+        return run.error
     return f"{result_line(run)}; {words(run).label} {run.port}"
 
 
 def result_line(run: Run) -> str:
-    """The contract, the counts, the largest distance, and what went unchecked."""
-    parts = [f"{run.contract} on {counted(len(run.cases), words(run).noun)}: {_tally(run)}"]
-    scores = [case.score for case in run.cases if case.measured]
-    if scores:
-        bounded = [score for score in scores if score is not None]
-        largest = (
-            f"{figure(max(bounded))} {run.contract.unit}" if bounded == scores else "unbounded"
-        )
-        some_gave_none = any(case.gave_no_output for case in run.cases)
-        parts.append(f"max {largest}" + (" in those that gave an output" if some_gave_none else ""))
+    """The contract, the counts, the largest error, what went unchecked, and the scope."""
+    cases = counted(len(run.cases), words(run).noun)
+    parts = [f"{contract_name(run.contract)} on {cases}: {_tally(run)}"]
+    if fails_only_by_rounding(run):
+        parts.append("no fault, only rounding differences")
+    if any(case.measured for case in run.cases):
+        parts.append(_largest_error(run))
+        if amount := unchecked(run):
+            parts.append(f"{amount} unchecked")
+    elif any(case.failed for case in run.cases):
+        parts.append("nothing was measured")
     else:
-        parts.append("nothing was measured" if run.shortfall == "failed" else "nothing was checked")
-    if faulty := sum(case.passes_with_fault for case in run.cases):
-        parts.append(f"a fault in {faulty:,} that passed")
-    if scores and (gaps := unchecked(run)):
-        parts.append(f"{gaps} unchecked")
+        parts.append("nothing was checked")
     if run.comparison is not None:
         parts.append("no regression" if run.comparison.passed else "worse than the baseline")
+    if run.scope:
+        parts.append(f"scope: {', '.join(run.scope)}")
     return "; ".join(parts)
 
 
+def _largest_error(run: Run) -> str:
+    scores = [case.score for case in run.cases if case.measured]
+    bounded = [score for score in scores if score is not None]
+    shown = figure if counts_ulp(run) else share
+    largest = f"{shown(max(bounded))} {run.contract.unit}" if bounded == scores else "unbounded"
+    some_gave_none = any(case.gave_no_output for case in run.cases)
+    return f"max {largest}" + (" in those that gave an output" if some_gave_none else "")
+
+
 def _tally(run: Run) -> str:
-    counts, parts = run.counts, []
-    for status, word in _STATUS_WORDS.items():
-        if counts[status]:
-            parts.append(f"{counts[status]:,} {word}{_mishaps(run) if status == 'error' else ''}")
-    return ", ".join(parts) or "none in this shard"
+    counts = run.counts
+    parts = [
+        f"{counts[status]:,} {word}{_kinds_of_error(run) if status == 'error' else ''}"
+        for status, word in STATUS_WORDS.items()
+        if counts[status]
+    ]
+    return ", ".join(parts) or ("none in this shard" if run.shard else "none")
 
 
-def _mishaps(run: Run) -> str:
-    """What the errors were, in brackets."""
+def _kinds_of_error(run: Run) -> str:
+    """Such as " (2 crashed, 1 timed out)"."""
     errors = [case for case in run.cases if case.status == "error"]
-    kinds = Counter(mishap(case) for case in errors if case.failure and case.verdict)
+    kinds = Counter(call_failure(case) for case in errors if case.failure and case.verdict)
     if list(kinds.values()) == [len(errors)]:
         return f" ({next(iter(kinds))})"
     return f" ({', '.join(f'{count:,} {kind}' for kind, count in kinds.items())})" if kinds else ""
@@ -165,15 +196,23 @@ def unchecked_elements(run: Run) -> int:
 def gap(case: CaseResult) -> str:
     """What went unchecked in one case."""
     if case.status == "skip":
-        return f"skipped, {case.reason}"
-    return f"{case.unchecked:,} of {case.elements:,} elements unchecked, as {WHY_UNCHECKED}"
+        return f"skipped: {case.reason}"
+    return f"{case.unchecked:,} of {case.elements:,} elements unchecked, where {WHY_UNCHECKED}"
 
 
-def excuses(run: Run) -> Counter[str]:
+def gaps(run: Run) -> list[CaseResult]:
+    """The cases in scope that were skipped, unless the user accepted that."""
+    accepted = not run.complete and run.outcome != "INCOMPLETE"
+    return [] if accepted else [case for case in run.cases if case.incomplete]
+
+
+def excuses(cases: Iterable[CaseResult]) -> Counter[str]:
     """Why cases were skipped or allowed to fail, and how many for each reason."""
     return Counter(
-        case.reason or "" if case.status == "skip" else f"known failure: {case.known_failure}"
-        for case in run.cases
+        f"skipped: {case.reason}"
+        if case.status == "skip"
+        else f"known failure: {case.known_failure}"
+        for case in cases
         if case.status in ("skip", "xfail")
     )
 
@@ -192,8 +231,6 @@ def breach(case: CaseResult, contract: Contract) -> str:
         elif contract == BUDGET:
             limit = "the budget"
         parts.append(f"{case.over:,} of {case.elements:,} elements above {limit}")
-    if case.passes_with_fault:
-        parts.append(f"holds {contract}, but has a fault")
     if case.reason:
         parts.append(case.reason)
     return "; ".join(parts)

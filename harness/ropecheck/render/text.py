@@ -1,9 +1,25 @@
-"""The console, and users' text made safe to show."""
+"""The console, the symbols, and users' text made safe to show."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+# For each status, kind of change and outcome, so that none is told by its colour alone.
+SYMBOLS = {
+    "fail": "✗",
+    "error": "!",
+    "xfail": "~",
+    "skip": "○",
+    "pass": "✓",
+    "incomplete": "◐",
+    "newly-failing": "✗",
+    "worse": "▲",
+    "missing": "−",
+    "better": "▼",
+    "new": "+",
+    "unchanged": "=",
+}
 
 
 def console(*, stderr: bool = False) -> "Console":

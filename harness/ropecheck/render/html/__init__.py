@@ -1,4 +1,4 @@
-"""A run as one HTML file that needs no network."""
+"""A report as one HTML file that needs no network."""
 
 from ropecheck.render.html.page import render_html
 

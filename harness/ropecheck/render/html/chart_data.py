@@ -1,11 +1,12 @@
 """The figures that the page's scripts draw, as values that JSON can hold."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from ropecheck.render.changes import first_bad_run, named, short_commit
-from ropecheck.render.html.view import SYMBOLS
-from ropecheck.render.summary import words
-from ropecheck.render.text import printable
+from ropecheck.render.changes import first_worse, run_name, short_commit, still_worse_since
+from ropecheck.render.summary import STATUS_WORDS, call_failure, words
+from ropecheck.render.text import SYMBOLS, printable
 from ropecheck.results import (
     CELL_LETTERS,
     HISTOGRAM_BINS,
@@ -18,6 +19,15 @@ from ropecheck.results import (
     Standing,
     Trend,
 )
+
+# As in an `ErrorMap`, where None is unchecked; or "failed", for a call that gave no output.
+Score = float | Literal["failed"] | None
+
+
+class _Point(NamedTuple):
+    position: float
+    label: str
+    score: Score
 
 
 def of_run(run: Run, trend: Trend | None) -> dict[str, object]:
@@ -32,7 +42,7 @@ def of_run(run: Run, trend: Trend | None) -> dict[str, object]:
         "letters": dict(zip(CELL_LETTERS, key.grid()[0], strict=True)),
         "bins": HISTOGRAM_BINS,
         "histogram": run.histogram,
-        "sweep": _sweep(run) if run.command == "sweep" else None,
+        "sweep": sweep_series(run),
         "trend": _trend(trend) if trend else None,
     }
 
@@ -42,41 +52,54 @@ def of_case(case: CaseResult, history: CaseTrend | None) -> dict[str, object]:
         "map": case.error_map,
         "histogram": case.histogram,
         "frequencies": case.frequencies,
-        "history": [_score(standing) for standing in history.standings] if history else None,
-        "firstWorse": history.first_worse if history else None,
+        "history": history
+        and {
+            "scores": [_score(standing) for standing in history.standings],
+            "firstWorse": history.first_worse,
+            "stillWorse": history.worse_again,
+        },
     }
 
 
-def _sweep(run: Run) -> list[dict[str, object]]:
-    """A series for each layer type, of `(lowest position, highest position, score)`."""
-    series: dict[str, list[tuple[float, float, float | None]]] = {}
-    for case in run.cases:
-        if (errors := case.error_map) is not None:
-            points = series.setdefault(case.series or "", [])
-            rows = zip(errors.positions, errors.by_position, strict=True)
-            points += [(low, high, score) for (low, high), score in rows]
+def sweep_series(run: Run) -> list[dict[str, object]]:
+    """A sweep's points, in one series for each layer type. Any other run has none."""
+    series: dict[str, list[_Point]] = {}
+    for case in run.cases if run.command == "sweep" else ():
+        for point in _points(case):
+            series.setdefault(case.series or "", []).append(point)
     return [
         {
             "name": printable(name) or "all layers",
-            "points": sorted(points, key=lambda point: point[0]),
+            "points": [tuple(each) for each in sorted(points, key=lambda point: point.position)],
         }
         for name, points in series.items()
     ]
 
 
+def _points(segment: CaseResult) -> Iterator[_Point]:
+    """A segment that has no errors to draw gets one point, where it failed or was skipped."""
+    if (errors := segment.error_map) is not None:
+        for (low, high), score in zip(errors.positions, errors.by_position, strict=True):
+            yield _Point(low, f"position {low}" + (f" to {high}" if high != low else ""), score)
+    elif (position := segment.first_failing_position) is not None:
+        yield _Point(position, printable(f"{segment.name}: {call_failure(segment)}"), "failed")
+    elif (position := segment.first_unchecked_position) is not None:
+        yield _Point(position, printable(segment.name), None)
+
+
 def _trend(trend: Trend) -> dict[str, object]:
     runs = [[case.standings[index] for case in trend.cases] for index in range(len(trend.origins))]
     counts = [Counter(standing.status for standing in run if standing) for run in runs]
-    scores = [[score for score in map(_score, run) if score is not None] for run in runs]
     return {
-        "labels": [printable(named(origin)) for origin in trend.origins],
+        "labels": [printable(run_name(origin)) for origin in trend.origins],
         "ticks": [_tick(origin) for origin in trend.origins],
-        "firstWorse": first_bad_run(trend),
+        "firstWorse": first_worse(trend),
+        "stillWorse": still_worse_since(trend),
         "statuses": [
-            {"status": status, "symbol": symbol, "counts": [count[status] for count in counts]}
-            for status, symbol in SYMBOLS.items()
+            {"status": name, "symbol": SYMBOLS[name], "counts": [count[name] for count in counts]}
+            for name in reversed(STATUS_WORDS)
         ],
-        "largest": [max(run, default=None) for run in scores],
+        "scores": [_worst(run) for run in runs],
     }
 
 
@@ -86,8 +109,17 @@ def _tick(origin: Origin) -> list[str]:
     return [printable(line) for line in lines if line]
 
 
-def _score(standing: Standing | None) -> float | None:
-    """As in an `ErrorMap`."""
+def _score(standing: Standing | None) -> Score:
     if standing is None:
         return None
+    if standing.status == "error":
+        return "failed"
     return UNBOUNDED if standing.unbounded else standing.score
+
+
+def _worst(standings: Sequence[Standing | None]) -> Score:
+    """A run in which a call crashed must not be drawn with the small errors of the others."""
+    scores = [_score(standing) for standing in standings]
+    if "failed" in scores:
+        return "failed"
+    return max((score for score in scores if isinstance(score, int | float)), default=None)

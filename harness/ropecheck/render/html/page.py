@@ -1,7 +1,7 @@
 """Assembling the page.
 
-The verdict and the tables are plain HTML. Each case's panel, the charts' figures and plotly.js
-travel gzipped, and the browser unpacks them when the first chart is wanted.
+The outcome and the tables are plain HTML. Each case's panel, the charts' figures, the runs behind a
+grid and plotly.js travel gzipped, and the browser unpacks each when it is first needed.
 """
 
 import base64
@@ -9,68 +9,93 @@ import gzip
 import hashlib
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 import msgspec
 from markupsafe import Markup
 
 from ropecheck.core.installed import C_SOURCES
-from ropecheck.render import changes, conclusions, details, summary
+from ropecheck.render import changes, conclusions, details, findings, grid, summary
 from ropecheck.render.html import chart_data, view
-from ropecheck.render.text import printable
-from ropecheck.results import Run, Trend
+from ropecheck.render.rows import group_changes
+from ropecheck.render.text import SYMBOLS, printable
+from ropecheck.results import Report, Run, Trend
 
 _HERE = Path(__file__).parent
 _PLOTLY = C_SOURCES.with_name("plotly") / "plotly.min.js.gz"
+_MAX_TITLE = 200
+_STYLES = ("page.css", "cases.css", "grid.css")
 # They are joined into one module, since an inline script cannot import another.
-_SCRIPTS = ("packed.js", "plotting.js", "heatmap.js", "charts.js", "cases.js", "page.js")
+_SCRIPTS = (
+    *("packed.js", "plotting.js", "heatmap.js", "charts.js", "trend.js", "drawing.js"),
+    *("cases.js", "grid.js", "page.js"),
+)
 
 
-def render_html(run: Run, trend: Trend | None = None) -> str:
-    """The report of `run`. With a `trend`, `run` is the last of its runs."""
-    rows, words = view.rows(run, trend), summary.words(run)
-    panel = templates().get_template("panel.html")
-    data = chart_data.of_run(run, trend) | {
-        "cases": {
-            row.anchor: chart_data.of_case(row.case, row.history)
-            | {"panel": panel.render(row=row, run=run, words=words, trend=trend)}
-            for row in rows
-        }
-    }
-    style, script, plotly = shared_parts()
-    return (
-        templates()
-        .get_template("page.html")
-        .render(
-            run=run,
-            trend=trend,
-            rows=rows,
-            words=words,
-            anchors={(row.case.id, row.case.name): row.anchor for row in rows},
-            style=Markup(style),
-            script=Markup(script),
-            script_hashes=script_hashes(),
-            packed={"data": packed(msgspec.json.encode(data)), "plotly": plotly},
-        )
+class _RunView(NamedTuple):
+    """A run's part of the page, and what the scripts need to open its cases and draw its charts."""
+
+    html: str
+    data: dict[str, object]
+
+
+def render_html(report: Report | Run, trend: Trend | None = None) -> str:
+    """A page for a report, or for one run. With a `trend`, that is the last of its runs."""
+    if isinstance(report, Run):
+        report = Report.of(report)
+    if report.is_matrix:
+        names = {cell.key: f"cell-{number}" for number, cell in enumerate(report.cells)}
+        body = _render("grid.html", report=report, names=names)
+        packed = {names[cell.key]: _packed_cell(cell.run, names[cell.key]) for cell in report.cells}
+    else:
+        body, data = _run_view(report.run, trend, "run", in_grid=False)
+        packed = {"run": _packed(data)}
+    subject = "matrix" if report.is_matrix else report.run.port[-_MAX_TITLE:]
+    script, plotly = _assets(_SCRIPTS), _PLOTLY.read_bytes()
+    return _render(
+        "page.html",
+        title=f"{report.outcome} · {subject}",
+        body=Markup(body),
+        style=Markup(_assets(_STYLES)),
+        script=Markup(script),
+        script_hashes=(_script_hash(script.encode()), _plotly_hash()),
+        packed=packed | {"plotly": base64.b64encode(plotly).decode()},
     )
 
 
-@cache
-def shared_parts() -> tuple[str, str, str]:
-    """What every report holds: its style sheet, its script, and plotly.js, packed."""
-    style = asset("page.css") + asset("cases.css")
-    return style, "\n".join(map(asset, _SCRIPTS)), base64.b64encode(_PLOTLY.read_bytes()).decode()
+def _packed_cell(run: Run, name: str) -> str:
+    html, data = _run_view(run, None, name, in_grid=True)
+    return _packed(data | {"view": html})
+
+
+def _run_view(run: Run, trend: Trend | None, name: str, *, in_grid: bool) -> _RunView:
+    rows = view.table_rows(run, trend, f"{name}/" if in_grid else "")
+    shared = {"run": run, "trend": trend, "words": summary.words(run)}
+    data = chart_data.of_run(run, trend)
+    data["cases"] = {
+        row.anchor: chart_data.of_case(row.case, row.history)
+        | {"panel": _render("panel.html", row=row, **shared)}
+        for row in rows
+    }
+    html = _render(
+        "run.html",
+        name=name,
+        in_grid=in_grid,
+        rows=rows,
+        anchors=view.anchors_of(rows),
+        has_sweep=bool(data["sweep"]),
+        **shared,
+    )
+    return _RunView(html, data)
+
+
+def _render(template: str, **values: object) -> str:
+    return _templates().get_template(template).render(values)
 
 
 @cache
-def script_hashes() -> tuple[str, ...]:
-    """Of the scripts that a report may run."""
-    _, script, _ = shared_parts()
-    return script_hash(script), script_hash(gzip.decompress(_PLOTLY.read_bytes()).decode())
-
-
-@cache
-def templates() -> jinja2.Environment:
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE / "templates"),
         autoescape=True,
@@ -79,9 +104,9 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
-        changes=changes, conclusions=conclusions, details=details, summary=summary, view=view
-    )
+    modules = (changes, conclusions, details, findings, grid, summary, view)
+    environment.globals.update({module.__name__.split(".")[-1]: module for module in modules})
+    environment.globals.update(group_changes=group_changes, SYMBOLS=SYMBOLS)
     return environment
 
 
@@ -92,14 +117,20 @@ def _visible(value: object) -> object:
     return "\n".join(map(printable, value.split("\n")))
 
 
-def asset(name: str) -> str:
-    return (_HERE / "assets" / name).read_text(encoding="utf-8")
+def _assets(names: tuple[str, ...]) -> str:
+    return "\n".join((_HERE / "assets" / name).read_text(encoding="utf-8") for name in names)
 
 
-def packed(content: bytes) -> str:
-    return base64.b64encode(gzip.compress(content, compresslevel=6, mtime=0)).decode()
+def _packed(data: object) -> str:
+    content = gzip.compress(msgspec.json.encode(data), compresslevel=6, mtime=0)
+    return base64.b64encode(content).decode()
 
 
-def script_hash(script: str) -> str:
+@cache
+def _plotly_hash() -> str:
+    return _script_hash(gzip.decompress(_PLOTLY.read_bytes()))
+
+
+def _script_hash(script: bytes) -> str:
     """How the page's content security policy names a script that may run."""
-    return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return "sha256-" + base64.b64encode(hashlib.sha256(script).digest()).decode()

@@ -1,4 +1,4 @@
-"""What the templates show: a run's values in order, and the words and symbols for them."""
+"""What the templates show: a run's rows in order, and the words and symbols for them."""
 
 import math
 from collections import Counter
@@ -6,56 +6,35 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ropecheck.render import changes, ranking
-from ropecheck.render.rows import key_of, rows_of
-from ropecheck.render.summary import breach, culprit, figure, sentence, share
-from ropecheck.results import CaseResult, CaseTrend, Change, Finding, Run, Standing, Status, Trend
+from ropecheck.render.rows import CaseKey, Row, key_of, rows_of
+from ropecheck.render.summary import counts_ulp, culprit, figure, sentence, share
+from ropecheck.render.text import SYMBOLS
+from ropecheck.results import CaseResult, CaseTrend, Finding, Run, Standing, Trend
 
 # A longer list of changes starts folded, so that the table of cases stays within reach.
 MAX_UNFOLDED = 10
-# In the order in which a reader wants them.
-SYMBOLS: dict[Status, str] = {
-    "fail": "✗",
-    "incomplete": "?",
-    "error": "!",
-    "xfail": "~",
-    "skip": "○",
-    "pass": "✓",
-}
-# A row's badge is its status, unless that would hide that it fails the gate or has a fault.
-BADGES = {
-    "fail": SYMBOLS["fail"],
-    "error": SYMBOLS["error"],
-    "worse": "▲",
-    "fault": "△",
-    "xfail": SYMBOLS["xfail"],
-    "skip": SYMBOLS["skip"],
-    "pass": SYMBOLS["pass"],
-}
+STATUSES = ("fail", "error", "xfail", "skip", "pass")
 ABSENT = "·"
 
 
-class Row(NamedTuple):
-    """A case in the table.
+class TableRow(NamedTuple):
+    """A row with its place in the page. `anchor` is unique, even where two cases share an id."""
 
-    Attributes:
-        anchor: unique in the page, even where two cases share an id.
-        regression: how it is worse than its baseline, if it is.
-    """
-
-    case: CaseResult
+    row: Row
     anchor: str
     history: CaseTrend | None
-    regression: Change | None
 
     @property
-    def badge(self) -> str:
-        if self.regression is not None and not self.case.failed:
-            return "worse"
-        return "fault" if self.case.passes_with_fault else self.case.status
+    def case(self) -> CaseResult:
+        return self.row.case
 
     @property
-    def rank(self) -> int:
-        return ranking.rank(self.case, self.regression is not None)
+    def change_kind(self) -> str:
+        return self.row.change.kind if self.row.change else "unchanged"
+
+    @property
+    def layers(self) -> list[int]:
+        return [case.layer for case in self.row.members if case.layer is not None]
 
 
 class Reading(NamedTuple):
@@ -65,34 +44,45 @@ class Reading(NamedTuple):
     key: float
 
 
-def rows(run: Run, trend: Trend | None) -> list[Row]:
-    """The gravest first. A sweep's segments of one rank stay in the order of their positions."""
-    histories = {(case.id, case.name): case for case in trend.cases} if trend else {}
+def table_rows(run: Run, trend: Trend | None, prefix: str) -> list[TableRow]:
+    """The worst first. A sweep's segments of one rank stay in the order of their positions."""
+    histories = {key_of(case): case for case in trend.cases} if trend else {}
+    rows = rows_of(run)
     seen: Counter[str] = Counter()
-    found = []
-    for row in rows_of(run):
+    anchors = {}
+    for row in rows:
         case = row.case
         seen[case.id] += 1
-        anchor = f"case-{case.id}" + (f"-{seen[case.id]}" if seen[case.id] > 1 else "")
-        found.append(Row(case, anchor, histories.get(key_of(row.members[0])), row.regression))
-
-    def place(row: Row) -> tuple[int, float]:
-        in_own_order = run.command == "sweep" or row.badge == "pass"
-        return row.rank, 0 if in_own_order else -ranking.size_of_error(row.case)
-
-    return sorted(found, key=place)
-
-
-def badge_counts(table: Sequence[Row]) -> dict[str, int]:
-    counts = Counter(row.badge for row in table)
-    return {badge: counts[badge] for badge in BADGES if counts[badge]}
-
-
-def leading_findings(run: Run, table: Sequence[Row]) -> list[tuple[Finding, Row]]:
+        repeat = f"-{seen[case.id]}" if seen[case.id] > 1 else ""
+        anchors[id(row)] = f"{prefix}case-{case.id}{repeat}"
+    ordered = (
+        sorted(rows, key=ranking.rank) if run.command == "sweep" else ranking.worst_first(rows)
+    )
     return [
-        (finding, next(row for row in table if row.case == case))
-        for finding, case in ranking.leading_findings(run)
+        TableRow(row, anchors[id(row)], histories.get(key_of(row.members[0]))) for row in ordered
     ]
+
+
+def anchors_of(table: Sequence[TableRow]) -> dict[CaseKey, str]:
+    """Where each case is shown, and each row of several layers."""
+    return {key_of(case): each.anchor for each in table for case in (each.case, *each.row.members)}
+
+
+def status_counts(run: Run) -> dict[str, int]:
+    """The counts of the headline."""
+    counts = {str(status): count for status, count in run.counts.items()}
+    return {status: counts[status] for status in STATUSES if status in counts}
+
+
+def change_counts(table: Sequence[TableRow]) -> dict[str, int]:
+    """The counts of the comparison with the baseline. Missing cases have no row to filter."""
+    counts = Counter(each.change_kind for each in table for _ in each.row.members)
+    return {kind: counts[kind] for kind in (*changes.CHANGE_LABELS, "unchanged") if counts[kind]}
+
+
+def main_findings(run: Run, anchors: dict[CaseKey, str]) -> list[tuple[Finding, CaseResult, str]]:
+    found = ranking.leading_findings(run)
+    return [(finding, case, anchors[key_of(case)]) for finding, case in found]
 
 
 def strip(standings: Sequence[Standing | None]) -> str:
@@ -109,12 +99,11 @@ def reading(value: float | None, measured: bool) -> Reading:
 
 def columns(run: Run) -> list[str]:
     """The headings of the table's figures, which `readings` fills."""
-    scores = ["Max ULP", "Pair ULP"] if run.contract.metric == "pair-ulp" else ["Max ULP"]
-    return [*scores, "× budget", "Over limit"]
+    return [*("Max ULP", "Pair ULP")[: _ulp_columns(run)], "× budget", "Over limit"]
 
 
 def readings(case: CaseResult, run: Run) -> list[Reading]:
-    scores = [case.max_ulp, case.score] if run.contract.metric == "pair-ulp" else [case.max_ulp]
+    scores = (case.max_ulp, case.score)[: _ulp_columns(run)]
     used = case.port_distance.rounding if case.port_distance else None
     return [
         *(reading(score, case.measured) for score in scores),
@@ -125,21 +114,21 @@ def readings(case: CaseResult, run: Run) -> list[Reading]:
     ]
 
 
+def _ulp_columns(run: Run) -> int:
+    return counts_ulp(run) + (run.contract.metric == "pair-ulp")
+
+
 def remarks(row: Row, run: Run) -> list[str]:
     """What the figures in its row do not say about a case."""
     case, found = row.case, []
     if case.known_failure is not None:
         stale = ", but passes" if case.status == "pass" else ""
         found.append(f"known failure{stale}: {case.known_failure}")
-    elif case.findings:
-        found.append(sentence(case.findings[0], culprit(case, run)))
-    elif case.passes_with_fault:
-        found.append(breach(case, run.contract))
+    elif finding := ranking.main_finding(case):
+        found.append(sentence(finding, culprit(case, run)))
     elif case.reason:
         found.append(case.reason)
-    if row.regression is not None and case.failed:
-        found.append(f"{changes.KINDS[row.regression.kind].word} against the baseline")
-    elif row.regression is not None:
+    if row.regression is not None and not case.failed:
         found.append(changes.sentence(row.regression, run.contract.unit))
     if case.measured and case.unchecked:
         found.append(f"{case.unchecked:,} of {case.elements:,} elements unchecked")

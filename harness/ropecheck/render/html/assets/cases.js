@@ -1,10 +1,11 @@
 // The table of cases: sorting, filtering, and opening a case. Each case is one <tbody>.
 
-const caseTable = document.getElementById("table");
-const caseRows = [...caseTable.tBodies];
-const textFilter = document.getElementById("filter");
-const statusFilters = [...document.querySelectorAll("#statuses input")];
 const collator = new Intl.Collator("en", { numeric: true });
+const SHORTEST_ID = 6;
+
+function caseRows() {
+  return [...document.querySelectorAll("#table > tbody")];
+}
 
 function sortKey(row, column) {
   const cell = row.rows[0].cells[column];
@@ -19,26 +20,43 @@ function sortBy(heading) {
   for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", order);
   const sign = order === "ascending" ? 1 : -1;
-  const keyed = caseRows.map((row) => ({ row, key: sortKey(row, heading.cellIndex) }));
+  const keyed = caseRows().map((row) => ({ row, key: sortKey(row, heading.cellIndex) }));
   keyed.sort(
     (a, b) => sign * (typeof a.key === "string" ? collator.compare(a.key, b.key) : a.key - b.key),
   );
-  for (const { row } of keyed) caseTable.append(row);
+  for (const { row } of keyed) heading.closest("table").append(row);
 }
 
-/** A case stays if its status is ticked, and each word is in its row's text or starts its id. */
+/**
+ * Whether a row has every term of the search. "layer 7" is one term, which finds a row that covers
+ * that layer, such as "layers 0-11". Any other is in the row's text, or starts an id.
+ */
+function isFound(row, search) {
+  const { layers, ids, findings } = row.dataset;
+  const cells = [...row.rows[0].cells].slice(0, 3).map((cell) => cell.textContent);
+  const text = [...cells, findings].join(" ").toLowerCase();
+  const hasLayer = (layer) => layers.split(" ").includes(layer);
+  const hasId = (word) =>
+    word.length >= SHORTEST_ID && ids.split(" ").some((id) => id.startsWith(word));
+  return [...search.toLowerCase().matchAll(/\blayers?\s+(\d+)(?!\S)|\S+/g)].every(([term, layer]) =>
+    layer && layers ? hasLayer(layer) : text.includes(term) || hasLayer(term) || hasId(term),
+  );
+}
+
+/** A case stays if the search finds it, and its box is ticked in each group of boxes. */
 function applyFilters() {
-  const words = textFilter.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const ticked = statusFilters.filter((box) => box.checked).map((box) => box.value);
-  for (const row of caseRows) {
-    const cells = [...row.rows[0].cells].slice(0, 3);
-    const text = cells.map((cell) => cell.textContent.toLowerCase()).join(" ");
-    const matches = (word) =>
-      text.includes(word) || (word.length >= 6 && row.id.startsWith(`case-${word}`));
-    row.hidden = !(ticked.includes(row.dataset.status) && words.every(matches));
+  const search = document.getElementById("filter")?.value;
+  if (search === undefined) return;
+  const unticked = [...document.querySelectorAll(".boxes input:not(:checked)")];
+  const rows = caseRows();
+  for (const row of rows) {
+    const excludes = (box) => row.dataset[box.closest(".boxes").dataset.field] === box.value;
+    row.hidden = unticked.some(excludes) || !isFound(row, search);
   }
-  const shown = caseRows.filter((row) => !row.hidden).length;
-  document.getElementById("shown").textContent = `${figure(shown)} of ${figure(caseRows.length)}`;
+  // A row of several layers counts as that many results, as it does in the headline.
+  const count = (some) => some.reduce((sum, row) => sum + Number(row.dataset.count), 0);
+  const shown = count(rows.filter((row) => !row.hidden));
+  document.getElementById("shown").textContent = `${figure(shown)} of ${figure(count(rows))}`;
   document.getElementById("none").hidden = shown > 0;
 }
 
@@ -52,7 +70,7 @@ function isOpen(row) {
 
 async function openCase(row) {
   opener(row).setAttribute("aria-expanded", "true");
-  const report = await loadReport();
+  const report = await runOf(row);
   if (!isOpen(row) || row.rows.length > 1) return;
   const panel = row.insertRow();
   panel.className = "panel";
@@ -75,12 +93,16 @@ async function toggleCase(row) {
 }
 
 /** Open the case that the address names, even if the filters hide it. */
-async function followLink() {
-  const row = caseRows.find((each) => new URL(`#${each.id}`, location).hash === location.hash);
+async function showLinkedCase() {
+  const isLinked = (id) => new URL(`#${id}`, location).hash === location.hash;
+  // A link to one layer leads to the row that covers it, in whichever run it was made.
+  const covers = (row) =>
+    row.dataset.ids.split(" ").some((id) => isLinked(row.id.replace(/case-.*/s, () => `case-${id}`)));
+  const row = caseRows().find((each) => isLinked(each.id)) ?? caseRows().find(covers);
   if (!row) return;
   if (row.hidden) {
-    textFilter.value = "";
-    for (const box of statusFilters) box.checked = true;
+    document.getElementById("filter").value = "";
+    for (const box of document.querySelectorAll(".boxes input")) box.checked = true;
     applyFilters();
   }
   await openCase(row);
@@ -91,7 +113,7 @@ async function followLink() {
 
 /** Move the focus to the next case that is shown, down (1) or up (-1). */
 function focusNeighbour(row, step) {
-  const shown = [...caseTable.tBodies].filter((each) => !each.hidden);
+  const shown = caseRows().filter((each) => !each.hidden);
   const next = shown[shown.indexOf(row) + step];
   if (next) opener(next).focus();
 }

@@ -1,8 +1,6 @@
 // The charts. Each takes its subject (a case, or the report) and `{ report, colours, width }`, and
 // gives plotly's `traces` and `layout`, and the same numbers as a `table` whose first row is its head.
 
-const PATTERNS = { fail: "", error: "x", xfail: "/", skip: "-", pass: "." };
-
 function byPosition({ map }, context) {
   const points = map.positions.map((range, x) => ({
     x,
@@ -15,11 +13,7 @@ function byPosition({ map }, context) {
 function sweep(report, context) {
   const series = report.sweep.map(({ name, points }) => ({
     name,
-    points: points.map(([low, high, score]) => ({
-      x: low,
-      label: `position ${span([low, high])}`,
-      score,
-    })),
+    points: points.map(([x, label, score]) => ({ x, label, score })),
   }));
   return scoreChart(
     series,
@@ -153,139 +147,4 @@ function frequencies({ frequencies: { pairs, expected, recovered } }, { colours 
     },
     table: [["pair", "expected", "recovered"], ...all.map(words)],
   };
-}
-
-/** Each run's file, commit and date. Those of the first run that was worse always show. */
-function runAxis(firstWorse, { report, colours, width }) {
-  const labels = report.trend.ticks.map((lines) => lines.map(tail).join("<br>"));
-  return labelAxis(colours, "run", labels, width, firstWorse ?? 0);
-}
-
-function firstWorseLines(step, { colours }) {
-  if (step === null) return [];
-  const line = {
-    type: "line",
-    name: "first worse",
-    showlegend: true,
-    ...{ yref: "paper", y0: 0, y1: 1, x0: step, x1: step },
-    line: { color: colours.fail, dash: "dot", width: 1.5 },
-  };
-  return [line];
-}
-
-function overRuns(scores, firstWorse, context) {
-  const points = scores.map((score, x) => ({ x, label: context.report.trend.labels[x], score }));
-  const chart = scoreChart([{ name: "", points }], runAxis(firstWorse, context), context);
-  chart.layout.shapes.push(...firstWorseLines(firstWorse, context));
-  return chart;
-}
-
-function statuses({ trend }, context) {
-  const { colours } = context;
-  const present = trend.statuses.filter(({ counts }) => counts.some(Boolean));
-  return {
-    traces: present.map(({ status, symbol, counts }) => ({
-      type: "bar",
-      name: `${symbol} ${status}`,
-      y: counts,
-      marker: {
-        color: colours[status],
-        pattern: {
-          shape: PATTERNS[status],
-          fgcolor: colours[status],
-          bgcolor: colours.card,
-          solidity: 0.35,
-          size: 6,
-        },
-        line: { color: colours[status], width: 1 },
-      },
-      hovertext: counts.map(
-        (count, index) => `${plain(trend.labels[index])}<br>${status}: ${count}`,
-      ),
-      hoverinfo: "text",
-    })),
-    layout: {
-      barmode: "stack",
-      bargap: 0.35,
-      xaxis: runAxis(trend.firstWorse, context),
-      yaxis: axis(colours, `${context.report.noun}s`),
-      shapes: firstWorseLines(trend.firstWorse, context),
-    },
-    table: [
-      ["run", ...present.map(({ status }) => status)],
-      ...trend.labels.map((label, index) => [
-        label,
-        ...present.map(({ counts }) => figure(counts[index])),
-      ]),
-    ],
-  };
-}
-
-const CHARTS = {
-  heatMap,
-  byPosition,
-  frequencies,
-  histogram,
-  sweep,
-  statuses,
-  history: ({ history, firstWorse }, context) => overRuns(history, firstWorse, context),
-  largest: ({ trend }, context) => overRuns(trend.largest, trend.firstWorse, context),
-};
-
-/** A figure inside a case's row is about that case, and any other about the whole run. */
-async function chartOf(element) {
-  const report = await loadReport();
-  const row = element.closest("tbody");
-  const context = { report, colours: palette(), width: element.clientWidth };
-  return CHARTS[element.dataset.chart](row ? report.cases[row.id] : report, context);
-}
-
-async function draw(element) {
-  const plotly = await loadPlotly();
-  const { traces, layout } = await chartOf(element);
-  const plot = element.querySelector(".plot");
-  if (!plot.checkVisibility()) return;
-  const colours = palette();
-  const common = {
-    width: plot.clientWidth,
-    height: plot.clientHeight,
-    margin: { l: 56, r: 12, t: 30, b: 40 },
-    paper_bgcolor: colours.card,
-    plot_bgcolor: colours.card,
-    font: { family: getComputedStyle(plot).fontFamily, size: 12, color: colours.muted },
-    hoverlabel: { bgcolor: colours.card, bordercolor: colours.muted, font: { color: colours.ink } },
-    dragmode: false,
-    showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", traceorder: "normal" },
-  };
-  await plotly.react(
-    plot,
-    traces,
-    { ...common, ...layout },
-    { displayModeBar: false, showTips: false },
-  );
-  element.dataset.drawn = "";
-}
-
-/** Draw, or draw anew, every chart in `root` that is not folded away. */
-function drawAll(root) {
-  const shown = [...root.querySelectorAll("[data-chart]")].filter((element) =>
-    element.checkVisibility(),
-  );
-  return Promise.all(shown.map(draw));
-}
-
-async function showNumbers(element) {
-  const [head, ...rows] = (await chartOf(element)).table;
-  const table = document.createElement("table");
-  const add = (section, texts, tag) =>
-    section
-      .insertRow()
-      .append(
-        ...texts.map((textContent) => Object.assign(document.createElement(tag), { textContent })),
-      );
-  add(table.createTHead(), head, "th");
-  const body = table.createTBody();
-  for (const row of rows) add(body, row, "td");
-  element.querySelector(".numbers .scroll").replaceChildren(table);
 }

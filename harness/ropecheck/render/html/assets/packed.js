@@ -12,8 +12,18 @@ function unpack(name) {
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip")));
 }
 
-/** What chart_data.py wrote, with each case's panel. */
-const loadReport = once(() => unpack("data").json());
+const loadedRuns = new Map();
+
+/** What chart_data.py wrote about one run, with each case's panel. */
+function loadRun(name) {
+  if (!loadedRuns.has(name)) loadedRuns.set(name, unpack(name).json());
+  return loadedRuns.get(name);
+}
+
+/** The data of the run whose view holds `element`. */
+function runOf(element) {
+  return loadRun(element.closest("[data-run]").dataset.run);
+}
 
 const loadPlotly = once(async () => {
   const script = document.createElement("script");

@@ -1,10 +1,9 @@
 // Wiring: clicks, keys, the theme, and what happens when the page opens.
 
 const THEME_KEY = "ropecheck-theme";
-const themeButton = document.getElementById("theme");
 
 function showTheme() {
-  themeButton.setAttribute("aria-pressed", isDark());
+  document.getElementById("theme").setAttribute("aria-pressed", isDark());
   drawAll(document);
 }
 
@@ -29,6 +28,14 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
+/** Show what the address names: a cell of the grid, a case, or a case inside a cell. */
+async function followLink() {
+  await showLinkedCell();
+  applyFilters();
+  showTheme();
+  await showLinkedCase();
+}
+
 const CLICKS = {
   "#theme": () => {
     const theme = isDark() ? "light" : "dark";
@@ -51,14 +58,17 @@ document.addEventListener("click", (event) => {
 });
 
 document.addEventListener("keydown", (event) => {
+  const textFilter = document.getElementById("filter");
   if (event.ctrlKey || event.metaKey || event.altKey || event.target === textFilter) return;
   const row = event.target.closest("#table > tbody");
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.key === "/") {
+  if (event.key === "/" && textFilter) {
     textFilter.focus();
-  } else if (row && event.key === "Escape") {
+  } else if (row && isOpen(row) && event.key === "Escape") {
     closeCase(row);
     opener(row).focus();
+  } else if (event.key === "Escape") {
+    document.getElementById("back")?.click();
   } else if (row && step && event.target === opener(row)) {
     focusNeighbour(row, step);
   } else {
@@ -78,9 +88,9 @@ document.addEventListener(
   true,
 );
 
-document.querySelector(".toolbar").addEventListener("input", () => {
+document.addEventListener("input", () => {
   applyFilters();
-  drawAll(caseTable);
+  drawAll(document.getElementById("table"));
 });
 
 let pageWidth = innerWidth;
@@ -104,6 +114,4 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showTheme)
 document.documentElement.classList.add("live");
 document.documentElement.style.colorScheme =
   withStorage((storage) => storage.getItem(THEME_KEY)) ?? "";
-applyFilters();
-showTheme();
 followLink();

@@ -69,6 +69,7 @@ function steps(low, high, count) {
 
 function kindOf(score, report) {
   if (score === null) return "unchecked";
+  if (score === "failed") return "failed";
   if (score >= report.unbounded) return "unbounded";
   if (score === 0) return "zero";
   return score > report.contract.limit ? "above" : "within";
@@ -80,6 +81,7 @@ const MARKS = {
   within: { name: "within", symbol: "circle", colour: "accent" },
   zero: { name: "no error", symbol: "circle-open", colour: "accent" },
   unbounded: { name: "unbounded", symbol: "x", colour: "fail" },
+  failed: { name: "no output", symbol: "diamond", colour: "error" },
   unchecked: { name: "unchecked", symbol: "square-open", colour: "muted" },
 };
 
@@ -134,7 +136,7 @@ function positionAxis(map, { colours, width }) {
 
 /**
  * A logarithmic axis that also has a place for what has no logarithm: a lane below it for zero,
- * one below that for unchecked, and one above it for unbounded.
+ * one below that for unchecked, and lanes above it for unbounded and for a call that failed.
  */
 function scoreScale(scores, { report, colours }) {
   const all = [...scores, report.contract.limit];
@@ -147,8 +149,9 @@ function scoreScale(scores, { report, colours }) {
     zero: low - gap,
     unchecked: low - gap * (kinds.has("zero") ? 2 : 1),
     unbounded: high + gap,
+    failed: high + gap * (kinds.has("unbounded") ? 2 : 1),
   };
-  const names = { zero: "0", unchecked: "none", unbounded: "∞" };
+  const names = { zero: "0", unchecked: "none", unbounded: "∞", failed: "failed" };
   const used = Object.keys(lanes).filter((kind) => kinds.has(kind));
   const ends = [low, high, ...used.map((kind) => lanes[kind])];
   const decades = steps(low, high, 6);
@@ -181,7 +184,7 @@ function scoreChart(series, xaxis, context) {
     showlegend: several,
     mode: "lines",
     x: points.map((point) => point.x),
-    y: points.map((point) => (point.score === null ? null : scale.place(point.score))),
+    y: points.map((point) => (typeof point.score === "number" ? scale.place(point.score) : null)),
     line: {
       color: several ? colours[["ink", "xfail", "pass", "error"][index % 4]] : colours.muted,
       dash: ["solid", "dot", "dashdot"][index % 3],
@@ -199,7 +202,7 @@ function scoreChart(series, xaxis, context) {
       marker: {
         symbol: mark.symbol,
         color: colours[mark.colour],
-        size: points.length > 100 ? 4 : 8,
+        size: points.length > 100 && kind !== "failed" ? 4 : 8,
       },
       hovertext: own.map((point) => `${plain(point.label)}<br>${scoreText(point.score, report)}`),
       hoverinfo: "text",

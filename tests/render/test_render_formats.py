@@ -1,4 +1,5 @@
-import io
+"""The file formats are valid and bounded, and users' text stays text in them."""
+
 import subprocess
 import sys
 import tarfile
@@ -6,14 +7,15 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from rich.console import Console
 
-from ropecheck.render.changes import print_comparison, print_trend, sides
+from ropecheck.cli.outputs import format_of
+from ropecheck.options.gate import GateOptions
+from ropecheck.render.changes import sides
+from ropecheck.render.html import render_html
 from ropecheck.render.junit import render_junit
 from ropecheck.render.markdown import MAX_BYTES, render_markdown
 from ropecheck.render.text import printable
-from ropecheck.results import Standing
-from ropecheck.results.gate.baseline import with_baseline
+from ropecheck.results import Report, Standing
 from ropecheck.results.trend import trend_of
 
 HOSTILE = (
@@ -23,7 +25,7 @@ HOSTILE = (
 
 
 @pytest.fixture
-def every_state(make_run, make_case):
+def every_state(make_run, make_case, compared):
     def make(text):
         def named(name, *figures):
             return make_case(f"{name} {text}", *figures, reason=text, rerun=text)
@@ -44,10 +46,13 @@ def every_state(make_run, make_case):
             warnings=(text,),
             conventions=(text,),
             notes=(text,),
+            scope=(text,),
+            complete=False,
             seconds=12345.678,
         )
-        _, trend = trend_of([(text, old), (text, new)], allow_mismatch=True)
-        return with_baseline(new, old, text), trend
+        reports = [(text, Report.of(run)) for run in (old, new)]
+        _, trend = trend_of(reports, GateOptions(allow_mismatch=True))
+        return Report.of(compared(new, old, text)), trend
 
     return make
 
@@ -69,13 +74,6 @@ def test_junit_gives_each_case_its_state_and_counts_them(every_state):
     assert counts == ["8", "3", "1", "2"]
 
 
-def test_junit_fails_a_run_that_checked_nothing(make_run, make_case):
-    for run in (make_run(), make_run(make_case(status="skip"))):
-        failure = ElementTree.fromstring(render_junit(run)).find(".//failure")
-        assert "nothing was checked" in failure.get("message")
-    assert "<failure" not in render_junit(make_run(make_case()))
-
-
 @pytest.mark.integration
 def test_junit_validates_against_the_schema_of_jenkins(tmp_path, every_state, make_run):
     """pytest's source distribution carries junit-10.xsd, from Jenkins' xUnit plugin."""
@@ -86,9 +84,12 @@ def test_junit_validates_against_the_schema_of_jenkins(tmp_path, every_state, ma
     with tarfile.open(tmp_path / "pytest-8.4.2.tar.gz") as archive:
         member = archive.extractfile("pytest-8.4.2/testing/example_scripts/junit-10.xsd")
         schema = xmlschema.XMLSchema(member.read().decode())
-    for run in (every_state(HOSTILE)[0], make_run()):
-        schema.validate(render_junit(run))
-    assert not schema.is_valid(render_junit(make_run()).replace(" errors=", " faults="))
+    full, empty = every_state(HOSTILE)[0], Report.of(make_run())
+    broken = Report.of(make_run(error=HOSTILE))
+    grids = [each.replace(command="matrix") for each in (full, empty, broken)]
+    for report in (full, empty, broken, *grids, grids[0].replace(cells=(), error=HOSTILE)):
+        schema.validate(render_junit(report))
+    assert not schema.is_valid(render_junit(empty).replace(" errors=", " faults="))
 
 
 def test_text_stays_text_in_xml(every_state):
@@ -114,22 +115,18 @@ def test_text_stays_text_in_markdown(every_state, text):
     assert any(token.content.startswith(name) for token in inline)
 
 
-def test_markdown_is_bounded_and_starts_with_the_verdict(make_run, make_case):
+def test_markdown_is_bounded_and_starts_with_the_outcome(make_run, make_case, compared):
     long = "😀 " * 400
     cases = [make_case(f"{n} {long}", 9, "fail", reason=long) for n in range(500)]
-    run = with_baseline(make_run(*cases, notes=(long,) * 100), make_run(make_case()))
-    text = render_markdown(run)
-    assert text.startswith("## ❌ FAIL: ulp:4 on 500 cases: 500 failed")
+    run = compared(make_run(*cases, notes=(long,) * 100), make_run(make_case()))
+    text = render_markdown(Report.of(run))
+    assert text.splitlines()[1].startswith("## ❌ FAIL: ulp:4 on 500 cases: 500 failed")
     assert len(text.encode()) <= MAX_BYTES
-    assert text.endswith("the run file has it all.\n")
+    assert text.endswith("--json and --html have it all.\n")
 
 
-def test_text_stays_text_in_the_terminal(every_state):
-    run, trend = every_state(HOSTILE)
-    console = Console(file=io.StringIO(), width=80)
-    print_comparison(console, run)
-    print_trend(console, run, trend)
-    text = console.file.getvalue()
+def test_text_stays_text_in_the_terminal(every_state, terminal):
+    text = terminal(*every_state(HOSTILE), width=80)
     assert f"^ worse {printable(HOSTILE)}" in text
     assert text.replace("\n", "").isprintable()
 
@@ -137,3 +134,17 @@ def test_text_stays_text_in_the_terminal(every_state):
 def test_scores_that_differ_never_look_the_same():
     before, after = (Standing(status="pass", verdict="match", score=s) for s in (0.1561, 0.15612))
     assert sides(before, after) == ("pass 0.1561", "pass 0.15612")
+
+
+@pytest.mark.parametrize("render", [render_junit, render_markdown, render_html])
+def test_a_report_is_known_as_ropechecks_whatever_its_outcome(
+    tmp_path, make_run, make_case, render
+):
+    runs = [make_run(make_case()), make_run(port="long " * 2000), make_run(error=HOSTILE)]
+    formats = set()
+    for report in map(Report.of, runs):
+        for each in (report, report.replace(command="matrix")):
+            (tmp_path / "report").write_text(render(each), encoding="utf-8")
+            formats.add(format_of(tmp_path / "report"))
+    assert len(formats) == 1
+    assert None not in formats

@@ -1,1 +1,0 @@
-"""A matrix for the terminal, and as Markdown, JUnit and HTML."""
