@@ -2,8 +2,11 @@
 
 import json
 import os
+import resource
+import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -13,6 +16,7 @@ import ropecheck
 from rope_ports import production
 from ropecheck.core.arrays import numpy_dtype
 from ropecheck.core.layouts import to_layout
+from ropecheck.core.tensorfile import read_tensors
 
 (SPEC,) = ropecheck.load_model("qwen3-8b").specs
 POSITIONS = np.arange(100, 140)
@@ -68,13 +72,13 @@ def test_a_dump_in_which_nothing_turns_cannot_pass(cli, position, scale, reason)
     assert "fault" in cli(*judge, *files(".npy", k, k + 1), status=1)
 
 
-def test_a_note_says_how_little_of_the_context_a_dump_reaches():
-    def notes(positions):
-        before, after = rotated(positions=positions)
-        return " ".join(ropecheck.judge_tensors(before, after, positions, model="qwen3-8b").notes)
+def test_the_scope_says_what_a_dump_does_not_reach():
+    def scope(positions, names="qk"):
+        sides = ({name: side[name] for name in names} for side in rotated(positions=positions))
+        return ropecheck.judge_tensors(*sides, positions, model="qwen3-8b").scope
 
-    assert "reach 139 in a context of 40,960" in notes(POSITIONS)
-    assert not notes(POSITIONS + 40_000)
+    assert scope(POSITIONS) == ("positions 100 to 139 of 40,960",)
+    assert scope(np.linspace(0, 40_959, 40).astype(int), "k") == ("one tensor only",)
 
 
 @pytest.mark.parametrize("layout", ["thd", "bthd", "bhtd", "flat"])
@@ -88,7 +92,7 @@ def test_batch_rows_have_positions_of_their_own_or_share_them(cli):
         by_token = np.broadcast_to(positions, (2, 20)).reshape(-1)
         sides = (side["k"].reshape(2, 20, 2, 128) for side in rotated(positions=by_token))
         at = save("at.npy", positions.astype(np.int32))
-        cli(*JUDGE, *files(".npy", *sides), "--layout", "bthd", "--positions", at)
+        cli(*JUDGE[:3], *files(".npy", *sides), "--layout", "bthd", "--positions", at)
 
 
 def test_16_bit_values_saved_wider_are_noticed(cli):
@@ -118,10 +122,67 @@ def test_tensors_are_matched_by_name_and_v_is_not_blamed(cli):
     before, after = rotated()
     renamed = {"k_embed": after["k"], "out_q": after["q"], "v": before["k"], "q": before["q"]}
     dumps = files(".npz", {**before, "v": before["k"], "position_ids": POSITIONS}, renamed)
-    printed = " ".join(cli(*JUDGE, *dumps, "--positions", "a.npz").split())
+    printed = " ".join(cli(*JUDGE[:3], *dumps, "--positions", "a.npz").split())
     assert "2 passed" in printed
     assert "not judged: v." in printed
     assert "1 passed" in cli(*JUDGE, "--before", "a.npz:k", "--after", "b.npz:k_embed")
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+def test_one_file_may_hold_both_sides_and_a_mask(cli, suffix):
+    for spec, status in ((SPEC, 0), (SPEC.replace(theta=1e4), 1)):
+        before, after = rotated(spec=spec)
+        tensors = {"q_in": before["q"], "q_out": after["q"], "k": before["k"], "k_rot": after["k"]}
+        both = save(f"both{suffix}", tensors | {"attention_mask": np.ones((1, 40), bool)})
+        cli(*JUDGE, "--before", both, "--after", both, "--json", "run.json", status=status)
+        assert sorted(case.name for case in ropecheck.read_run("run.json").cases) == ["k", "q_in"]
+
+
+@pytest.mark.parametrize(
+    "name", ["past_key_values.0.key", "past_key_values.3.0", "k_v2", "keys_values.k", "rope_v2"]
+)
+def test_a_key_is_judged_whatever_else_its_name_says(name):
+    before, after = rotated()
+    values = dict.fromkeys(("past_key_values.0.value", "past_key_values.3.1", "v0"), before["k"])
+    sides = {"q": before["q"], name: before["k"]}, {"q": after["q"], name: before["k"]}
+    run = ropecheck.judge_tensors(*(side | values for side in sides), POSITIONS, model="qwen3-8b")
+    assert {case.name: case.status for case in run.cases} == {"q": "pass", name: "fail"}
+
+
+def test_bfloat16_bits_in_an_npz_need_their_type(cli, refused):
+    sides = ({name: x.view(np.uint16) for name, x in side.items()} for side in rotated(BFLOAT16))
+    dumps = files(".npz", *sides)
+    assert "2 passed" in cli(*JUDGE, *dumps, "--dtype", "bfloat16")
+    assert "give --dtype bfloat16" in refused(*JUDGE, *dumps)
+
+
+def test_an_npz_that_inflates_past_the_limit_is_refused_by_its_header(refused):
+    header = {"descr": "<f4", "fortran_order": False, "shape": (2**17, 8, 128)}
+    with zipfile.ZipFile("huge.npz", "w") as archive, archive.open("k.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, header)
+    assert "past the limit" in refused(*JUDGE, "--before", "huge.npz", "--after", "huge.npz")
+
+
+def test_more_files_can_be_held_than_may_be_open(tmp_path):
+    for index in range(400):
+        save_file({"x": np.full(1, index)}, tmp_path / f"{index}.safetensors")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        held = [read_tensors(tmp_path / f"{index}.safetensors")[0] for index in range(400)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert [int(tensors["x"][0]) for tensors in held] == list(range(400))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
+def test_keys_that_were_stored_in_8_bits_pass_once_that_is_declared(cli, dtype):
+    before, after = rotated(dtype)
+    after["k"] = after["k"].astype(ml_dtypes.float8_e4m3fn).astype(dtype)
+    dumps = files(".npz", before, after)
+    cli(*JUDGE, *dumps, "--no-diagnose", status=1)
+    cli(*JUDGE, *dumps, "--stored-as", "e4m3")
+    cli(*JUDGE, *dumps, "--stored-as", "e4m3", "--set", "rope_theta=1.1e6", "--no-diagnose", status=1)
 
 
 def test_the_length_is_that_of_the_positions():
@@ -153,6 +214,7 @@ def test_the_length_is_that_of_the_positions():
         (("--after", "b.npy", "--model", "phi-2"), "[tokens, heads, 80]"),
         (("--after", "b.npy", "--model", "gemma-3-27b"), "--layer-type"),
         (("--after", "b.npy", "--json", "a.npy"), "a.npy"),
+        (("--after", "a.npy"), "both --before and --after"),
     ],
 )
 def test_what_does_not_fit_is_one_line(refused, words, cause):

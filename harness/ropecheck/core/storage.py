@@ -50,8 +50,6 @@ class Storage(NamedTuple):
 # Each one's name in ml_dtypes.
 FLOAT8 = {"e4m3": "float8_e4m3fn", "e4m3fnuz": "float8_e4m3fnuz", "e5m2": "float8_e5m2"}
 _LARGEST_INTEGER = {"int8": 127, "q8_0": 127, "q4_0": 8}
-# The formats that `--stored-as` takes.
-STORED_FORMATS = (*FLOAT8, *_LARGEST_INTEGER)
 # The widest step between two codes in ggml's formats, as a share of a block's largest value.
 BLOCK_STEPS = {
     "q8_0": 1 / 127,
@@ -65,7 +63,7 @@ BLOCK_STEPS = {
 
 @cache
 def codes_of(stored_format: str) -> Codes:
-    """`stored_format` is one of `STORED_FORMATS`."""
+    """`stored_format` is one that `--stored-as` takes."""
     if stored_format not in FLOAT8:
         return Codes(np.arange(_LARGEST_INTEGER[stored_format] + 1.0), is_float=False)
     import ml_dtypes

@@ -2,48 +2,101 @@
 
 import json
 import mmap
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ropecheck.core.arrays import Array, numpy_dtype
+from ropecheck.core.arrays import Array
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming, require_file, write_atomically
 
 SUFFIX = ".safetensors"
 MAX_FILE_BYTES = 5 << 28  # the largest case with its outputs, and room for its positions
-_PLAIN_TYPES = {
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+_NUMPY_TYPES = {"BOOL": "?"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
     for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
     for size in sizes
 }
+_ML_DTYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+# A mapping keeps its file open, and macOS allows a process 256. Further files are read instead.
+_MAX_MAPPINGS = 32
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+# From an offset and a size to those bytes of a file, or fewer where it ends.
+ReadBytes = Callable[[int, int], bytes]
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+class _Described(msgspec.Struct):
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+class TensorEntry(NamedTuple):
+    """One tensor of a header. `start` and `stop` are offsets from the start of the file."""
+
+    type_code: str
+    shape: tuple[int, ...]
+    start: int
+    stop: int
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """None for a type that cannot be read."""
+        if self.type_code in _ML_DTYPES:
+            import ml_dtypes
+
+            return np.dtype(getattr(ml_dtypes, _ML_DTYPES[self.type_code]))
+        return np.dtype(_NUMPY_TYPES[self.type_code]) if self.type_code in _NUMPY_TYPES else None
+
+
+def read_header(read: ReadBytes) -> dict[str, TensorEntry]:
+    """The tensors that a safetensors file lists. Only its header is read, so it may be remote."""
+    size = int.from_bytes(read(0, 8), "little")
+    if size > _MAX_HEADER_BYTES:
+        raise InputError("a safetensors file is damaged; is it a Git LFS pointer?")
+    try:
+        listed = msgspec.json.decode(read(8, size), type=dict[str, Any])
+        listed.pop("__metadata__", None)
+        described = msgspec.convert(listed, dict[str, _Described])
+    except msgspec.MsgspecError as error:
+        raise InputError(f"a safetensors file is truncated or damaged ({error})") from error
+    return {
+        name: TensorEntry(each.dtype, each.shape, *(8 + size + at for at in each.data_offsets))
+        for name, each in described.items()
+    }
+
+
+def read_tensors(path: Path, limit: int = MAX_FILE_BYTES) -> tuple[dict[str, Array], dict[str, str]]:
     """Read-only views of the file's tensors, and its metadata. Call it under `naming`."""
-    require_file(path, MAX_FILE_BYTES)
+    require_file(path, limit)
+    # The library reports any failure to open a file as "No such file", so open it first.
     with path.open("rb") as file:
         try:
             with safe_open(path, "numpy") as checked:
                 metadata = checked.metadata() or {}
         except SafetensorError as error:
             raise InputError(f"truncated, or not a safetensors file ({error})") from error
-        # The library would copy each tensor. It has vouched for the offsets, so map them instead.
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    start = 8 + int.from_bytes(mapped[:8], "little")
-    header = json.loads(mapped[8:start])
-    header.pop("__metadata__", None)
-    data = np.frombuffer(mapped, np.uint8, offset=start)
+        # The library would copy each tensor. It has checked the offsets, so map them instead.
+        content: mmap.mmap | bytes
+        if len(_mappings) < _MAX_MAPPINGS:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            _mappings.add(content)
+        else:
+            content = file.read()
+    data = np.frombuffer(content, np.uint8)
     tensors = {}
-    for name, entry in header.items():
-        code = entry["dtype"]
-        if code != "BF16" and code not in _PLAIN_TYPES:
-            raise InputError(f"{name} has the unsupported dtype {code}")
-        dtype = numpy_dtype("bfloat16") if code == "BF16" else np.dtype(_PLAIN_TYPES[code])
-        tensors[name] = data[slice(*entry["data_offsets"])].view(dtype).reshape(entry["shape"])
+    for name, entry in read_header(lambda offset, size: content[offset : offset + size]).items():
+        if (dtype := entry.dtype) is None:
+            raise InputError(f"{name} has the unsupported dtype {entry.type_code}")
+        tensors[name] = data[entry.start : entry.stop].view(dtype).reshape(entry.shape)
     return tensors, metadata
 
 

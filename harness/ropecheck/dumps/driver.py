@@ -1,14 +1,14 @@
 """`ropecheck judge`: from tensors that were dumped around a rotation to a run."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ropecheck.cases.case import MAX_ELEMENTS, MAX_TOKENS, require_size
+from ropecheck.cases.case import MAX_TOKENS, require_size
 from ropecheck.cases.for_model import rotating_specs
 from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import context, require_reach, spec_for_call
@@ -17,11 +17,12 @@ from ropecheck.core.arrays import FORMATS, Array, numpy_dtype
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
 from ropecheck.core.float_mode import standard_mode
-from ropecheck.core.narrowing import fits, sixteen_bit_type
+from ropecheck.core.narrowing import fits
 from ropecheck.core.spec import RopeSpec
+from ropecheck.dumps.dtypes import as_floats, computed_type
 from ropecheck.dumps.fitting import observation_of
 from ropecheck.dumps.matching import Match, match_tensors
-from ropecheck.dumps.reading import RawFormat, read_dump, tensors_within
+from ropecheck.dumps.reading import MAX_TENSOR_ELEMENTS, RawFormat, read_dump, split_name, tensors_within
 from ropecheck.models.model import Model
 from ropecheck.options.commands import JUDGE
 from ropecheck.options.settings import Settings, settings_for
@@ -70,8 +71,9 @@ def run_judge(
     observations, notes = [], []
     for before, after in dumps:
         matches, passed_over = match_tensors(_tensors(before, raw), _tensors(after, raw))
+        _require_two_sides(before, after, matches)
         if others := [name for name in passed_over if name not in _POSITION_NAMES]:
-            notes.append(f"These were taken for no q or k, and not judged: {', '.join(others)}.")
+            notes.append(f"These are neither q nor k, and were not judged: {', '.join(others)}.")
         for match in matches:
             with naming(match.name):
                 observation, note = _observe(match, at, spec, settings)
@@ -85,19 +87,36 @@ def run_judge(
         observations,
         settings,
         subject=", ".join(dict.fromkeys(outputs)),
-        notes=[*notes, *_notes_on_reach(observations, spec)],
+        notes=notes,
+        scope=list(_scope(observations, spec)),
         warnings=model.warnings,
     )
 
 
-def _notes_on_reach(observations: Sequence[Observation], spec: RopeSpec) -> list[str]:
-    farthest = max(np.abs(each.positions).max() for each in observations)
-    if spec.exponents is not None or not 0 < farthest < context(spec) // 2:
-        return []
-    return [
-        f"The positions reach {farthest:,} in a context of {context(spec):,}. A fault in the slow "
-        "pairs or in the scaling may show only further on."
-    ]
+def _require_two_sides(before: Any, after: Any, matches: Sequence[Match]) -> None:
+    """A tensor that is compared with itself would look like a port that does not rotate."""
+    if not isinstance(before, str | Path) or not isinstance(after, str | Path):
+        return
+    if split_name(before)[0].samefile(split_name(after)[0]):
+        for match in matches:
+            if match.name == match.name_after:
+                raise InputError(
+                    f"{match.name} of {before} is both --before and --after; pick each as FILE:NAME"
+                )
+
+
+def _scope(observations: Sequence[Observation], spec: RopeSpec) -> Iterator[str]:
+    """What the dump does not reach."""
+    roles = {role for each in observations for role in each.before}
+    if len(roles) == 1 and len(observations) == 1:
+        yield "one tensor only"
+    elif len(roles) == 1:
+        yield "queries only" if "q" in roles else "keys only"
+    positions = np.concatenate([each.positions.ravel() for each in observations])
+    if spec.exponents is None and (positions.min() > 0 or positions.max() < context(spec) - 1):
+        yield f"positions {positions.min():,} to {positions.max():,} of {context(spec):,}"
+    if spec.axes and all((each.positions == each.positions[0]).all() for each in observations):
+        yield "text only"
 
 
 def _only_spec(model: Model) -> RopeSpec:
@@ -139,15 +158,16 @@ def _observe(
     match: Match, positions: Any, spec: RopeSpec, settings: Settings
 ) -> tuple[Observation, str | None]:
     """The observation, and a note if it is not in the type that was saved."""
-    if match.before.size > MAX_ELEMENTS // 2:
+    if match.before.size > MAX_TENSOR_ELEMENTS:
         raise InputError(
-            f"{match.before.size:,} elements is past the limit of {MAX_ELEMENTS // 2:,}"
+            f"{match.before.size:,} elements is past the limit of {MAX_TENSOR_ELEMENTS:,}"
         )
     if match.before.shape != match.after.shape:
         shapes = (list(tensor.shape) for tensor in (match.before, match.after))
         raise InputError("its shape is {} before and {} after".format(*shapes))
-    saved = [_as_floats(tensor, settings.dtype) for tensor in (match.before, match.after)]
-    dtype, note = _computed_type(saved, settings.dtype)
+    saved = [as_floats(tensor, settings.dtype) for tensor in (match.before, match.after)]
+    is_quantised = settings.stored_as is not None and match.role == "k"
+    dtype, note = computed_type(*saved, settings.dtype, is_quantised=is_quantised)
     with np.errstate(over="ignore"):
         before, after = ({match.role: x.astype(numpy_dtype(dtype), copy=False)} for x in saved)
     observation = observation_of(before, after, positions, spec, settings.layout or "thd")
@@ -156,37 +176,3 @@ def _observe(
         form = FORMATS[dtype]
         observation = replace(observation, input_error=form.roundoff, input_noise=form.smallest)
     return replace(observation, name=match.name), note
-
-
-def _as_floats(tensor: Array, dtype: str | None) -> Array:
-    """numpy has no bfloat16, so its bits are often saved as 16-bit integers."""
-    if tensor.dtype.name in ("uint16", "int16") and dtype in ("bfloat16", "float16"):
-        return tensor.view(numpy_dtype(dtype))
-    if tensor.dtype.name not in (*FORMATS, "float64"):
-        hint = "; if those are the bits of floats, give --dtype" if tensor.itemsize == 2 else ""
-        raise InputError(f"it is {tensor.dtype}, which is no float type{hint}")
-    return tensor
-
-
-def _computed_type(saved: list[Array], stated: str | None) -> tuple[str, str | None]:
-    """The type to judge the input and the output in, and a note on how it was found."""
-    before, after = saved
-    if stated is not None:
-        if after.dtype.name != "float64" and not fits(after, stated):
-            raise InputError(f"its outputs are not {stated} values, as --dtype says")
-        return stated, None
-    dtype = sixteen_bit_type(saved)
-    if dtype and not before.dtype.name == after.dtype.name == dtype:
-        wide = max(before.dtype, after.dtype, key=lambda each: each.itemsize)
-        return dtype, (
-            f"The values were saved as {wide}, but all are {dtype} values, and were judged as "
-            "such. --dtype float32 turns that off."
-        )
-    if before.dtype == after.dtype and before.dtype.name in FORMATS:
-        narrow = sixteen_bit_type([after]) if after.itemsize > 2 and np.any(after) else None
-        return before.dtype.name, narrow and (
-            f"The outputs are all {narrow} values, and the inputs are not. If the rotation is "
-            f"meant to run in that type, give --dtype {narrow}."
-        )
-    dtype = after.dtype.name if after.dtype.name in FORMATS else "float32"
-    return dtype, f"The inputs are {before.dtype} and the outputs {after.dtype}: judged as {dtype}."

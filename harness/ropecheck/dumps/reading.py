@@ -3,17 +3,21 @@
 import math
 import pickle
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ropecheck.cases.case import MAX_ELEMENTS
 from ropecheck.core.arrays import Array, numpy_dtype
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming, require_file
 from ropecheck.core.tensorfile import MAX_FILE_BYTES, SUFFIX, read_tensors
 from ropecheck.ports.call.frameworks import to_numpy
+
+MAX_TENSOR_ELEMENTS = MAX_ELEMENTS // 2
 
 
 class RawFormat(NamedTuple):
@@ -31,45 +35,68 @@ def split_name(text: str | Path) -> tuple[Path, str | None]:
     return Path(text), None
 
 
-def read_dump(text: str | Path, raw: RawFormat) -> dict[str, Array]:
-    """The tensors of `FILE` or `FILE:NAME`. A file's only, nameless tensor takes its stem."""
+def read_dump(
+    text: str | Path,
+    raw: RawFormat,
+    max_elements: int = MAX_TENSOR_ELEMENTS,
+    max_bytes: int = MAX_FILE_BYTES,
+) -> dict[str, Array]:
+    """The tensors of `FILE` or `FILE:NAME`. A file's only, nameless tensor takes its stem.
+
+    `max_elements` limits each tensor that has to be unpacked, and `max_bytes` the file.
+    """
     path, wanted = split_name(text)
     with naming(path):
-        require_file(path, MAX_FILE_BYTES)
-        tensors = _read(path, raw)
+        require_file(path, max_bytes)
+        match path.suffix.lower():
+            case ".safetensors":
+                tensors = read_tensors(path, max_bytes)[0]
+            case ".npy" | ".npz":
+                tensors = _read_numpy(path, wanted, max_elements)
+            case ".pt" | ".pth":
+                tensors = _read_torch(path)
+            case _:
+                tensors = {path.stem: _read_raw(path, raw)}
         if not tensors:
             raise InputError("it holds no tensor")
-        if wanted is None:
-            return tensors
-        if wanted not in tensors:
-            raise InputError(f"it has no tensor {wanted}, only {', '.join(tensors)}")
-        return {wanted: tensors[wanted]}
+        return {name: tensors[name] for name in _chosen(list(tensors), wanted)}
 
 
-def _read(path: Path, raw: RawFormat) -> dict[str, Array]:
-    suffix = path.suffix.lower()
-    if suffix == SUFFIX:
-        return read_tensors(path)[0]
-    if suffix in (".npy", ".npz"):
-        return _read_numpy(path)
-    if suffix in (".pt", ".pth"):
-        return _read_torch(path)
-    return {path.stem: _read_raw(path, raw)}
+def _chosen(names: list[str], wanted: str | None) -> list[str]:
+    if wanted is not None and wanted not in names:
+        raise InputError(f"it has no tensor {wanted}, only {', '.join(names)}")
+    return names if wanted is None else [wanted]
 
 
-def _read_numpy(path: Path) -> dict[str, Array]:
+def _read_numpy(path: Path, wanted: str | None, max_elements: int) -> dict[str, Array]:
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {path.stem: _native(loaded)}
         with loaded:
-            if sum(entry.file_size for entry in loaded.zip.infolist()) > MAX_FILE_BYTES:
-                raise InputError(f"unpacked, it is past the limit of {MAX_FILE_BYTES:,} bytes")
-            return {name: _native(np.asarray(loaded[name])) for name in loaded}
+            names = _chosen(list(loaded), wanted)
+            _require_unpacked_size(loaded.zip, names, max_elements)
+            return {name: _native(np.asarray(loaded[name])) for name in names}
     except InputError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, KeyError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError("truncated, or not a numpy file of plain arrays") from error
+
+
+def _require_unpacked_size(archive: zipfile.ZipFile, names: list[str], max_elements: int) -> None:
+    """A small file can inflate a thousandfold, so the arrays' headers are checked first."""
+    total = 0
+    for name in names:
+        with archive.open(f"{name}.npy") as member:
+            if np.lib.format.read_magic(member) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+        if (elements := math.prod(shape)) > max_elements:
+            raise InputError(f"{name} has {elements:,} elements, past the limit of {max_elements:,}")
+        total += elements * dtype.itemsize
+    if total > MAX_FILE_BYTES:
+        raise InputError(f"unpacked, it is past the limit of {MAX_FILE_BYTES:,} bytes")
 
 
 def _native(array: Array) -> Array:
@@ -121,4 +148,4 @@ def _read_raw(path: Path, raw: RawFormat) -> Array:
     known = math.prod(length for length in raw.shape if length != -1)
     if spare or not count or (count % known if -1 in raw.shape else count != known):
         raise InputError(f"its {size:,} bytes are not {raw.dtype} of shape {list(raw.shape)}")
-    return np.fromfile(path, dtype).reshape(raw.shape)
+    return np.asarray(np.memmap(path, dtype, "r")).reshape(raw.shape)

@@ -1,20 +1,25 @@
 """Rows of a model's attention weights, from safetensors or GGUF. Nothing else is read."""
 
-import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
+import msgspec
 
-from ropecheck.audit.targets import gguf_file, hub_id
+from ropecheck.core import tensorfile
 from ropecheck.core.arrays import Array
 from ropecheck.core.errors import InputError
+from ropecheck.core.tensorfile import ReadBytes, TensorEntry
 from ropecheck.models import preset_names
-from ropecheck.models.gguf.header import Place, read_header
+from ropecheck.models.files import gguf_models, has_checkpoint, is_gguf
+from ropecheck.models.gguf.header import Place, read_header, read_hub_header
+from ropecheck.models.hub import HubRepository
+from ropecheck.models.weights.ggml_types import ggml_type
+from ropecheck.models.weights.mlx_rows import StoredRows, mlx_matrix
+from ropecheck.models.weights.rows import Matrix, byte_rows, file_reader, plain_matrix
 
 Role = Literal["embedding", "norm", "q", "k", "qkv", "latent_k", "k_norm"]
 _ROLES: dict[str, Role] = {
@@ -29,32 +34,6 @@ _IN_LAYER = re.compile(r"(?:^|\.)(?:layers|h|blk)\.(\d+)\.(?:self_attn\.|attn\.)
 _EMBEDDING = re.compile(r"(?:^|\.)(?:embed_tokens|token_embd)$")
 _OTHER_PART = re.compile(r"vision|visual|audio|talker|mtp")
 _SPLIT = re.compile(r"-00001(-of-\d{5})")
-_MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
-_SAFETENSORS_TYPES = {
-    "F64": "float64",
-    "F32": "float32",
-    "F16": "float16",
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E5M2": "float8_e5m2",
-    "U32": "uint32",
-}
-_GGML_FLOATS = {0: "float32", 1: "float16", 30: "bfloat16"}
-_WORD_BITS = 32
-
-Opener = Callable[[], IO[bytes]]
-
-
-class Matrix(NamedTuple):
-    """A stored tensor. A vector has one column.
-
-    `read(start, stop)` gives those rows as float32. Unless `true_to_scale`, each block of them
-    lacks a positive factor.
-    """
-
-    rows: int
-    read: Callable[[int, int], Array]
-    true_to_scale: bool = True
 
 
 class Key(NamedTuple):
@@ -79,22 +58,19 @@ def open_checkpoint(source: str | Path) -> Checkpoint | None:
     path = Path(source).expanduser()
     if not path.exists():
         return None if str(source).lower() in preset_names() else _on_hub(str(source))
-    if path.suffix.lower() == ".gguf":
-        return _checkpoint(_gguf_matrices(path))
+    if is_gguf(path):
+        return _checkpoint(_local_gguf(path))
     directory = path if path.is_dir() else path.parent
+    config = directory / "config.json"
     if files := sorted(directory.glob("[!.]*.safetensors")):
-        openers = [_opener(file) for file in files]
-        return _checkpoint(_safetensors_matrices(openers, _mlx_bits(directory)))
-    if path.is_dir() and not (path / "config.json").exists() and any(path.glob("*.gguf")):
-        return _checkpoint(_gguf_matrices(gguf_file(path)))
+        readers = [file_reader(file) for file in files]
+        return _checkpoint(_safetensors_matrices(readers, lambda: config))
+    if path.is_dir() and not config.exists() and len(models := gguf_models(path)) == 1:
+        return _checkpoint(_local_gguf(models[0]))
     return None
 
 
-def _opener(path: Path) -> Opener:
-    return lambda: path.open("rb")
-
-
-def _checkpoint(named: Iterator[tuple[str, Matrix]], is_remote: bool = False) -> Checkpoint | None:
+def _checkpoint(named: Iterable[tuple[str, Matrix]], is_remote: bool = False) -> Checkpoint | None:
     matrices = {key: matrix for name, matrix in named if (key := _key(name))}
     return Checkpoint(matrices, is_remote) if matrices else None
 
@@ -111,146 +87,102 @@ def _key(name: str) -> Key | None:
     return None
 
 
-def _read_bytes(opener: Opener, offset: int, size: int) -> bytes:
-    with opener() as file:
-        file.seek(offset)
-        data = file.read(size)
-    if len(data) < size:
-        raise InputError("a file of weights is cut short")
-    return data
+def _safetensors_matrices(
+    readers: Sequence[ReadBytes], find_config: Callable[[], Path]
+) -> Iterator[tuple[str, Matrix]]:
+    """`find_config` is called only if MLX packed some of the weights."""
+    stored: dict[str, StoredRows] = {}
+    packed: dict[str, int] = {}
+    for read in readers:
+        for name, entry in tensorfile.read_header(read).items():
+            if (dtype := entry.dtype) is None or not entry.shape:
+                continue
+            stored[name] = partial(_stored_rows, read, entry)
+            if entry.type_code == "U32" and _key(name):
+                packed[name] = entry.shape[0]
+            elif dtype.kind not in "biu":
+                yield name, plain_matrix(read, entry.start, entry.shape, dtype)
+    quantization = _mlx_quantization(find_config()) if packed else {}
+    for name, rows in packed.items():
+        if matrix := mlx_matrix(name.removesuffix(".weight"), rows, stored, quantization):
+            yield name, matrix
 
 
-def _stored_rows(opener: Opener, offset: int, row_bytes: int, start: int, stop: int) -> Array:
-    data = _read_bytes(opener, offset + start * row_bytes, (stop - start) * row_bytes)
-    return np.frombuffer(data, np.uint8).reshape(stop - start, row_bytes)
+def _stored_rows(read: ReadBytes, entry: TensorEntry, start: int, stop: int) -> Array:
+    row_bytes = (entry.stop - entry.start) // entry.shape[0]
+    return byte_rows(read, entry.start, row_bytes)(start, stop).view(entry.dtype)
 
 
-def _dtype(name: str) -> np.dtype[Any]:
-    import ml_dtypes
-
-    return np.dtype(getattr(ml_dtypes, name, name))
+class _MlxConfig(msgspec.Struct):
+    quantization: dict[str, Any] = {}
 
 
-def _plain(opener: Opener, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Matrix:
-    row_bytes = math.prod(shape[1:]) * dtype.itemsize
-
-    def read(start: int, stop: int) -> Array:
-        values = _stored_rows(opener, offset, row_bytes, start, stop).view(dtype)
-        return values if dtype.kind == "u" else values.astype(np.float32)
-
-    return Matrix(shape[0], read, true_to_scale=dtype.itemsize > 1)
-
-
-def _safetensors_matrices(openers: list[Opener], bits: int | None) -> Iterator[tuple[str, Matrix]]:
-    plain, packed = {}, {}
-    for opener in openers:
-        size = int.from_bytes(_read_bytes(opener, 0, 8), "little")
-        if size > _MAX_HEADER_BYTES:
-            raise InputError("a safetensors file is damaged; is it a Git LFS pointer?")
-        for name, entry in json.loads(_read_bytes(opener, 8, size)).items():
-            if name != "__metadata__" and entry["dtype"] in _SAFETENSORS_TYPES and entry["shape"]:
-                dtype = _dtype(_SAFETENSORS_TYPES[entry["dtype"]])
-                matrix = _plain(opener, 8 + size + entry["data_offsets"][0], entry["shape"], dtype)
-                if dtype.kind == "u":
-                    packed[name] = matrix
-                else:
-                    plain[name] = matrix
-    yield from plain.items()
-    for name, words in packed.items():
-        scales, biases = (plain.get(name.removesuffix("weight") + x) for x in ("scales", "biases"))
-        if bits and scales and biases:
-            yield name, Matrix(words.rows, partial(_unpacked, words, scales, biases, bits))
-
-
-def _mlx_bits(directory: Path) -> int | None:
-    """The bits of each weight in a model that MLX quantised, if they all fill whole words."""
-    config = directory / "config.json"
+def _mlx_quantization(config: Path) -> dict[str, Any]:
     try:
-        bits = json.loads(config.read_bytes())["quantization"]["bits"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    return bits if bits in (2, 4, 8) else None
+        return msgspec.json.decode(config.read_text("utf-8-sig"), type=_MlxConfig).quantization
+    except (OSError, msgspec.MsgspecError) as error:
+        raise InputError("its weights are packed, and config.json does not say how") from error
 
 
-def _unpacked(
-    words: Matrix, scales: Matrix, biases: Matrix, bits: int, start: int, stop: int
-) -> Array:
-    """MLX's affine format: the lowest bits come first, and each group has a scale and a bias."""
-    shifts = np.arange(0, _WORD_BITS, bits, dtype=np.uint32)
-    levels = (words.read(start, stop)[..., None] >> shifts) & ((1 << bits) - 1)
-    scale, bias = scales.read(start, stop)[..., None], biases.read(start, stop)[..., None]
-    groups = levels.reshape(*scale.shape[:2], -1).astype(np.float32)
-    return np.reshape(groups * scale + bias, (stop - start, -1))
+def _gguf_parts(first: str, names: Iterable[str]) -> list[str]:
+    """The files of a model that may be split, from the name of its first one."""
+    split = _SPLIT.search(first)
+    if split is None:
+        return [first]
+    return sorted(n for n in names if n.startswith(first[: split.start()]) and split[1] in n)
 
 
-def _gguf_matrices(path: Path) -> Iterator[tuple[str, Matrix]]:
-    parts = [path]
-    if split := _SPLIT.search(path.name):
-        siblings = sorted(path.parent.glob(f"*{split[1]}*"))
-        parts = [part for part in siblings if part.name.startswith(path.name[: split.start()])]
-    for part in parts:
-        size, opener = part.stat().st_size, _opener(part)
-        places = read_header(part).places
+def _local_gguf(path: Path) -> Iterator[tuple[str, Matrix]]:
+    for name in _gguf_parts(path.name, (each.name for each in path.parent.iterdir())):
+        part = path.with_name(name)
+        size, places = part.stat().st_size, read_header(part).places
         within = [place.offset < size for place in places.values()]
         if not any(within):
             continue  # a header alone
         if not all(within):
             raise InputError("the file ends before its weights do")
-        for name, place in places.items():
-            if _key(name):
-                yield name, _gguf_matrix(opener, place)
+        yield from _gguf_matrices(file_reader(part), places)
 
 
-def _gguf_matrix(opener: Opener, place: Place) -> Matrix:
-    shape = place.shape[::-1]
-    if place.kind in _GGML_FLOATS:
-        return _plain(opener, place.offset, shape, _dtype(_GGML_FLOATS[place.kind]))
-
-    def read(start: int, stop: int) -> Array:
-        try:
-            import gguf
-        except ImportError:
-            raise InputError("quantised weights need: pip install 'ropecheck[gguf]'") from None
-        try:
-            kind = gguf.GGMLQuantizationType(place.kind)
-            block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-            rows = _stored_rows(opener, place.offset, shape[-1] // block * block_bytes, start, stop)
-            return np.asarray(gguf.quants.dequantize(rows, kind))
-        except NotImplementedError:
-            raise InputError(f"the gguf package cannot read the type {kind.name}") from None
-
-    return Matrix(shape[0], read)
+def _gguf_matrices(read: ReadBytes, places: Mapping[str, Place]) -> Iterator[tuple[str, Matrix]]:
+    for name, place in places.items():
+        if _key(name):
+            yield name, Matrix(place.shape[-1], partial(_gguf_rows, read, place))
 
 
-def _on_hub(name: str) -> Checkpoint | None:
-    """From the local cache if the weights are all there, and else by ranges of the hub's files."""
-    import huggingface_hub as hub
-
-    repository, revision = hub_id(name)
-    files = hub.HfFileSystem()
-    root = repository if revision is None else f"{repository}@{revision}"
-    remote: list[str] = []
-
-    def opener_of(file: str) -> Opener:
-        cached = hub.try_to_load_from_cache(repository, file, revision=revision)
-        if isinstance(cached, str):
-            return _opener(Path(cached))
-        remote.append(file)
-        return partial(files.open, f"{root}/{file}", "rb", cache_type="none")
-
-    try:
-        openers = [opener_of(file) for file in _hub_files(repository, revision)]
-        matrices = list(_safetensors_matrices(openers, None))
-    except Exception as error:  # The hub's errors and its HTTP client's share no other base.
-        raise InputError(f"the hub gave no weights ({type(error).__name__})") from error
-    return _checkpoint(iter(matrices), is_remote=bool(remote))
+def _gguf_rows(
+    read: ReadBytes, place: Place, start: int, stop: int, columns: int | None = None
+) -> Array:
+    stored, width = ggml_type(place.kind), math.prod(place.shape[:-1])
+    rows = byte_rows(read, place.offset, stored.bytes_for(width))(start, stop)
+    values = stored.decode(rows[:, : stored.bytes_for(columns or width)])
+    return values[:, :columns].astype("float32")
 
 
-def _hub_files(repository: str, revision: str | None) -> list[str]:
-    import huggingface_hub as hub
+def _on_hub(hub_id: str) -> Checkpoint | None:
+    """From the local cache where a file is there, and otherwise by ranges of the hub's files."""
+    repository = HubRepository(hub_id)
+    names = repository.listing.names
+    wants_gguf = repository.gguf_choice or not has_checkpoint(names)
+    if wants_gguf and (first := repository.gguf_model()):
+        files = _gguf_parts(first, names)
+        matrices = [
+            matrix
+            for file in files
+            for matrix in _gguf_matrices(
+                partial(repository.read, file), read_hub_header(repository, file).places
+            )
+        ]
+    else:
+        files = [name for name in names if re.fullmatch(r"model[^/]*\.safetensors", name)]
+        readers = [partial(repository.read, file) for file in files]
+        matrices = list(_safetensors_matrices(readers, lambda: repository.download("config.json")))
+    if not repository.listing.is_complete and not _are_all_parts(files):
+        raise InputError("the hub cannot be reached, and its weights are not all in the cache")
+    return _checkpoint(matrices, is_remote=not all(map(repository.cached, files)))
 
-    single = "model.safetensors"
-    if isinstance(hub.try_to_load_from_cache(repository, single, revision=revision), str):
-        return [single]
-    names = hub.list_repo_files(repository, revision=revision)
-    return [name for name in names if re.fullmatch(r"model[^/]*\.safetensors", name)]
+
+def _are_all_parts(files: Sequence[str]) -> bool:
+    """A name such as model-00001-of-00003 says how many there must be."""
+    counts = (re.search(r"-of-(\d+)", file) for file in files)
+    return len(files) >= max((int(count[1]) for count in counts if count), default=1)

@@ -24,7 +24,7 @@ _SAME_ROW = 0.7
 _CLEARLY_WORSE = 0.2
 # With fewer of a head's rows found in the other copy, the two are different weights.
 _RELATED_SHARE = 0.4
-_COLUMNS = 1024
+_COLUMNS = 512
 
 Order = Literal["right", "unpermuted", "permuted", "other"]
 _EXPLANATIONS: dict[Order, str] = {
@@ -58,30 +58,33 @@ class _Copy(NamedTuple):
         return self.model.specs[0] if len(layouts) == 1 else None
 
     def rotated_rows(self, layer: int, tensor: Literal["q", "k"], spec: RopeSpec) -> Array | None:
-        """The rows that make the first head's rotated block, each of length 1."""
-        matrices = self.checkpoint.matrices
+        """The rows that make each head's rotated block, of length 1; `[heads, rows, columns]`."""
+        matrices, model = self.checkpoint.matrices, self.model
+        start, stride, offset = 0, spec.head_dim, spec.rotary_offset
         if matrix := matrices.get(Key(layer, tensor)):
-            start = spec.rotary_offset
+            if tensor == "q" and matrix.rows == 2 * model.q_heads * stride:
+                stride *= 2  # each head is followed by its gate
+            heads = matrix.rows // stride
         elif matrix := matrices.get(Key(layer, "qkv")):
-            start = spec.rotary_offset + (
-                self.model.q_heads * spec.head_dim if tensor == "k" else 0
-            )
+            heads = model.q_heads if tensor == "q" else model.kv_heads
+            start = 0 if tensor == "q" else model.q_heads * stride
         elif tensor == "k" and (matrix := matrices.get(Key(layer, "latent_k"))):
-            start = matrix.rows - spec.rotary_dim
+            start, stride, offset, heads = matrix.rows - spec.rotary_dim, spec.rotary_dim, 0, 1
         else:
             return None
-        if not 0 <= start <= matrix.rows - spec.rotary_dim:
+        if not heads or not 0 <= start <= matrix.rows - heads * stride:
             return None
-        with naming(self.model.name):
-            rows = np.nan_to_num(matrix.read(start, start + spec.rotary_dim)[:, :_COLUMNS])
-        lengths = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
-        return np.asarray(rows / np.where(lengths > 0, lengths, 1))
+        with naming(model.name):
+            rows = np.nan_to_num(matrix.read(start, start + heads * stride, _COLUMNS))
+        rows = rows.reshape(heads, stride, -1)[:, offset : offset + spec.rotary_dim]
+        lengths = np.linalg.norm(rows.astype(np.float64), axis=2, keepdims=True)
+        return (rows / np.where(lengths > 0, lengths, 1)).astype(np.float32)
 
 
 def check_order(
     first: str | Path, second: str | Path, first_model: Model, second_model: Model
 ) -> OrderCheck | None:
-    """Compare the first head of Q and K in each layer. None if either source has no weights."""
+    """Compare every head of Q and K in each layer. None if either source has no weights."""
     try:
         copies = []
         for source, model in ((first, first_model), (second, second_model)):
@@ -93,7 +96,10 @@ def check_order(
         orders = _orders(*copies)
     except InputError as error:
         return OrderCheck("skip", f"the order of Q and K was not checked: {error}")
-    return _conclusion(orders, first_model, second_model)
+    check = _conclusion(orders, first_model, second_model)
+    if check.status == "pass" and any(copy.checkpoint.is_remote for copy in copies):
+        return check._replace(message=f"{check.message} (from the hub, only three layers are read)")
+    return check
 
 
 def _orders(first: _Copy, second: _Copy) -> dict[str, Order | None]:
@@ -133,7 +139,15 @@ def _order(first: _Copy, second: _Copy, layer: int, tensor: Literal["q", "k"]) -
     )
     if rows is None or copied is None or rows.shape != copied.shape:
         return None
-    cosines = rows @ copied.T
+    # A head that was pruned to zeros has no order.
+    heads = [_head_order(a @ b.T, ours, theirs) for a, b in zip(rows, copied, strict=True) if a.any()]
+    if faults := [order for order in heads if order not in (None, "right")]:
+        return Counter(faults).most_common(1)[0][0]
+    return "right" if heads and all(heads) else None
+
+
+def _head_order(cosines: Array, ours: RopeSpec, theirs: RopeSpec) -> Order | None:
+    """`cosines` has a row for each of our rows, and a column for each of the copy's."""
     best = cosines.max(axis=1)
     if np.mean(best > _SAME_ROW) < _RELATED_SHARE:
         return None
