@@ -182,7 +182,16 @@ def test_keys_that_were_stored_in_8_bits_pass_once_that_is_declared(cli, dtype):
     dumps = files(".npz", before, after)
     cli(*JUDGE, *dumps, "--no-diagnose", status=1)
     cli(*JUDGE, *dumps, "--stored-as", "e4m3")
-    cli(*JUDGE, *dumps, "--stored-as", "e4m3", "--set", "rope_theta=1.1e6", "--no-diagnose", status=1)
+    cli(
+        *JUDGE,
+        *dumps,
+        "--stored-as",
+        "e4m3",
+        "--set",
+        "rope_theta=1.1e6",
+        "--no-diagnose",
+        status=1,
+    )
 
 
 def test_the_length_is_that_of_the_positions():

@@ -94,7 +94,8 @@ def test_other_weights_leave_the_order_unchecked_and_say_so(checkpoint, convert)
 @pytest.mark.parametrize("head", range(HEADS))
 def test_one_unpermuted_head_differs(head, checkpoint, convert):
     found = diff_models(checkpoint, convert(unpermuted=[(0, "q")], heads=[head]))
-    assert (found.weights.status, found.weights.wrong) == ("fail", ("layer 0 q",))
+    assert found.weights.status == "fail"
+    assert "1 of 4 matrices, from layer 0 q" in found.weights.message
 
 
 @pytest.mark.parametrize("name", ["checkpoint/model.bin", "sha256-0123abcd"])

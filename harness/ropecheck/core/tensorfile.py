@@ -74,7 +74,9 @@ def read_header(read: ReadBytes) -> dict[str, TensorEntry]:
     }
 
 
-def read_tensors(path: Path, limit: int = MAX_FILE_BYTES) -> tuple[dict[str, Array], dict[str, str]]:
+def read_tensors(
+    path: Path, limit: int = MAX_FILE_BYTES
+) -> tuple[dict[str, Array], dict[str, str]]:
     """Read-only views of the file's tensors, and its metadata. Call it under `naming`."""
     require_file(path, limit)
     # The library reports any failure to open a file as "No such file", so open it first.

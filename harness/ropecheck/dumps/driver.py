@@ -22,7 +22,13 @@ from ropecheck.core.spec import RopeSpec
 from ropecheck.dumps.dtypes import as_floats, computed_type
 from ropecheck.dumps.fitting import observation_of
 from ropecheck.dumps.matching import Match, match_tensors
-from ropecheck.dumps.reading import MAX_TENSOR_ELEMENTS, RawFormat, read_dump, split_name, tensors_within
+from ropecheck.dumps.reading import (
+    MAX_TENSOR_ELEMENTS,
+    RawFormat,
+    read_dump,
+    split_name,
+    tensors_within,
+)
 from ropecheck.models.model import Model
 from ropecheck.options.commands import JUDGE
 from ropecheck.options.settings import Settings, settings_for

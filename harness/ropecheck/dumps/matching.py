@@ -52,7 +52,7 @@ def match_tensors(
 
 
 def _one_side(names: list[str], pick: Callable[[Iterable[int]], int]) -> list[str]:
-    """A file may hold both sides. Of `q_in` and `q_out`, `min` keeps the first and `max` the last."""
+    """A file may hold both sides. Of `q_in` and `q_out`, `min` picks one and `max` the other."""
     sides: dict[tuple[str, ...], list[int]] = {}
     for name in names:
         sides.setdefault(without_side(name), []).append(side_of(name))

@@ -93,7 +93,9 @@ def _require_unpacked_size(archive: zipfile.ZipFile, names: list[str], max_eleme
             else:
                 shape, _, dtype = np.lib.format.read_array_header_2_0(member)
         if (elements := math.prod(shape)) > max_elements:
-            raise InputError(f"{name} has {elements:,} elements, past the limit of {max_elements:,}")
+            raise InputError(
+                f"{name} has {elements:,} elements, past the limit of {max_elements:,}"
+            )
         total += elements * dtype.itemsize
     if total > MAX_FILE_BYTES:
         raise InputError(f"unpacked, it is past the limit of {MAX_FILE_BYTES:,} bytes")

@@ -140,7 +140,9 @@ def _order(first: _Copy, second: _Copy, layer: int, tensor: Literal["q", "k"]) -
     if rows is None or copied is None or rows.shape != copied.shape:
         return None
     # A head that was pruned to zeros has no order.
-    heads = [_head_order(a @ b.T, ours, theirs) for a, b in zip(rows, copied, strict=True) if a.any()]
+    heads = [
+        _head_order(a @ b.T, ours, theirs) for a, b in zip(rows, copied, strict=True) if a.any()
+    ]
     if faults := [order for order in heads if order not in (None, "right")]:
         return Counter(faults).most_common(1)[0][0]
     return "right" if heads and all(heads) else None
