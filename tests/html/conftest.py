@@ -5,10 +5,10 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
-from ropecheck.options.gate import GateOptions
 
 import rope_ports
 import ropecheck
+from ropecheck.options.gate import GateOptions
 from ropecheck.render.html import render_html
 from ropecheck.results import Cell, Finding, Report
 from ropecheck.results.gate.baseline import with_baseline
