@@ -66,7 +66,7 @@ def test_a_generated_directory_keeps_what_its_cases_are_for(tmp_path):
             (each.group, each.ordered, each.added, each.representative, each.tokens, each.elements)
             for each in sources(cases=tmp_path / path)
         ]
-        assert facts == [("a@", True, True, False, 3, 72), ("b", False, False, True, 3, 72)]
+        assert facts == [("a@", True, "0.1.0.post1", False, 3, 72), ("b", False, None, True, 3, 72)]
 
 
 @pytest.mark.parametrize(
@@ -206,9 +206,9 @@ def test_what_is_left_out_is_listed_and_a_large_case_is_never_built(monkeypatch)
     build = Recipe.build
     monkeypatch.setattr(Recipe, "build", lambda self: built.append(self.name) or build(self))
     chosen = select_cases(Settings(model="phi-2", skip=("cancel", "typo"), max_tokens=257))
-    assert [(each.name, each.cause) for each in chosen.left_out] == [
-        ("edges-cancel", "skip"),
-        ("last-65537", "max-tokens"),
+    assert [(each.name, each.reason.split()[3]) for each in chosen.left_out] == [
+        ("edges-cancel", "--skip"),
+        ("last-65537", "--max-tokens"),
     ]
     assert chosen.left_out[1].elements == 65537 * 2 * 80
     assert "last-65537" not in built

@@ -1,5 +1,6 @@
 """What a run remembers: earlier calls, earlier releases' files, and where it was made."""
 
+import json
 import shlex
 import subprocess
 import sys
@@ -99,14 +100,16 @@ def test_a_port_for_one_model_alone_passes(others):
     assert ropecheck.check(port, model="qwen3-8b", select="edges").passed
 
 
-def answer(inputs, outputs, names):
+def answer(inputs, outputs, names, release=None, cases=()):
     outputs.mkdir()
-    for source in select_cases(ropecheck.Settings()).sources:
+    for source in select_cases(ropecheck.Settings(cases=cases)).sources:
         if source.name in names:
             case = source.load()
             q, k = rope_ports.port(case.q, case.k, case.positions, case.spec)
             with safe_open(inputs / f"{source.name}.safetensors", "numpy") as file:
                 metadata = file.metadata()
+            header = json.loads(metadata["ropecheck"]) | {"release": release}
+            metadata = {"ropecheck": json.dumps(header)}
             tensors = {"out_q": np.ascontiguousarray(q), "out_k": np.ascontiguousarray(k)}
             save_file(tensors, outputs / f"{source.name}.safetensors", metadata)
 
@@ -119,10 +122,30 @@ def test_outputs_from_before_a_case_was_added_stay_green(tmp_path):
     answer(tmp_path / "inputs", tmp_path / "old", old)
     run = ropecheck.check(str(tmp_path / "old"))
     assert (run.passed, run.counts) == (True, {"pass": len(old), "skip": len(added)})
-    assert not ropecheck.check(str(tmp_path / "old"), complete=True).passed
+    assert all(case.out_of_scope for case in run.cases if case.status == "skip")
 
     answer(tmp_path / "inputs", tmp_path / "partly", [*old, added[0]])
     assert ropecheck.check(str(tmp_path / "partly")).counts["fail"] == len(added) - 1
+    assert ropecheck.check(str(tmp_path / "partly"), select=added[1]).counts["fail"] == 1
+
+    answer(tmp_path / "inputs", tmp_path / "new", old, release="0.2.0")
+    assert ropecheck.check(str(tmp_path / "new")).counts["fail"] == len(added)
+
+
+def test_a_directory_is_held_to_the_cases_of_its_own_release_and_earlier_ones(tmp_path):
+    suite = tmp_path / "suite.toml"
+    releases = {"a": "false", "b": "true", "c": '"0.9.0"', "d": '"0.10.0"'}
+    suite.write_text(
+        "[defaults]\nhead_dim = 8\npositions = [1, 2]\n"
+        + "".join(
+            f'[[case]]\nname = "{name}"\nseed = {ord(name)}\nadded = {release}\n'
+            for name, release in releases.items()
+        )
+    )
+    ropecheck.export_cases(tmp_path / "inputs", suite)
+    answer(tmp_path / "inputs", tmp_path / "outputs", ["a", "c"], cases=suite)
+    run = ropecheck.check(str(tmp_path / "outputs"), suite)
+    assert [case.status for case in run.cases] == ["pass", "fail", "pass", "skip"]
 
 
 def test_export_replaces_only_an_export(tmp_path):

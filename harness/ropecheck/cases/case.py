@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from ropecheck.cases.positions import require_positions
+from ropecheck.cases.releases import AFTER_FIRST_RELEASE, Release
 from ropecheck.core.arrays import Array, numpy_dtype
 from ropecheck.core.errors import InputError
 from ropecheck.core.profile import Profile
@@ -22,7 +23,7 @@ MAX_ELEMENTS = 2**27
 
 
 def require_size(tokens: int, heads: int, head_dim: int) -> None:
-    """Refuse a case past the limits. `heads` counts those of q and k together."""
+    """Refuse a case that is too large. `heads` counts those of q and k together."""
     if not 1 <= tokens <= MAX_TOKENS:
         raise InputError(f"a case has 1 to {MAX_TOKENS:,} tokens, not {tokens:,}")
     if (elements := tokens * heads * head_dim) > MAX_ELEMENTS:
@@ -45,12 +46,15 @@ class Marks(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What a case is for. These change no id; `Source` says what each means."""
 
     representative: bool = False
-    added: bool = False
+    added: Release | bool | None = None
     beyond_budget: bool = False
 
     def set_marks(self) -> dict[str, Any]:
-        """Those that are set."""
-        return {name: True for name in Marks.__struct_fields__ if getattr(self, name)}
+        """The marks that are set, as fields of `Source`."""
+        marks = {name: getattr(self, name) for name in Marks.__struct_fields__}
+        if self.added is True:
+            marks["added"] = AFTER_FIRST_RELEASE
+        return {name: value for name, value in marks.items() if value}
 
 
 class Stored(NamedTuple):
@@ -133,7 +137,7 @@ def describe_call(spec: RopeSpec, dtype: str, shapes: dict[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Source:
-    """A case that is read or built only when it is needed, and what is known of it beforehand.
+    """A case that is read or built only when it is needed, with the facts that are known before.
 
     Attributes:
         path: its file or its suite.
@@ -141,8 +145,10 @@ class Source:
         group: cases with the same group stay together and run in order. It is text that `-k`
             finds in each of their names. A case that stands alone has its own name here.
         representative: probes and measurements should be modelled on this case.
-        added: version 0.1.0 did not have it, so a stored directory of outputs may lack it.
+        added: the release that added it, if that was not the first. A directory of outputs from
+            an earlier release lacks it.
         beyond_budget: it is built to have elements that the budget cannot check.
+        out_of_scope: why the settings leave nothing of it, if so.
     """
 
     name: str
@@ -152,12 +158,17 @@ class Source:
     elements: int = 0
     group: str = ""
     representative: bool = False
-    added: bool = False
+    added: str | None = None
     beyond_budget: bool = False
+    out_of_scope: str | None = None
 
     def __post_init__(self) -> None:
         if not self.group:
             object.__setattr__(self, "group", self.name)
+
+    @cached_property
+    def id(self) -> str:
+        return self.load().id
 
     @property
     def marks(self) -> Marks:

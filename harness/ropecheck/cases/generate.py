@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from ropecheck.cases.case import Case
 from ropecheck.cases.casefile import read_case, require_replaceable, write_case
-from ropecheck.cases.selection import model_sources, settings_request
+from ropecheck.cases.selection import fitted_source, model_sources
 from ropecheck.cases.suite import read_suite
 from ropecheck.core.errors import InputError
 from ropecheck.core.profile import Profile
@@ -45,6 +45,8 @@ def generate(
     op: Operation | None = None,
     norm: NormOrder | None = None,
     query_scale: bool = False,
+    max_position: int | None = None,
+    text_only: bool = False,
 ) -> list[Path]:
     """Write the cases of a TOML suite, or those of a model in `dtype`, and return their paths.
 
@@ -58,6 +60,8 @@ def generate(
         op=op,
         norm=norm,
         query_scale=query_scale,
+        max_position=max_position,
+        text_only=text_only,
     )
     written = write_cases(source, Path(out), settings)
     if written.warning:
@@ -70,8 +74,10 @@ def write_cases(source: str | Path | Model, out: Path, settings: Settings) -> Wr
     if isinstance(source, Model):
         sources = model_sources(source, settings)
     else:
-        request = settings_request(settings)
-        sources = [request.source(recipe.source()) for recipe in read_suite(Path(source))]
+        fitted = (fitted_source(recipe.source(), settings) for recipe in read_suite(Path(source)))
+        sources = [each for each in fitted if not each.out_of_scope]
+        if not sources:
+            raise InputError(f"--max-position {settings.max_position} leaves no case of {source}")
     paths = [out / (each.name + SUFFIX) for each in sources]
     for path in paths:
         require_replaceable(path)

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ropecheck.core.errors import InputError
 from ropecheck.options.scope import parse_shard
 from ropecheck.options.settings import Settings
 from ropecheck.results import Shard
-
-Cause = Literal["skip", "max-tokens"]
 
 
 class Checkable(Protocol):
@@ -24,7 +22,7 @@ class Checkable(Protocol):
     @property
     def elements(self) -> int: ...
     @property
-    def added(self) -> bool: ...
+    def out_of_scope(self) -> str | None: ...
     @property
     def beyond_budget(self) -> bool: ...
 
@@ -33,14 +31,12 @@ Item = TypeVar("Item", bound=Checkable)
 
 
 class LeftOut(NamedTuple):
-    """A case that the settings leave out. It is reported as skipped, and its elements unchecked."""
+    """A case that the settings leave out. It is reported as skipped, and is outside the scope."""
 
     name: str
     id: str
     elements: int
-    cause: Cause
     reason: str
-    added: bool = False
     beyond_budget: bool = False
 
 
@@ -67,8 +63,9 @@ def narrow(
     kept, left_out = [], []
     for item in mine:
         if why := _why_left_out(item, settings):
-            marks = item.added, item.beyond_budget
-            left_out.append(LeftOut(item.name, left_out_id(item), item.elements, *why, *marks))
+            left_out.append(
+                LeftOut(item.name, left_out_id(item), item.elements, why, item.beyond_budget)
+            )
         else:
             kept.append(item)
     notes = [
@@ -79,14 +76,14 @@ def narrow(
     return Narrowed(kept, left_out, shard, notes)
 
 
-def _why_left_out(item: Checkable, settings: Settings) -> tuple[Cause, str] | None:
+def _why_left_out(item: Checkable, settings: Settings) -> str | None:
     for text in settings.skip:
         if text in item.name:
-            return "skip", f"left out by --skip {text}"
+            return f"left out by --skip {text}"
     limit = settings.max_tokens
     if limit is not None and item.tokens > limit:
-        return "max-tokens", f"left out by --max-tokens {limit}: it has {item.tokens:,} tokens"
-    return None
+        return f"left out by --max-tokens {limit}: it has {item.tokens:,} tokens"
+    return item.out_of_scope
 
 
 def _selected(

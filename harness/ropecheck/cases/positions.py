@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ropecheck.core.arrays import Array
 from ropecheck.core.errors import InputError
+from ropecheck.core.scalings import LongRope
 from ropecheck.core.spec import RopeSpec
 
 MAX_POSITION = 2**31 - 1
@@ -114,3 +115,16 @@ def spec_for_call(spec: RopeSpec, positions: Array) -> RopeSpec:
     if not spec.depends_on_length:
         return spec
     return spec.replace(seq_len=max(int(positions.max()), 0) + 1)
+
+
+def spec_of_tables(spec: RopeSpec) -> RopeSpec:
+    """One spec for all that differ only in the layer, or in a length that changes no frequency."""
+    if spec.layer_index is None and not spec.depends_on_length:
+        return spec
+    length, original = spec.seq_len, spec.original_length
+    if spec.depends_on_length and length and original:
+        if length < original:
+            length = 1
+        elif length > original and isinstance(spec.scaling, LongRope):
+            length = original + 1
+    return spec.replace(layer_index=None, seq_len=length)

@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck.cases.case import Case, digest, require_size
-from ropecheck.cases.for_model import name_prefix, rotating_specs
+from ropecheck.cases.for_model import grid_within, name_prefix, rotating_specs
 from ropecheck.cases.inputs import Stream, make_input
+from ropecheck.cases.limits import PositionLimits
 from ropecheck.cases.narrowing import LeftOut, narrow
 from ropecheck.cases.operation import sized_for_norm
 from ropecheck.cases.positions import (
     MAX_POSITION,
     Coordinates,
     context,
+    on_every_axis,
     on_grid,
     with_anchor,
 )
@@ -39,8 +41,9 @@ _ONE_HEAD_EACH = (1, 1)
 class Series:
     """One spec at tokens 0 to `stop` − 1. Every call has the same values.
 
-    Token i lies at position i; at −i if the series goes `back`; or is the grid's ith.
-    `heads` counts those of q and of k.
+    Token i lies at position i, or at −i if the series goes `back`. On a grid it is the ith token.
+    `heads` counts those of q and of k. `text` gives every axis the same position. `anchored` is
+    False where the length is configured, and the anchor lies past `--max-position`.
     """
 
     prefix: str
@@ -51,6 +54,8 @@ class Series:
     max_tokens: int | None = None
     back: bool = False
     grid: Coordinates | None = None
+    text: bool = False
+    anchored: bool = True
 
     @property
     def token_elements(self) -> int:
@@ -59,7 +64,7 @@ class Series:
     @property
     def anchor_tokens(self) -> int:
         """The tokens that a call has after its own."""
-        return 0 if self.spec.anchor is None else 1
+        return int(self.anchored and self.spec.anchor is not None)
 
     @cached_property
     def call_tokens(self) -> int:
@@ -82,18 +87,21 @@ class Series:
         tokens = np.arange(start, stop, dtype=np.int64)
         if self.grid is not None:
             positions = on_grid(self.grid, tokens)
-        elif self.spec.axes is not None:
+        elif self.spec.axes is not None and not self.text:
             # Each axis gets the same positions in another order, so each pair meets them all.
             count = self.spec.axis_count
             shifts = [axis * len(tokens) // count for axis in range(count)]
             positions = np.stack([np.roll(tokens, shift) for shift in shifts])
         else:
-            positions = tokens
+            positions = on_every_axis(tokens, self.spec)
         return -positions if self.back else positions
+
+    def _with_anchor(self, positions: Array) -> Array:
+        return with_anchor(positions, self.spec) if self.anchored else positions
 
     def case(self, start: int, stop: int) -> Case:
         """The call with these tokens, and then the anchor if the spec has one."""
-        positions = with_anchor(self._positions(start, stop), self.spec)
+        positions = self._with_anchor(self._positions(start, stop))
         q, k = (values[: positions.shape[-1]] for values in self._values)
         return Case(f"{self.prefix}sweep", self.spec, q, k, positions)
 
@@ -104,7 +112,7 @@ class Series:
             start = token - token % self.call_tokens
             call = self._positions(start, min(start + self.call_tokens, self.stop))
             columns.append(call[..., token - start])
-        positions = with_anchor(np.stack(columns, axis=-1), self.spec)
+        positions = self._with_anchor(np.stack(columns, axis=-1))
         rows = [token % self.call_tokens for token in tokens]
         if self.anchor_tokens:
             rows.append(self.call_tokens)
@@ -118,7 +126,7 @@ class Segment:
 
     series: Series
     positions: range
-    added = False
+    out_of_scope = None
     beyond_budget = False
 
     @property
@@ -146,6 +154,8 @@ class Segment:
         # Only where they are set, so that the ids of plain sweeps stay as they were released.
         if (series.heads, series.back, series.grid) != (_ONE_HEAD_EACH, False, None):
             parts += [series.heads, series.back, series.grid]
+        if series.text:
+            parts.append("text")
         return digest("sweep", *parts)
 
     def calls(self) -> Iterator[range]:
@@ -167,6 +177,7 @@ def select_segments(settings: Settings, max_position: int | None = None) -> Swee
     model = settings_model(settings)
     if model is None:
         raise InputError("a sweep needs --model")
+    max_position = settings.max_position if max_position is None else max_position
     every = model_segments(model, settings.dtype or "float32", max_position, settings)
     chosen = narrow(every, settings, _segment_id, _segment_id)
     notes = model_notes(model, settings) + chosen.notes
@@ -193,23 +204,25 @@ def model_segments(
         require_size(1, sum(heads), spec.head_dim)
         stop = max_position or context(spec)
         whole = Series(name_prefix(spec), spec, dtype, stop, heads, settings.max_tokens)
-        for series in _variants(whole, model, max_position):
+        whole = replace(whole, text=settings.text_only and spec.axes is not None)
+        for series in _variants(whole, model, PositionLimits(max_position, settings.text_only)):
             segments += _cut(series)
             if spec.op == "shift":
                 segments += _cut(replace(series, prefix=f"{series.prefix}back-", back=True))
     return segments
 
 
-def _variants(series: Series, model: Model, max_position: int | None) -> list[Series]:
+def _variants(series: Series, model: Model, limits: PositionLimits) -> list[Series]:
     """The series on the model's grid, or at each length that gives other frequencies."""
     spec, stop = series.spec, series.stop
-    if model.grid is not None:
-        grid = _below(model.grid.coordinates, max_position or math.inf)
+    if (grid := grid_within(model, limits)) is not None:
         return [replace(series, grid=grid, stop=math.prod(map(len, grid)))]
     if not spec.depends_on_length:
         return [series]
     if model.length == "configured":
-        return [replace(series, spec=spec.replace(seq_len=max(spec.seq_len or 0, stop)))]
+        length = max(spec.seq_len or 0, stop)
+        anchored = length <= (limits.max_position or length)
+        return [replace(series, spec=spec.replace(seq_len=length), anchored=anchored)]
     return [
         replace(
             series,
@@ -219,13 +232,6 @@ def _variants(series: Series, model: Model, max_position: int | None) -> list[Se
         )
         for length in sorted({min(spec.original_length or stop, stop), stop})
     ]
-
-
-def _below(grid: Coordinates, limit: float) -> Coordinates:
-    kept = tuple(tuple(value for value in axis if value < limit) for axis in grid)
-    if not all(kept):
-        raise InputError(f"--max-position {limit} leaves no token of the model's grid")
-    return kept
 
 
 def _cut(series: Series) -> list[Segment]:

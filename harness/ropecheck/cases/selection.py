@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ropecheck.cases.case import Source, digest
+from ropecheck.cases.limits import PositionLimits
 from ropecheck.cases.narrowing import LeftOut, narrow
 from ropecheck.cases.operation import USUAL_QUERY_SCALE, Request
 from ropecheck.cases.paths import find_cases
@@ -23,7 +24,8 @@ _QUICKLY_BUILT = 2**20
 class Selection(NamedTuple):
     """`sources` and `left_out` are this shard's. `names` are those of all cases, before `-k`.
 
-    `notes` say what else was not checked. The model's warnings are not among them.
+    `notes` say what else was not checked. The model's warnings are not among them. `added` holds
+    all the cases that came after the first release, before `-k` too.
     """
 
     sources: list[Source]
@@ -32,6 +34,7 @@ class Selection(NamedTuple):
     shard: Shard | None
     left_out: list[LeftOut]
     notes: list[str]
+    added: list[Source]
 
 
 def select_cases(settings: Settings) -> Selection:
@@ -41,19 +44,30 @@ def select_cases(settings: Settings) -> Selection:
         if settings.heads:
             raise InputError("--heads model needs --model: the bundled cases have many head counts")
         found = [replace(source, path=None) for source in find_cases([BUNDLED_CASES]).sources]
-    found = [settings_request(settings).source(source) for source in found]
+    found = [fitted_source(source, settings) for source in found]
     if model is not None:
         found += model_sources(model, settings)
         notes += model_notes(model, settings)
-    chosen = narrow(found, settings, lambda source: source.load().id, _left_out_id)
+    chosen = narrow(found, settings, lambda source: source.id, _left_out_id)
     names = [source.name for source in found]
-    return Selection(chosen.kept, names, model, chosen.shard, chosen.left_out, notes + chosen.notes)
+    added = [source for source in found if source.added]
+    notes += chosen.notes
+    return Selection(chosen.kept, names, model, chosen.shard, chosen.left_out, notes, added)
+
+
+def settings_limits(settings: Settings) -> PositionLimits:
+    return PositionLimits(settings.max_position, settings.text_only)
+
+
+def fitted_source(source: Source, settings: Settings) -> Source:
+    """A case of a file or a suite, cut to the settings' limits and converted to their operation."""
+    return settings_request(settings).source(settings_limits(settings).cut_source(source))
 
 
 def _left_out_id(source: Source) -> str:
-    """The case's own id, or a stand-in for one that is too large to build for that alone."""
+    """The case's own id, or a placeholder if the case is too large to build just for its id."""
     if source.elements <= _QUICKLY_BUILT:
-        return source.load().id
+        return source.id
     return digest("left out", source.name, source.tokens, source.elements)
 
 
@@ -75,6 +89,7 @@ def model_sources(model: "Model", settings: Settings) -> list[Source]:
         settings.dtype or "float32",
         own_heads=settings.heads == "model",
         query_scale=settings.query_scale,
+        limits=settings_limits(settings),
     )
     request = settings_request(settings, model)
     return [request.source(recipe.source()) for recipe in recipes]

@@ -2,11 +2,18 @@
 
 from typing import Literal
 
-# How one case's inputs are handed over. `repeat` is the dense call once more. `split` cuts each run
-# of positions into many lengths. The two rows of a batch differ in their values and, where the
-# port can be told so, in their positions.
+# How one case's inputs are passed to a port. The two rows of a batch differ in their values and,
+# if the port's signature allows it, in their positions.
 Way = Literal[
-    "dense", "repeat", "split", "strided", "strided positions", "batch row 0", "batch row 1"
+    "dense",
+    "repeat",  # the dense call once more
+    "split",  # each run of positions, cut into calls of many lengths
+    "strided",
+    "strided positions",
+    "misaligned",  # q and k start one element past an aligned address
+    "empty",  # no tokens at all
+    "batch row 0",
+    "batch row 1",
 ]
 
 FailureKind = Literal[
@@ -27,7 +34,7 @@ THE_PORT = "the port"
 
 
 class PortFailure(Exception):
-    """The port gave nothing that can be measured.
+    """A call of the port gave no output that can be measured.
 
     Attributes:
         subject, deed: the two halves of a sentence, such as "the port" and "changed positions".
@@ -53,5 +60,5 @@ class PortFailure(Exception):
 
     @property
     def completed(self) -> bool:
-        """Whether the call returned."""
+        """Whether the call returned, as opposed to raising, crashing or timing out."""
         return self.kind not in _UNFINISHED

@@ -18,7 +18,7 @@ from ropecheck.ports.protocol import Runner
 # The settings that override what a port declares.
 _TRAITS = (
     *("framework", "device", "tables", "args", "layout"),
-    *("heads", "op", "norm", "query_scale", "max_tokens"),
+    *("heads", "op", "norm", "query_scale", "max_tokens", "max_position", "text_only"),
 )
 
 

@@ -1,4 +1,4 @@
-"""Calls for other models, made before a model's own, so that a cache with a poor key shows.
+"""Calls for other models, made before a model's own, to expose a cache with an incomplete key.
 
 Their outputs are not judged: a port may be built for one model alone.
 """
@@ -10,14 +10,21 @@ import msgspec
 import numpy as np
 
 from ropecheck.cases.case import Case
+from ropecheck.cases.limits import PositionLimits
 from ropecheck.cases.positions import on_every_axis, with_anchor
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import LongRope
 from ropecheck.core.spec import RopeSpec
 
 
-def decoys(like: Case) -> Iterator[Case]:
-    """With another theta, and with another width, in the heads and the type of `like`."""
+def decoys(like: Case, limits: PositionLimits | None = None) -> Iterator[Case]:
+    """A call with another theta and one with another width, with the heads and dtype of `like`."""
+    for case in _uncut(like):
+        kept = (limits or PositionLimits()).in_range(case.positions, case.spec)
+        yield case.take(kept)
+
+
+def _uncut(like: Case) -> Iterator[Case]:
     spec = like.spec.replace(config=None, layer_index=None)
     with suppress(InputError):
         yield _decoy("other-theta", spec.replace(theta=3 * spec.theta), like)

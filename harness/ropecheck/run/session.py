@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from ropecheck.cases.case import Case, Source
 from ropecheck.cases.observation import Observation
 from ropecheck.cases.probe import Probe
-from ropecheck.cases.selection import Selection, select_cases
+from ropecheck.cases.releases import FIRST_RELEASE, release_order
+from ropecheck.cases.selection import Selection, select_cases, settings_limits, settings_model
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.float_mode import standard_mode
 from ropecheck.core.port_target import port_name
@@ -23,13 +24,18 @@ from ropecheck.ports.protocol import Runner
 from ropecheck.results import CaseResult, Run
 from ropecheck.run.archive import Archive
 from ropecheck.run.builder import Record, RunBuilder
-from ropecheck.run.case_results import unmeasured
+from ropecheck.run.case_results import skipped, unmeasured
 from ropecheck.run.decoys import decoys
+from ropecheck.run.port_limits import LimitFinder
 from ropecheck.run.references import ReferenceFailure, verify_stored
 from ropecheck.run.rerun import Reruns
+from ropecheck.run.scope import scope_phrases
+
+if TYPE_CHECKING:
+    from ropecheck.models.model import Model
 
 # The traits that decide which cases a port gets, unless a flag says otherwise.
-_TRAITS_OF_CASES = ("heads", "op", "norm", "query_scale")
+_TRAITS_OF_CASES = ("heads", "op", "norm", "query_scale", "max_position", "text_only")
 
 
 class Session:
@@ -78,17 +84,18 @@ class Session:
 
     @property
     def probe(self) -> Probe | None:
-        return probe_of(self.runner, self.builder.profile, self.settings.max_tokens)
+        limits = settings_limits(self.declared_settings)
+        return probe_of(self.runner, self.builder.profile, self.settings.max_tokens, limits)
 
     @cached_property
     def decoy_calls(self) -> list[Observation]:
-        """Their inputs alone. They are made when this is first read, before any case."""
+        """The decoys' inputs. The calls are made when this is first read, before any case."""
         selection, traits = self.selection, self.runner.traits
         if selection.model is None or not selection.sources or traits.recorded or traits.tables:
             return []
         like = selection.sources[0].load()
         made = []
-        for case in decoys(like):
+        for case in decoys(like, settings_limits(self.declared_settings)):
             with suppress(Unsupported):
                 seen = observe(self.runner, case, self.builder.profile)
                 made.append(replace(seen, after={}, failure=None))
@@ -97,38 +104,68 @@ class Session:
         return made
 
     @cached_property
-    def _predates_added_cases(self) -> bool:
-        """Whether the port is a directory with outputs for none of the cases that were added."""
+    def _limit_finder(self) -> LimitFinder:
+        model = self._model
+        heads = None if model is None else (model.q_heads, model.kv_heads)
+        return LimitFinder(self.runner, self.builder.profile, heads)
+
+    @cached_property
+    def _model(self) -> "Model | None":
+        """A sweep has a model, but no selection of cases."""
+        return self.selection.model if "selection" in vars(self) else settings_model(self.settings)
+
+    def scope_flags(self, declined: Case) -> str | None:
+        """The flags that describe the port, if they explain why it declined. This calls it."""
+        return self._limit_finder.flags_for(declined)
+
+    @cached_property
+    def _exported_by(self) -> str:
+        """The release that exported a directory of outputs.
+
+        Its files need not say, but it is at least the newest that added a case which they answer.
+        """
         traits, profile = self.runner.traits, self.builder.profile
-        return traits.recorded and not any(
-            self.runner.has_output(call_for(source.load(), traits, profile, name=source.name))
-            for source in self.selection.sources
-            if source.added
+        answered = (
+            source.added
+            for source in self.selection.added
+            if self.runner.has_output(call_for(source.load(), traits, profile, name=source.name))
         )
+        releases = filter(None, (FIRST_RELEASE, traits.exported_by, *answered))
+        return max(releases, key=release_order)
+
+    def _is_newer_than_outputs(self, source: Source) -> bool:
+        if source.added is None or not self.runner.traits.recorded:
+            return False
+        return release_order(source.added) > release_order(self._exported_by)
 
     @standard_mode()
-    def call(self, source: Source) -> tuple[Case, Observation | Unsupported]:
+    def call(self, source: Source) -> tuple[Case, Observation | CaseResult]:
+        """The case, and what the port made of it. A case that it did not take is a result."""
         _ = self.decoy_calls
         case = source.load()
         if case.name != source.name:
             case = replace(case, name=source.name)
-        if source.added and self._predates_added_cases:
-            return case, Unsupported("these outputs were made before ropecheck had this case")
+        elements = case.q.size + case.k.size
+        if self._is_newer_than_outputs(source):
+            reason = "these outputs were exported before ropecheck had this case"
+            result = skipped(case.id, source.name, reason, elements)
+            return case, msgspec.structs.replace(result, out_of_scope=True)
         try:
             return case, observe(self.runner, case, self.builder.profile, thorough=True)
         except Unsupported as declined:
-            return case, declined
+            result = unmeasured(case.id, source.name, declined, elements)
+        return case, msgspec.structs.replace(result, scope_flags=self.scope_flags(case))
 
     @standard_mode()
-    def record(self, source: Source, case: Case, seen: Observation | Unsupported) -> Record:
+    def record(self, source: Source, case: Case, seen: Observation | CaseResult) -> Record:
         """Judge what `call` gave."""
         kept = None
         try:
             verify_stored(case)
-            if isinstance(seen, Unsupported):
-                raise seen
-        except (Unsupported, ReferenceFailure) as problem:
-            result = unmeasured(case.id, source.name, problem, case.q.size + case.k.size)
+        except ReferenceFailure as problem:
+            seen = unmeasured(case.id, source.name, problem, case.q.size + case.k.size)
+        if isinstance(seen, CaseResult):
+            result = seen
         else:
             result = self.builder.result_of(seen, case.id)
             same = result.max_ulp == 0 and result.verdict == "match" and not seen.other_ways
@@ -159,6 +196,13 @@ class Session:
     ) -> Run:
         """As `RunBuilder.conclude`, with what a run says of its port."""
         traits = self.runner.traits
+        # A later case may have shown a tighter limit, and the flags must work together.
+        results = [
+            msgspec.structs.replace(result, scope_flags=self._limit_finder.flags)
+            if result.scope_flags
+            else result
+            for result in results
+        ]
         return self.builder.conclude(
             results,
             evidence,
@@ -167,6 +211,7 @@ class Session:
             dtype=self.settings.case_dtype,
             tables=traits.tables,
             conventions=traits.conventions,
+            scope=tuple(scope_phrases(self.declared_settings, self._model, traits)),
             **fields,
         )
 

@@ -13,7 +13,14 @@ from ropecheck.ports.call.buffers import Block, poison_for
 from ropecheck.ports.call.caches import cache_rows
 from ropecheck.ports.call.call_plan import Piece
 from ropecheck.ports.call.kernel import Frame, Kernel
-from ropecheck.ports.declare.signature import CACHES, INDICES, TOKEN_TABLES, WEIGHTS
+from ropecheck.ports.declare.signature import (
+    CACHES,
+    INDICES,
+    INPUTS,
+    OUTPUTS,
+    TOKEN_TABLES,
+    WEIGHTS,
+)
 from ropecheck.ports.protocol import Call
 
 _HEAD_GAP = 8  # elements before each head of a strided view
@@ -21,12 +28,39 @@ _POSITION_GAP = 3  # elements after each axis of strided positions
 # What lies between strided positions. Any table has this row, so a port that reads it gives a
 # wrong result, which can be explained, and does not crash.
 _STRAY_POSITION = 2
+# Above the salts of a frame's other blocks.
+_CACHE_SALT = 24
 
 
-class Stage:
-    """The arguments of one case's calls in one way. A block is used again while it fits."""
+class SharedCaches:
+    """The blocks that hold a cos/sin cache, for all the calls that have that same cache.
 
-    def __init__(self, call: Call, kernel: Kernel, way: Way) -> None:
+    A cache can take a hundred megabytes, too much to copy and compare in each decoding step.
+    """
+
+    def __init__(self) -> None:
+        self._placed: dict[str, tuple[Array, Block]] = {}
+
+    def block(self, word: str, source: Array, dtype: str | None) -> Block:
+        """`dtype` is the type that a C prototype asks for, if any."""
+        if word not in self._placed:
+            source = source if dtype is None else _converted(word, source, dtype)
+            poison = poison_for(source.dtype, salt=_CACHE_SALT + len(self._placed))
+            block = Block(word, source.shape, source.dtype, poison, constant=True)
+            block.body[...] = source
+            self._placed[word] = source, block
+        return self._placed[word][1]
+
+    def check(self) -> None:
+        """Raises `PortFailure` if the port has written to a cache, or around it."""
+        for word, (source, block) in self._placed.items():
+            _check([(word, source, block.body)], [block])
+
+
+class FrameBuilder:
+    """Builds the arguments of one case's calls in one way, and reuses a block while it fits."""
+
+    def __init__(self, call: Call, kernel: Kernel, way: Way, caches: SharedCaches) -> None:
         self._call, self._traits, self._way = call, kernel.traits, way
         self._types, self._signature = kernel.types, kernel.traits.signature
         self._is_batched = self._traits.has_batch_axis
@@ -36,10 +70,12 @@ class Stage:
         self._read_only: list[tuple[str, Array, Array]] = []
         self._constants = self._place_constants()
         self._constant_blocks, self._constant_arrays = self._blocks, self._read_only
+        self._cache_blocks = self._place_caches(caches)
+        self._constants.update((block.name, block.body) for block in self._cache_blocks)
         self._varying = sorted(self._signature.words.intersection((*INDICES, *TOKEN_TABLES)))
 
     def frame(self, piece: Piece, names: tuple[str, ...]) -> tuple[Frame, list[Array]]:
-        """The call on the tensors `names` ("q", "k" or both), and what their buffers now hold."""
+        """The arguments for the tensors `names` ("q", "k" or both), and the values of those."""
         self._blocks, self._read_only = [], []
         inputs, first = self._signature.inputs, piece.rows[0]
         tensors = [self._tensor(piece, name) for name in names]
@@ -57,7 +93,7 @@ class Stage:
             values[word] = self._place(word, self._array(word, piece))
         if len(names) == 1 and self._signature.has(*WEIGHTS):
             values.update(dict.fromkeys(WEIGHTS, values[f"{names[0]}_weight"]))
-        start = int(first.positions.flat[0])
+        start = int(first.positions.flat[0]) if first.length else 0
         heads = tensors[0].shape[-2]
         q_heads = len(range(self._call.q.shape[1])[piece.q_heads])
         kv_heads = len(range(self._call.k.shape[1])[piece.kv_heads])
@@ -75,10 +111,10 @@ class Stage:
             q_dim=q_heads * head_dim,
             kv_dim=kv_heads * head_dim,
         )
-        return Frame(values, self._blocks + self._constant_blocks), given
+        return Frame(values, self._blocks + self._constant_blocks + self._cache_blocks), given
 
     def check_frame(self) -> None:
-        """Raises `PortFailure` if the last call wrote where it should not. It ends that frame."""
+        """Raises `PortFailure` if the last call wrote out of bounds. Destroys strided views."""
         _check(self._read_only, self._blocks)
 
     def check_constants(self) -> None:
@@ -86,7 +122,10 @@ class Stage:
 
     def in_layout(self, tensor: Array) -> Array:
         """`[rows, tokens, heads, head_dim]` as the port sees it."""
-        moved = to_layout(tensor if self._is_batched else tensor[0], self._traits.layout)
+        tensor = tensor if self._is_batched else tensor[0]
+        if self._traits.layout == "flat" and not tensor.size:
+            return tensor.reshape(*tensor.shape[:-2], tensor.shape[-2] * tensor.shape[-1])
+        moved = to_layout(tensor, self._traits.layout)
         return moved[..., 0, :] if self._lacks_token_axis else moved
 
     def by_rows(self, result: Array, piece: Piece) -> Array:
@@ -122,7 +161,8 @@ class Stage:
         block = self._kept.get(name)
         if block is None or block.body.shape != shape:
             poison = poison_for(dtype, salt=len(self._blocks))
-            block = self._kept[name] = Block(name, shape, dtype, poison)
+            misaligned = self._way == "misaligned" and name in (*INPUTS, *OUTPUTS)
+            block = self._kept[name] = Block(name, shape, dtype, poison, misaligned=misaligned)
         self._blocks.append(block)
         return block
 
@@ -143,6 +183,8 @@ class Stage:
         """One of the arrays that describe the tokens of a piece."""
         if word == "cu_seqlens":
             return np.cumsum((0, *piece.lengths), dtype=np.int32)
+        if word == "offsets" and not piece.rows[0].length:
+            return np.zeros(1, np.int64)
         if word == "offsets":
             starts = np.cumsum((0, *piece.lengths[:-1]))
             firsts = [first_axis(row.positions)[starts] for row in piece.rows]
@@ -168,6 +210,19 @@ class Stage:
             return np.concatenate((table, table), axis=-1)
         return np.repeat(table, 2, axis=-1)
 
+    def _place_caches(self, caches: SharedCaches) -> list[Block]:
+        call, pairs = self._call, self._call.spec.pairs
+        if not self._signature.has(*CACHES):
+            return []
+        cache_rows(call.spec, call.positions)
+        assert call.cache is not None
+        parts = (call.cache, call.cache[:, :pairs], call.cache[:, pairs:])
+        return [
+            caches.block(word, part, self._types.get(word))
+            for word, part in zip(CACHES, parts, strict=True)
+            if self._signature.has(word)
+        ]
+
     def _place_constants(self) -> dict[str, Any]:
         call, spec, has = self._call, self._call.spec, self._signature.has
         is_half = (spec.output_pairing if spec.op == "shift" else spec.pairing) == "half"
@@ -188,11 +243,6 @@ class Stage:
         if has("inv_freq"):
             assert call.inv_freq is not None
             arrays["inv_freq"] = call.inv_freq
-        if has(*CACHES):
-            cache_rows(spec, call.positions)
-            assert call.cache is not None
-            parts = (call.cache, call.cache[:, : spec.pairs], call.cache[:, spec.pairs :])
-            arrays |= {word: part for word, part in zip(CACHES, parts, strict=True) if has(word)}
         if has("eps", *WEIGHTS):
             if spec.norm is None:
                 raise Unsupported("the port takes a norm's weights or eps; add --norm")

@@ -16,7 +16,7 @@ _SALTS = 32
 
 
 def poison_for(dtype: np.dtype[Any], salt: int) -> int:
-    """`salt` sets blocks apart, so that copying one's poison over another's shows."""
+    """`salt` makes each block's poison differ, so that a copy from one guard to another shows."""
     if dtype.itemsize == 2:
         return _NARROW_POISON[dtype.name] + salt % _SALTS
     return (_POISON << 32 | _POISON if dtype.itemsize == 8 else _POISON) + salt
@@ -25,7 +25,8 @@ def poison_for(dtype: np.dtype[Any], salt: int) -> int:
 class Block:
     """One allocation. `views` are the port's to use; all the rest of `memory` is `poison`.
 
-    A `constant` block holds the same in all the calls of a case.
+    A `constant` block holds the same values in all the calls of a case. The body of a `misaligned`
+    one starts one element past an address that is a multiple of 16 bytes.
     """
 
     def __init__(
@@ -36,14 +37,16 @@ class Block:
         poison: int,
         *,
         constant: bool = False,
+        misaligned: bool = False,
     ) -> None:
         self.name, self.constant, self._poison = name, constant, poison
         guard = GUARD_BYTES // dtype.itemsize
-        self.memory = np.empty(math.prod(shape) + 2 * guard, f"u{dtype.itemsize}")
-        self._before, self._after = self.memory[:guard], self.memory[-guard:]
+        start = guard + misaligned
+        self.memory = np.empty(start + math.prod(shape) + guard, f"u{dtype.itemsize}")
+        self._before, self._after = self.memory[:start], self.memory[-guard:]
         self._before[...] = self._after[...] = poison
-        self._intact = self._before.tobytes()
-        self.body = self.memory[guard:-guard].view(dtype).reshape(shape)
+        self._intact_before, self._intact_after = self._before.tobytes(), self._after.tobytes()
+        self.body = self.memory[start:-guard].view(dtype).reshape(shape)
         self.views = [self.body]
 
     def restrict_to(self, views: list[Array]) -> None:
@@ -53,9 +56,9 @@ class Block:
 
     def stray_write(self) -> str | None:
         """Where the poison was disturbed, if it was. This destroys the views' contents."""
-        if self._before.tobytes() != self._intact:
+        if self._before.tobytes() != self._intact_before:
             return f"before the start of {self.name}"
-        if self._after.tobytes() != self._intact:
+        if self._after.tobytes() != self._intact_after:
             return f"past the end of {self.name}"
         if self.views[0] is not self.body:
             for view in self.views:

@@ -1,7 +1,7 @@
 """Cutting a case into the calls that a signature can take.
 
 Every token of the case is in some call, at its own position. Where a call must start at position 0,
-or must reach a length, the places between the case's tokens are filled, and their results dropped.
+or must reach a certain length, filler tokens go between the case's, and their results are dropped.
 """
 
 import math
@@ -30,9 +30,9 @@ class Row(NamedTuple):
     """One row of a call's batch.
 
     Attributes:
-        tokens: the case's token in each place.
-        kept: the places whose results count, which go to the output of `way`.
-        negated: its values are, so that they differ from the other row's.
+        tokens: for each slot of the row, the index of the case's token that it holds.
+        kept: the slots whose results count. They go to the output of `way`.
+        negated: its values are negated, so that they differ from the other row's.
     """
 
     tokens: slice | Array
@@ -64,12 +64,34 @@ def cut(call: Call, traits: Traits, way: Way) -> list[Piece]:
 
     The way `batch row 0` stands for both rows.
     """
-    pieces = _by_tokens(call, traits, way)
+    if way == "empty":
+        pieces = [Piece((_run(call, 0, 0)._replace(way=way),), (0,))]
+    elif way == "dense" and (batch := _as_batch(call, traits)):
+        pieces = [batch]
+    else:
+        pieces = _by_tokens(call, traits, way)
     if traits.one_head:
         return [part for piece in pieces for part in _few_heads_each(piece, call, 1)]
     if traits.grouping == "any":
         return pieces
     return [part for piece in pieces for part in _by_heads(piece, call, traits)]
+
+
+def _as_batch(call: Call, traits: Traits) -> Piece | None:
+    """One call with a row for each of `call.rows` sequences, if the signature can express that."""
+    if call.rows == 1 or not traits.has_batch_axis or traits.grouping in ("token", "packed"):
+        return None
+    length = len(call.q) // call.rows
+    rows = tuple(_run(call, start, start + length) for start in range(0, len(call.q), length))
+    if traits.grouping != "any":
+        positions = _counted_positions(call, traits).reshape(call.rows, length)
+        starts_anywhere = traits.grouping != "from-zero" or not positions[:, 0].any()
+        if not starts_anywhere or (np.diff(positions) != 1).any():
+            return None
+    shares_positions = traits.signature.shared or traits.grouping in ("run", "from-zero")
+    if shares_positions and any((row.positions != rows[0].positions).any() for row in rows):
+        return None
+    return Piece(rows, (length,))
 
 
 def _by_tokens(call: Call, traits: Traits, way: Way) -> list[Piece]:
@@ -97,7 +119,7 @@ def _whole(call: Call, way: Way) -> Piece:
 
 
 def _sequences(call: Call, traits: Traits, way: Way) -> list[Row]:
-    """Rows of consecutive positions that hold every token."""
+    """Rows of consecutive positions that together hold every token of the call."""
     signature, positions = traits.signature, _counted_positions(call, traits)
     if traits.grouping == "token":
         return [_run(call, start, start + 1) for start in range(len(positions))]
@@ -191,7 +213,7 @@ def _require_tokens(tokens: int, traits: Traits) -> None:
 
 
 def _most_tokens(call: Call, traits: Traits) -> int:
-    """Of a packed call. The case's own tokens always fit in one."""
+    """The token limit of a packed call. The case's own tokens always fit in one."""
     comfortable = _COMFORTABLE_ELEMENTS // (call.q[0].size + call.k[0].size)
     return max(len(call.q), min(comfortable, traits.max_tokens or MAX_TOKENS))
 

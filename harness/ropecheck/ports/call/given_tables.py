@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ropecheck.cases.case import Case
-from ropecheck.cases.positions import on_every_axis
+from ropecheck.cases.positions import on_every_axis, spec_of_tables
 from ropecheck.core.arrays import Array, numpy_dtype
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.profile import Profile
@@ -33,7 +33,8 @@ def call_for(case: Case, traits: Traits, profile: Profile, **fields: Any) -> Cal
         fields["tables"] = _rounded(cos, table_type), _rounded(sin, table_type)
     if signature.has(*CACHES):
         with suppress(Unsupported):  # the runner declines the call, and says why
-            fields["cache"] = _cache(spec, profile, table_type, cache_rows(spec, case.positions))
+            rows = cache_rows(spec, case.positions)
+            fields["cache"] = _cache(spec_of_tables(spec), profile, table_type, rows)
     if signature.has("inv_freq", "mscale"):
         plan = Plan(spec, profile)
         fields.update(inv_freq=plan.inv_freq, mscale=plan.mscale)
@@ -41,7 +42,7 @@ def call_for(case: Case, traits: Traits, profile: Profile, **fields: Any) -> Cal
 
 
 def _rounded(table: Array, dtype: str) -> Array:
-    """Still float32, with the values that the port gets: their rounding is not its doing."""
+    """The values that the port gets, as float32. The port is not blamed for their rounding."""
     return table.astype(numpy_dtype(dtype), copy=False).astype(np.float32, copy=False)
 
 

@@ -1,19 +1,28 @@
 """Calling a port in this process: each way, and the checks on what it did to its buffers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
+import msgspec
 import numpy as np
 
 from ropecheck.core.arrays import Array, same_bits
 from ropecheck.core.calls import PortFailure, Way
 from ropecheck.core.errors import Unsupported
-from ropecheck.ports.call.arguments import Stage
+from ropecheck.ports.call.arguments import FrameBuilder, SharedCaches
 from ropecheck.ports.call.call_plan import ALL, Piece, cut
 from ropecheck.ports.call.kernel import Kernel
 from ropecheck.ports.process.resources import own_resources
-from ropecheck.ports.protocol import MAX_REPEATED_TOKENS, Call, Output, distinct, require_like
+from ropecheck.ports.protocol import (
+    MAX_REPEATED_TOKENS,
+    Answer,
+    Call,
+    Output,
+    answer_each,
+    distinct,
+    require_like,
+)
 
-# Up to this many tokens in all, calls that are mostly filling are made in further ways too.
+# Calls that are mostly filler tokens are made in further ways only up to this many tokens in all.
 _MAX_FURTHER_FILLING = 1 << 16
 
 
@@ -32,7 +41,23 @@ class LocalRunner:
 
     def call(self, call: Call) -> list[Output]:
         with own_resources():
-            return distinct(self._outputs(call))
+            caches = SharedCaches()
+            outputs = distinct(self._outputs(call, caches, lend=self._lend))
+            caches.check()
+            return outputs
+
+    def call_many(self, calls: Sequence[Call]) -> list[Answer]:
+        caches = SharedCaches()
+        lend = self._lend and len(calls) == 1
+        with own_resources():
+            answers = answer_each(
+                lambda call: distinct(self._outputs(call, caches, lend=lend)), calls
+            )
+            try:
+                caches.check()
+            except PortFailure as failure:
+                answers[-1] = failure
+        return answers
 
     def has_output(self, call: Call) -> bool:
         return True
@@ -47,9 +72,9 @@ class LocalRunner:
     def close(self) -> None:
         pass
 
-    def _outputs(self, call: Call) -> Iterator[Output]:
+    def _outputs(self, call: Call, caches: SharedCaches, *, lend: bool) -> Iterator[Output]:
         further = list(self._further_ways(call))
-        yield from self._run(call, "dense", cut(call, self.traits, "dense"), is_last=not further)
+        yield from self._dense(call, caches, lend=lend and not further)
         for way in further:
             try:
                 pieces = cut(call, self.traits, way)
@@ -58,7 +83,7 @@ class LocalRunner:
             if sum(piece.rows[0].length for piece in pieces) > _most_tokens(call):
                 continue
             try:
-                yield from self._run(call, way, pieces, is_last=False)
+                yield from self._run(call, way, pieces, caches, lend=False)
             except PortFailure as failure:
                 raise failure.during(way) from failure
             except Unsupported as declined:
@@ -66,6 +91,17 @@ class LocalRunner:
                 if way != "batch row 0" or self.traits.batch:
                     deed = f"took the dense call, then declined the {way} one: {declined}"
                     raise PortFailure("raised", deed) from declined
+
+    def _dense(self, call: Call, caches: SharedCaches, *, lend: bool) -> list[Output]:
+        if call.rows > 1 and self._kernel.takes_rows:
+            try:
+                return self._run(call, "dense", cut(call, self.traits, "dense"), caches, lend=lend)
+            except Unsupported:
+                if self.traits.batch or not self.traits.has_batch_axis:
+                    raise
+        # A layout with a batch axis does not promise more than one row.
+        one_row = msgspec.structs.replace(call, rows=1)
+        return self._run(call, "dense", cut(one_row, self.traits, "dense"), caches, lend=lend)
 
     def _further_ways(self, call: Call) -> Iterator[Way]:
         traits, grouping = self.traits, self.traits.grouping
@@ -79,27 +115,34 @@ class LocalRunner:
             yield "strided"
         if traits.strided_positions:
             yield "strided positions"
+        if traits.misaligned:
+            yield "misaligned"
+        if traits.empty:
+            yield "empty"
         if traits.has_batch_axis and self._kernel.takes_rows and grouping != "packed":
             yield "batch row 0"
 
-    def _run(self, call: Call, way: Way, pieces: list[Piece], *, is_last: bool) -> list[Output]:
-        stage = Stage(call, self._kernel, way)
+    def _run(
+        self, call: Call, way: Way, pieces: list[Piece], caches: SharedCaches, *, lend: bool
+    ) -> list[Output]:
+        frames = FrameBuilder(call, self._kernel, way, caches)
         groups = [("q",), ("k",)] if self.traits.signature.has("x") else [("q", "k")]
         # The port may use its arrays again in its next call, and a check destroys strided views.
-        gathering = _Gathering(call, borrow=self._lend and is_last and len(groups) == 1)
+        collector = _OutputCollector(call, borrow=lend and len(groups) == 1)
         for piece in pieces:
             for names in groups:
-                for name, result in zip(names, self._results(stage, piece, names), strict=True):
-                    gathering.add(piece, name, stage.by_rows(result, piece))
-                stage.check_frame()
-        stage.check_constants()
-        return gathering.outputs()
+                for name, result in zip(names, self._results(frames, piece, names), strict=True):
+                    if way != "empty":
+                        collector.add(piece, name, frames.by_rows(result, piece))
+                frames.check_frame()
+        frames.check_constants()
+        return collector.outputs()
 
-    def _results(self, stage: Stage, piece: Piece, names: tuple[str, ...]) -> list[Array]:
+    def _results(self, frames: FrameBuilder, piece: Piece, names: tuple[str, ...]) -> list[Array]:
         """One call of the port."""
         if self._aborted:
             raise InterruptedError
-        frame, given = stage.frame(piece, names)
+        frame, given = frames.frame(piece, names)
         results = self._kernel.invoke(frame)
         self._after_each_call()
         for word, result, before in zip(self.traits.signature.inputs, results, given, strict=True):
@@ -110,7 +153,7 @@ class LocalRunner:
         return [result.array for result in results]
 
 
-class _Gathering:
+class _OutputCollector:
     """Puts the results of a case's calls back in the case's order."""
 
     def __init__(self, call: Call, *, borrow: bool) -> None:
@@ -136,5 +179,5 @@ class _Gathering:
 
 
 def _most_tokens(call: Call) -> int:
-    """In all the calls of one further way. A batch takes each token twice."""
+    """The token limit for all the calls of one further way. A batch has each token twice."""
     return max(2 * len(call.q), _MAX_FURTHER_FILLING)

@@ -1,5 +1,7 @@
 """What a port declares about how it is to be called."""
 
+import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, get_args
 
@@ -31,9 +33,12 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
         narrow_tables: it gets them in the case's type, not in float32.
         autograd: it is a forward function, whose gradient ropecheck takes for a backward case.
         one_token, one_head: it is a C function that is not told how many there are.
-        max_tokens: no call may have more, however it is filled.
+        max_tokens: no call may have more, filler tokens included.
+        process_per_call: it is a command that is started anew for each call.
+        triton_interpreter: it runs under Triton's interpreter.
         recorded: it is a directory of outputs, which takes no new call.
-        unreadable: the files there that are cut short or have no id.
+        unreadable: the files in that directory that are truncated or have no id.
+        exported_by: the newest release of ropecheck that those files name, if any does.
     """
 
     framework: Framework = "numpy"
@@ -42,6 +47,8 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
     batch: bool = False
     strided: bool = False
     strided_positions: bool = False
+    misaligned: bool = False
+    empty: bool = False
     outputs: bool = False
     args: str | None = None
     layout: Layout = "thd"
@@ -49,6 +56,8 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
     op: Operation | None = None
     norm: NormOrder | None = None
     query_scale: bool = False
+    max_position: int | None = None
+    text_only: bool = False
     conventions: tuple[str, ...] = ()
     reads_config: bool = False
     narrow_tables: bool = False
@@ -56,8 +65,11 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
     one_token: bool = False
     one_head: bool = False
     max_tokens: int | None = None
+    process_per_call: bool = False
+    triton_interpreter: bool = False
     recorded: bool = False
     unreadable: tuple[str, ...] = ()
+    exported_by: str | None = None
 
     def __post_init__(self) -> None:
         _require_one_of("framework", self.framework, get_args(Framework))
@@ -67,7 +79,14 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
         require_layout(self.layout)
         if self.framework in _IMMUTABLE and (self.strided or self.strided_positions):
             raise InputError(f"{self.framework} arrays have no strides to choose")
+        if self.framework in _IMMUTABLE and self.misaligned:
+            raise InputError(f"{self.framework} arrays cannot be misaligned")
+        limit = self.max_position
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise InputError(f"max_position must be a whole number from 1, got {limit!r}")
         signature = self.signature
+        if self.empty and signature.has("pos"):
+            raise InputError("empty is declared, but a port that takes pos always gets one token")
         if self.framework in _IMMUTABLE and (self.outputs or signature.outputs):
             raise InputError(f"{self.framework} arrays cannot be written to")
         if self.tables and not signature.has(*TOKEN_TABLES, *CACHES):
@@ -98,7 +117,7 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
         return self.signature.has("inv_freq")
 
     def loaded(self, overrides: dict[str, Any]) -> "Traits":
-        """With the user's flags over what was declared, and with all that its words imply."""
+        """These traits, overridden by the user's flags, and with all that `args` implies."""
         given = Traits(**msgspec.structs.asdict(self) | overrides)
         signature = given.signature
         takes_tables = signature.has(*TOKEN_TABLES, *CACHES)
@@ -110,7 +129,17 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
             narrow_tables=takes_tables and not given.tables and not signature.has("freqs_cis"),
             autograd=given.framework in _DIFFERENTIABLE and not is_backward_kernel,
             reads_config=given.reads_config or signature.has("config"),
+            triton_interpreter=_uses_triton_interpreter(),
         )
+
+
+def _uses_triton_interpreter() -> bool:
+    """Asked in the port's process, once the port is imported."""
+    triton = sys.modules.get("triton")
+    knobs = getattr(triton, "knobs", None)
+    if knobs is not None:
+        return bool(knobs.runtime.interpret)
+    return triton is not None and os.environ.get("TRITON_INTERPRET") == "1"
 
 
 def _require_one_of(name: str, value: str | None, allowed: Sequence[str]) -> None:
@@ -126,6 +155,8 @@ def port(
     batch: bool = False,
     strided: bool = False,
     strided_positions: bool = False,
+    misaligned: bool = False,
+    empty: bool = False,
     outputs: bool = False,
     args: str | Sequence[str] | None = None,
     layout: Layout = "thd",
@@ -133,6 +164,8 @@ def port(
     op: Operation | None = None,
     norm: NormOrder | None = None,
     query_scale: bool = False,
+    max_position: int | None = None,
+    text_only: bool = False,
     conventions: str | Sequence[str] = (),
     reads_config: bool = False,
 ) -> Callable[[Function], Function]:
@@ -145,10 +178,14 @@ def port(
         batch: give every array a batch axis before the tokens.
         strided: also call it with views into a packed QKV buffer whose gaps are poisoned.
         strided_positions: also call it with positions that are a view of a larger buffer.
+        misaligned: also call it with q and k that start one element past an aligned address.
+        empty: also call it with no tokens, as an engine does on an idle rank.
         outputs: pass poisoned buffers as `out=(out_q, out_k)`, for it to fill.
         args, layout: its parameters as words, and the order of the axes of q and k.
         heads: "model" if it works only with the model's own head counts.
         op, norm, query_scale: what it computes, besides or in place of the forward rotation.
+        max_position: it supports only the positions from 0 to `max_position` − 1.
+        text_only: it supports only the same position on every M-RoPE axis.
         conventions: sentences on what its engine takes for granted, which the report lists.
         reads_config: it reads `spec.to_config()`, so two models with one rotation may differ.
     """
@@ -159,6 +196,8 @@ def port(
         batch=batch,
         strided=strided,
         strided_positions=strided_positions,
+        misaligned=misaligned,
+        empty=empty,
         outputs=outputs,
         args=args if args is None or isinstance(args, str) else ",".join(args),
         layout=layout,
@@ -166,6 +205,8 @@ def port(
         op=op,
         norm=norm,
         query_scale=query_scale,
+        max_position=max_position,
+        text_only=text_only,
         conventions=(conventions,) if isinstance(conventions, str) else tuple(conventions),
         reads_config=reads_config,
     )

@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import msgspec
+
 from ropecheck.core.calls import PortFailure, Way
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.tensorfile import SUFFIX
@@ -47,7 +49,7 @@ class CommandRunner(Runner):
         self._timeout = timeout
         self._child: Child | None = None
         self._aborted = False
-        self._traits = traits
+        self._traits = msgspec.structs.replace(traits, process_per_call=True)
         fill_standard_descriptors()
 
     @property

@@ -4,18 +4,24 @@ from pathlib import Path
 
 import msgspec
 
+from ropecheck.cases.casefile import METADATA_KEY
+from ropecheck.cases.releases import Release, release_order
 from ropecheck.core.errors import InputError
 from ropecheck.core.tensorfile import read_tensors, tensor_files
 from ropecheck.ports.declare.traits import Traits
 from ropecheck.ports.process.exchange import exchange_id, exchange_path, read_outputs, stated_id
-from ropecheck.ports.protocol import Call, Output, distinct
+from ropecheck.ports.protocol import Call, Output, Runner, distinct
 
 
-class DirectoryRunner:
+class _Header(msgspec.Struct):
+    release: Release | None = None
+
+
+class DirectoryRunner(Runner):
     """Finds each case's outputs by the id in their metadata, and else by the case's name.
 
     A file that cannot be read, or has no id, fails the case whose outputs have that file's name.
-    So a sound copy in another folder does not hide it.
+    So a valid copy in another folder does not hide it.
     """
 
     def __init__(self, directory: Path, traits: Traits) -> None:
@@ -24,14 +30,27 @@ class DirectoryRunner:
         self._directory = directory
         self._by_id: dict[str, list[Path]] = {}
         self._unreadable: dict[str, list[Path]] = {}
+        self._releases: set[str] = set()
         for path in tensor_files(directory):
-            self._enter(path)
+            self._index(path)
         unreadable = (str(path) for paths in self._unreadable.values() for path in paths)
-        self.traits = msgspec.structs.replace(traits, recorded=True, unreadable=tuple(unreadable))
+        self._traits = msgspec.structs.replace(
+            traits,
+            recorded=True,
+            unreadable=tuple(unreadable),
+            exported_by=max(self._releases, key=release_order, default=None),
+        )
 
-    def _enter(self, path: Path) -> None:
+    @property
+    def traits(self) -> Traits:
+        return self._traits
+
+    def _index(self, path: Path) -> None:
         try:
             tensors, metadata = read_tensors(path)
+            header = msgspec.json.decode(metadata.get(METADATA_KEY, "{}"), type=_Header)
+            if header.release is not None:
+                self._releases.add(header.release)
             if "q" in tensors and "out_q" not in tensors:
                 return  # an input
             stated = stated_id(metadata)

@@ -1,7 +1,6 @@
 """The host's side of a `HostedRunner`: it loads the port, and makes each call that it is sent."""
 
 from collections.abc import Callable
-from copy import deepcopy
 
 import msgspec
 
@@ -10,7 +9,7 @@ from ropecheck.ports.call.invocation import LocalRunner
 from ropecheck.ports.declare.traits import Traits
 from ropecheck.ports.load.loader import PortRequest, load_kernel
 from ropecheck.ports.process.worker_main import portable, tick
-from ropecheck.ports.protocol import Answer, Call, answer_each
+from ropecheck.ports.protocol import Answer, Call
 
 SERVER = f"{__name__}:serve_port"
 
@@ -43,7 +42,7 @@ def serve_port(
         calls = [msgspec.structs.replace(call, cache=cache) for call in message.calls]
         if len(calls) == 1:
             return [runner.call(calls[0])]  # which can lend its outputs
-        answers = answer_each(lambda call: deepcopy(runner.call(call)), calls)
+        answers = runner.call_many(calls)
         return [portable(each) if isinstance(each, Exception) else each for each in answers]
 
     return runner.traits, answer
