@@ -177,7 +177,6 @@ def select_segments(settings: Settings, max_position: int | None = None) -> Swee
     model = settings_model(settings)
     if model is None:
         raise InputError("a sweep needs --model")
-    max_position = settings.max_position if max_position is None else max_position
     every = model_segments(model, settings.dtype or "float32", max_position, settings)
     chosen = narrow(every, settings, _segment_id, _segment_id)
     notes = model_notes(model, settings) + chosen.notes
@@ -191,21 +190,25 @@ def _segment_id(segment: Segment) -> str:
 def model_segments(
     model: Model, dtype: str, max_position: int | None, settings: Settings | None = None
 ) -> list[Segment]:
-    """Segments over the positions below `max_position`, which defaults to the model's context."""
+    """Segments over the model's context, as far as the settings' limit.
+
+    `max_position` is the flag's value. Unlike a port's declared limit, it can lie past the context.
+    """
     numpy_dtype(dtype)
     if max_position is not None and not 1 <= max_position <= MAX_POSITION + 1:
         raise InputError(f"--max-position must be from 1 to {MAX_POSITION + 1:,}")
     settings = settings or Settings()
     request = settings_request(settings, model)
+    limits = PositionLimits(max_position or settings.max_position, settings.text_only)
     heads = (model.q_heads, model.kv_heads) if settings.heads else _ONE_HEAD_EACH
     segments = []
     for plain in rotating_specs(model, query_scale=settings.query_scale):
         spec = request.spec(plain)
         require_size(1, sum(heads), spec.head_dim)
-        stop = max_position or context(spec)
+        stop = max_position or min(context(spec), limits.max_position or context(spec))
         whole = Series(name_prefix(spec), spec, dtype, stop, heads, settings.max_tokens)
         whole = replace(whole, text=settings.text_only and spec.axes is not None)
-        for series in _variants(whole, model, PositionLimits(max_position, settings.text_only)):
+        for series in _variants(whole, model, limits):
             segments += _cut(series)
             if spec.op == "shift":
                 segments += _cut(replace(series, prefix=f"{series.prefix}back-", back=True))

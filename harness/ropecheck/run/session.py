@@ -85,7 +85,11 @@ class Session:
     @property
     def probe(self) -> Probe | None:
         limits = settings_limits(self.declared_settings)
-        return probe_of(self.runner, self.builder.profile, self.settings.max_tokens, limits)
+        probe = probe_of(self.runner, self.builder.profile, self.settings.max_tokens, limits)
+        if probe is None:
+            return None
+        as_declared = self.builder.as_declared
+        return probe._replace(call=lambda case, thorough: as_declared(probe.call(case, thorough)))
 
     @cached_property
     def decoy_calls(self) -> list[Observation]:
@@ -151,7 +155,8 @@ class Session:
             result = skipped(case.id, source.name, reason, elements)
             return case, msgspec.structs.replace(result, out_of_scope=True)
         try:
-            return case, observe(self.runner, case, self.builder.profile, thorough=True)
+            seen = observe(self.runner, case, self.builder.profile, thorough=True)
+            return case, self.builder.as_declared(seen)
         except Unsupported as declined:
             result = unmeasured(case.id, source.name, declined, elements)
         return case, msgspec.structs.replace(result, scope_flags=self.scope_flags(case))

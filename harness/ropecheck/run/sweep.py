@@ -57,7 +57,7 @@ def run_sweep(
         # The port loads meanwhile, and most ports declare nothing that changes the segments.
         selection = select_segments(settings, settings.max_position)
         if (declared := session.declared_settings) != settings:
-            selection = select_segments(declared, declared.max_position)
+            selection = select_segments(declared, settings.max_position)
         if session.runner.traits.recorded:
             raise InputError("a sweep calls the port, so a directory of outputs will not do")
         swept = _sweep_all(session, selection.segments, progress)
