@@ -6,18 +6,20 @@ transformers parses the config and does all the arithmetic. This file only slice
 as the model's attention does.
 """
 
+import copy
 import importlib
 import inspect
 import json
 import re
 from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 
 import ropecheck
+from rope_ports.adapters import transformers_4
 from rope_ports.adapters.common import (
     TEXT_MODELS,
     Array,
@@ -28,6 +30,7 @@ from rope_ports.adapters.common import (
     require_text_rotation,
 )
 from rope_ports.adapters.tensors import to_numpy, to_torch
+from rope_ports.adapters.transformers_4 import IS_VERSION_4, MULTIMODAL_APPLY
 from ropecheck import RopeSpec, Unsupported
 
 # Their attention cuts the rotated block out of the head. Other apply functions take a whole head.
@@ -35,6 +38,13 @@ _CUT_BY_ATTENTION = ("codegen", "gpt_neox_japanese", "gptj", "persimmon", "phi",
 # Their apply functions take [batch, tokens, heads, dim]. The others take heads before tokens.
 _TOKENS_FIRST = ("codegen", "gptj", "llama4_text")
 _WRITES_HALVES = "apply_rotary_pos_emb_interleave"
+
+
+class _Layer(NamedTuple):
+    type: str | None
+    number: int | None
+    head_dim: int
+    axes: int
 
 
 @ropecheck.port(
@@ -45,10 +55,14 @@ _WRITES_HALVES = "apply_rotary_pos_emb_interleave"
 def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, Array]:
     """q and k are `[tokens, heads, head_dim]`, in float32, float16 or bfloat16."""
     require_text_rotation(spec, positions)
-    config = _runnable(json.dumps(_settings(spec)), spec.layer_type, spec.head_dim, spec.axis_count)
+    index = spec.layer_index if IS_VERSION_4 and spec.layer_type else None
+    layer = _Layer(spec.layer_type, index, spec.head_dim, spec.axis_count)
+    config, module = _loaded(json.dumps(_settings(spec)), layer)
     with torch.no_grad():
         ids = torch.tensor(positions).unsqueeze(-2)
-        results = rotate(config, spec.layer_type, to_torch(q), to_torch(k), ids)
+        results = rotate(
+            config, spec.layer_type, to_torch(q), to_torch(k), ids, copy.deepcopy(module)
+        )
     q, k = map(to_numpy, results)
     if spec.output_pairing == "interleaved" and _apply_name(config) == _WRITES_HALVES:
         q, k = (reordered(x, spec, "half", "interleaved") for x in (q, k))
@@ -56,14 +70,19 @@ def port(q: Array, k: Array, positions: Array, spec: RopeSpec) -> tuple[Array, A
 
 
 @lru_cache(maxsize=8)
-def _runnable(settings: str, layer_type: str | None, head_dim: int, axes: int) -> Any:
-    """The config, once it has rotated one token at position 0. Some load and then cannot."""
-    config = text_config(json.loads(settings))
-    token = torch.zeros(1, 1, head_dim)
-    ids = torch.zeros((axes, 1, 1) if axes else (1, 1), dtype=torch.int64)
+def _loaded(settings: str, layer: _Layer) -> tuple[Any, Any]:
+    """The config, and the rotary module if it cannot be built from that alone.
+
+    One token is rotated here, because some configs load and then cannot be run.
+    """
+    config, module = text_config(json.loads(settings)), None
+    token = torch.zeros(1, 1, layer.head_dim)
+    ids = torch.zeros((layer.axes, 1, 1) if layer.axes else (1, 1), dtype=torch.int64)
     with loading("transformers"):
-        rotate(config, layer_type, token, token, ids)
-    return config
+        if IS_VERSION_4 and layer.type is not None:
+            module = transformers_4.module_of_layer_type(config, layer.type, layer.number)
+        rotate(config, layer.type, token, token, ids, copy.deepcopy(module))
+    return config, module
 
 
 def text_config(settings: dict[str, Any]) -> Any:
@@ -103,6 +122,8 @@ def rotate(
     blocks = [x[None, ..., start:stop].permute(order) for x in (q, k)]
 
     apply = getattr(modeling, _apply_name(config))
+    if _apply_name(config) == MULTIMODAL_APPLY:
+        tables += (config.rope_scaling["mrope_section"],)
     if next(iter(inspect.signature(apply).parameters)) in ("x", "tensor"):
         results = [apply(block, *tables) for block in blocks]
     else:
@@ -120,6 +141,8 @@ def rotate(
 def _apply_name(config: Any) -> str:
     modeling = modeling_module(config)
     names = ["apply_rotary_emb", "apply_rotary_pos_emb"]
+    if IS_VERSION_4:
+        names.insert(0, MULTIMODAL_APPLY)
     is_mla = hasattr(layer_config(config, None), "qk_nope_head_dim")
     if is_mla and getattr(config, "rope_interleave", True):
         names.insert(0, _WRITES_HALVES)
@@ -162,13 +185,16 @@ def rotary_class(modeling: ModuleType, config: Any) -> Any:
 
 def layer_config(config: Any, layer_type: str | None) -> Any:
     """The config as a layer of this type sees it."""
-    if not config.is_heterogeneous:
+    if not getattr(config, "is_heterogeneous", False):
         return config
     types = getattr(config, "layer_types", None) or []
     return config.per_layer_config[types.index(layer_type) if layer_type in types else 0]
 
 
 def _rotary_module(modeling: ModuleType, config: Any, layer_type: str | None) -> Any:
+    has_no_module = not any(name.endswith("RotaryEmbedding") for name in vars(modeling))
+    if has_no_module and hasattr(modeling, "create_sinusoidal_positions"):
+        return transformers_4.SinusoidTable(modeling, config)
     rotary = rotary_class(modeling, config)
     if config.model_type in ("granite_swa", "granitemoe_swa"):
         config.rope_parameters["rope_theta"] = _granite_theta(config, layer_type)
@@ -181,6 +207,8 @@ def _tables(module: Any, config: Any, layer_type: str | None, x: Any, ids: Any) 
         rows = len(module.embed_positions)
         if ids.min() < 0 or ids.max() >= rows:
             raise Unsupported(f"{config.model_type} has a table of positions 0 to {rows - 1}")
+    if IS_VERSION_4 and config.model_type == "phimoe":
+        return transformers_4.phimoe_tables(module, x, ids)
     if isinstance(getattr(module, "rope_type", None), dict):
         if layer_type is None and len(module.rope_type) == 1:
             (layer_type,) = module.rope_type
@@ -222,7 +250,8 @@ def _settings(spec: RopeSpec) -> dict[str, Any]:
     model_type = _fitting_architecture(spec, rope)
     if model_type.startswith("deepseek"):
         settings.update(qk_nope_head_dim=spec.rotary_offset, qk_rope_head_dim=spec.rotary_dim)
-    return settings | {"model_type": model_type, "num_key_value_heads": 1, "rope_parameters": rope}
+    settings |= transformers_4.flat_rope_keys(rope) if IS_VERSION_4 else {"rope_parameters": rope}
+    return settings | {"model_type": model_type, "num_key_value_heads": 1}
 
 
 def _fitting_architecture(spec: RopeSpec, rope: dict[str, Any]) -> str:
