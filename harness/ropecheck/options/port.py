@@ -21,7 +21,8 @@ class PortOptions(OptionGroup):
     port: str | Callable[..., Any] = option(
         "numpy",
         "The code to check: file.py:function, module:function, file.c:function, a shared library, "
-        "cmd:COMMAND, a directory of outputs, or the name of an adapter, such as transformers.",
+        "cmd:COMMAND, a directory of outputs, or the name of an adapter, such as transformers. "
+        "A command that names {requests} and {replies} takes all calls through those two pipes.",
         metavar="PORT",
         only_once=True,
         describes="port",
@@ -29,7 +30,8 @@ class PortOptions(OptionGroup):
     )
     args: str | None = option(
         None,
-        "The function's parameters in order, such as q,k,cos,sin; name=word passes one by keyword.",
+        "The function's parameters in order, such as q,k,cos,sin; name=word passes one by keyword. "
+        "For a library with no header, give each a type: x:f32,heads:i32,pos:i64.",
         metavar="WORDS",
         default_text="q,k,positions,spec",
         describes="port",
@@ -42,7 +44,7 @@ class PortOptions(OptionGroup):
     )
     header: str | None = option(
         None,
-        "The header that declares the function of a library.",
+        "The C or C++ header that declares the function of a library.",
         metavar="FILE.h",
         describes="port",
         locate=beside,
