@@ -129,3 +129,9 @@ def test_positions_are_distances_from_the_first_token_with_each_id():
     assert observation.positions.tolist() == [0, 0, 56, 67]
     assert observation.repeats.origins.tolist() == [3, 4, 4, 3]
     assert is_rounding(observation)
+
+
+def test_an_angle_that_float32_has_lost_far_out_is_no_gain():
+    positions = np.append(0, 2**20 - np.arange(40))
+    k = keys(KERNELS["flashinfer"], positions=positions)
+    assert is_rounding(observe_repeated(SPEC, positions, {"k": k}, exact_input=True))

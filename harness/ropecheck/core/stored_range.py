@@ -15,6 +15,7 @@ from ropecheck.core.storage import BLOCK_STEPS, Codes, block_peaks, codes_of
 _BLOCKS = (128, 64, 32, 16)
 # A calibrated scale is inferred from no fewer distinct sizes, and tested first on no more.
 _FEWEST_SIZES, _TRIAL_SIZES = 8, 256
+_TRIAL_RUNS = 4
 # Keys that are all read back as zero show no scale. This is what e4m3 loses with a scale of 1.
 _LOST_AS_ZERO = 2.0**-10
 _HALF = FORMATS["float16"]
@@ -34,9 +35,7 @@ class StoredRange(NamedTuple):
 
 def stored_range(values: Array, stored_format: str) -> StoredRange | None:
     """None if no scale puts `values`, `[tokens, heads, head_dim]`, on the format's grid."""
-    codes, form = codes_of(stored_format), FORMATS[values.dtype.name]
-    # A value and its scale are each rounded when they are read back.
-    slack = _Slack(2 * form.roundoff + 2 * FORMATS["float32"].roundoff, form.smallest)
+    codes, slack = codes_of(stored_format), _slack(values)
     with np.errstate(all="ignore"):
         signed = values.astype(np.float64)
         sizes = np.where(np.isfinite(signed), np.abs(signed), 0)
@@ -53,6 +52,20 @@ def stored_range(values: Array, stored_format: str) -> StoredRange | None:
     return StoredRange(low, high, ranges[0].overflow)
 
 
+def may_be_stored(values: Array, stored_format: str) -> bool:
+    """A quick test that most plain values fail: the last few shortest runs each have a scale."""
+    runs = np.abs(values[-_TRIAL_RUNS:, -1, : min(_BLOCKS)].astype(np.float64))[:, None]
+    codes = _with_negative_end(codes_of(stored_format))
+    with np.errstate(all="ignore"):
+        scales = runs.max(axis=2, keepdims=True) / codes.sizes[1:, None]
+        return bool(_nearest(runs, scales, codes, _slack(values))[1].all(axis=2).any(axis=1).all())
+
+
+def _with_negative_end(codes: Codes) -> Codes:
+    """int8's −128 has no positive twin."""
+    return codes._replace(sizes=np.append(codes.sizes, 128)) if codes.largest == 127 else codes
+
+
 class _Slack(NamedTuple):
     """How far a value may be from its code times its scale: a `share` of it, and `outright`."""
 
@@ -61,6 +74,12 @@ class _Slack(NamedTuple):
 
     def of(self, sizes: Floats) -> Floats:
         return self.share * sizes + self.outright
+
+
+def _slack(values: Array) -> _Slack:
+    """A value and its scale are each rounded when they are read back."""
+    form = FORMATS[values.dtype.name]
+    return _Slack(2 * form.roundoff + 2 * FORMATS["float32"].roundoff, form.smallest)
 
 
 def _nearest(sizes: Floats, scale: Floats, codes: Codes, slack: _Slack) -> tuple[Array, Array]:
@@ -97,8 +116,7 @@ def _scaled_range(sizes: Floats, codes: Codes, slack: _Slack) -> StoredRange | N
     """With one scale for the tensor or for each head, or else one from each group's peak."""
     if not sizes.any():
         return StoredRange(sizes - _LOST_AS_ZERO, sizes + _LOST_AS_ZERO)
-    if not codes.is_float:
-        codes = codes._replace(sizes=np.append(codes.sizes, 128))  # −128 has no positive twin
+    codes = _with_negative_end(codes)
     for groups in ([sizes], np.moveaxis(sizes, 1, 0)):
         fitted = [_calibrated_scale(group, codes, slack) for group in groups]
         if all(fitted):

@@ -23,6 +23,8 @@ _FLOAT8_ROUNDOFF = {"e4m3": 2.0**-4, "e4m3fnuz": 2.0**-4, "e5m2": 2.0**-3}
 _OF_SUMMATION = 2.0**-22
 # Keys and values are sums over the same hidden state, so their noise is alike within this factor.
 _KEYS_TO_VALUES = 3
+# A few large rows of the weights can give more: 4 in SmolLM2. Slight noise is allowed this factor.
+_KEYS_TO_VALUES_IF_SLIGHT = 20
 # The bound where there are no values to tell: what 16-bit activations do over many layers.
 _WITHOUT_VALUES = 0.02
 # The noise of the worst pair is at most this many times the typical one.
@@ -90,7 +92,10 @@ def input_noise(
 ) -> InputNoise:
     """A rotation keeps each pair's length, so the change in those lengths measures the noise."""
     change = None if values is None else _change_of_values(values, outputs["k"], first)
-    least, most = (0, _WITHOUT_VALUES) if change is None else (change, _KEYS_TO_VALUES * change)
+    least, most = 0.0, _WITHOUT_VALUES
+    if change is not None:
+        least = change
+        most = max(_KEYS_TO_VALUES * change, min(_KEYS_TO_VALUES_IF_SLIGHT * change, most))
     if not keeps_lengths:
         most = math.inf
     seen = []
@@ -106,7 +111,8 @@ def input_noise(
         seen.append(
             np.nan_to_num(excess.astype(np.float64) / typical, posinf=0).reshape(len(x), -1)
         )
-    by_token = max(np.sqrt(2 * np.mean(each**2, axis=1)).max() for each in seen)
+    # Lengths show only the part of the noise that lies along each pair.
+    by_token = 2 * max(np.sqrt(np.mean(each**2, axis=1)).max() for each in seen)
     share = max(min(float(by_token), most), least, _OF_SUMMATION)
     worst = _ACROSS_TO_ALONG * max(float(each.max()) for each in seen)
     return InputNoise(share, min(max(worst, _ACROSS_TO_ALONG * share), _WORST_TO_TYPICAL * share))

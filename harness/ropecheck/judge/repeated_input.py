@@ -39,6 +39,7 @@ def observe_repeated(
     values: Array | None = None,
     token_ids: Array | None = None,
     storage: Storage | None = None,
+    detect_storage: bool = True,
     exact_input: bool = False,
     keeps_lengths: bool = True,
 ) -> Observation | UnknownInput:
@@ -50,7 +51,8 @@ def observe_repeated(
             floats, with any Hadamard matrix undone.
         values: the same tokens' values. They are not rotated, so they show how alike inputs were.
         token_ids: equal where the inputs were. By default all inputs were.
-        storage: how k was quantised. By default its values tell.
+        storage: how k was quantised.
+        detect_storage: whether, without `storage`, to look for a format's grid in k's values.
         exact_input: equal ids give equal inputs but for the order of sums, as in layer 0.
         keeps_lengths: False if a norm with weights follows the rotation.
     """
@@ -64,7 +66,7 @@ def observe_repeated(
     tensors = {name: tensor[kept] for name, tensor in outputs.items()}
     if not all(tensor.any() for tensor in tensors.values()):
         return UnknownInput("the keys or queries are zero at every position")
-    if storage is None and (formats := grid_formats(tensors["k"])):
+    if storage is None and detect_storage and (formats := grid_formats(tensors["k"])):
         storage = Storage(formats[0])
     dtype = _coarsest_type(tensors)
 

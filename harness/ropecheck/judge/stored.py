@@ -13,7 +13,7 @@ from ropecheck import oracle
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import FORMATS, Array
 from ropecheck.core.storage import BLOCK_STEPS, codes_of
-from ropecheck.core.stored_range import stored_range
+from ropecheck.core.stored_range import may_be_stored, stored_range
 
 # A coarse grid lies on finer ones, so the coarsest is tried first.
 _COARSEST_FIRST = ("q4_0", "e5m2", "e4m3", "e4m3fnuz", "q8_0", "int8")
@@ -59,7 +59,10 @@ def grid_formats(values: Array) -> list[str]:
     """The formats whose grid `values`, `[tokens, heads, head_dim]`, lie on; the coarsest first."""
     sample = values[:: 1 + values.size // _SAMPLE_VALUES]
     sample = sample[np.isfinite(sample).all(axis=(1, 2))]
+    likely = [name for name in _COARSEST_FIRST if may_be_stored(sample, name)]
+    if not likely:
+        return []
     sizes = np.abs(sample[sample != 0].astype(np.float32))
     if sizes.size < _FEWEST_VALUES or len(np.unique(sizes)) < _FEWEST_DISTINCT:
         return []
-    return [name for name in _COARSEST_FIRST if stored_range(sample, name) is not None]
+    return [name for name in likely if stored_range(sample, name) is not None]

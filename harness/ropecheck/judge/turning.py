@@ -16,6 +16,17 @@ _REACHES = 64.0 ** np.arange(4)
 _CLOSE = 0.05
 
 
+def pair_turns(observation: Observation) -> Array:
+    """Each output times its input's conjugate, summed over heads; complex `[tokens, pairs]`.
+
+    Its phase is the angle that the pair was turned by, and its length the weight of the evidence.
+    """
+    spec = observation.spec.as_rotation()
+    x = _as_complex(observation.before, spec.channels())
+    y = _as_complex(observation.after, spec.channels(output=True))
+    return np.asarray((y * x.conj()).sum(axis=1))
+
+
 def observed_frequencies(observation: Observation) -> Frequencies:
     """Read each pair's turn at its smallest position, and refine it at ever larger ones."""
     spec = observation.spec.as_rotation()
@@ -27,9 +38,7 @@ def observed_frequencies(observation: Observation) -> Frequencies:
     pairs = np.arange(0, spec.pairs, -(-spec.pairs // _MAX_PAIRS))
     expected = oracle.frequencies(spec)[pairs]
     with np.errstate(all="ignore"):
-        x = _as_complex(observation.before, spec.channels())
-        y = _as_complex(observation.after, spec.channels(output=True))
-        turns = (y * x.conj()).sum(axis=1)
+        turns = pair_turns(observation)
         steps = oracle.pair_positions(spec, observation.positions) * spec.direction
         steps = np.where(np.isfinite(turns) & (turns != 0), steps, 0)[:, pairs]
         phases, sizes = np.angle(turns[:, pairs]), np.abs(steps)

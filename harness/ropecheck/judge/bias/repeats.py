@@ -146,6 +146,8 @@ def token_gains(rows: Unturned) -> Fits:
     # Truncation, the tables' rounding and the input's noise can act on all pairs alike.
     shared = (_OF_TABLES * rows.roundoff + _OF_SINE) * length + rows.of_input
     shared = shared + _SHORTENING * np.sqrt(rows.variance)
+    # An angle that is off by a shortens the projection on the mean by up to a².
+    shared = shared + rows.of_angle**2 / np.where(length > 0, length, 1)
     return Fits(gain, total(weight * length * shared) / evidence + CHANCE * noise)
 
 
