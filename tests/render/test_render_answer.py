@@ -54,7 +54,7 @@ def test_many_passing_rows_need_verbose_but_failures_never_do(make_run, make_cas
     fails = [make_case(f"bad-{n}", 9, "fail", findings=(finding("theta", 5),)) for n in range(50)]
     run = make_run(*passes, *fails)
     assert [row[-1] for row in table_rows(terminal(run))] == ["theta"] * 50
-    assert "Not listed: 50 passed." in terminal(run)
+    assert "50 cases passed; --verbose lists them." in terminal(run)
     assert len(table_rows(terminal(run, verbose=True))) == 100
     assert len(table_rows(terminal(make_run(*passes[:9])))) == 9
 

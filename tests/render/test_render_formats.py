@@ -14,6 +14,7 @@ from ropecheck.render.changes import sides
 from ropecheck.render.html import render_html
 from ropecheck.render.junit import render_junit
 from ropecheck.render.markdown import MAX_BYTES, render_markdown
+from ropecheck.render.markdown.syntax import prose
 from ropecheck.render.text import printable
 from ropecheck.results import Report, Standing
 from ropecheck.results.trend import trend_of
@@ -98,7 +99,9 @@ def test_text_stays_text_in_xml(every_state):
     assert printable(HOSTILE) in root.find(".//error").text
 
 
-@pytest.mark.parametrize("text", [HOSTILE, *HOSTILE.split(" "), "1. item", "---", "x\\"])
+@pytest.mark.parametrize(
+    "text", [HOSTILE, *HOSTILE.split(" "), "1. item", "+ item", "===", "---", "x\\"]
+)
 def test_text_stays_text_in_markdown(every_state, text):
     def parsed(text):
         parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -109,10 +112,15 @@ def test_text_stays_text_in_markdown(every_state, text):
 
     markup, inline = parsed(text)
     assert markup == parsed("x")[0]
-    prose = " ".join(token.content for token in inline if token.type == "text")
-    assert not any(live in prose for live in ("@", "#", "www.", ":smile:", "$"))
+    words = " ".join(token.content for token in inline if token.type == "text")
+    assert not any(live in words for live in ("@", "#", "www.", ":smile:", "$"))
     name = f"worse {printable(text)}"[:100]
     assert any(token.content.startswith(name) for token in inline)
+
+
+def test_a_formula_in_markdown_is_not_cut_into_pieces_of_code():
+    formula = "f = 500000^(−2i/128), and s·f + (1 − s)·f / 8.5."
+    assert prose(formula) == formula
 
 
 def test_markdown_is_bounded_and_starts_with_the_outcome(make_run, make_case, compared):

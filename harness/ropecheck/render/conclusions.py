@@ -46,7 +46,9 @@ def answer(run: Run) -> str:
     if run.outcome == "PASS":
         if run.counts["xfail"]:
             return "Nothing failed, apart from the known failures."
-        return "Everything that was checked is right."
+        if any(case.incomplete for case in run.cases):
+            return "Everything that was checked holds, and --no-complete accepts the skips."
+        return "Everything in scope was checked, and holds."
     failed = [case for case in run.cases if case.failed]
     if not failed:
         return f"{capitalised(actor)} does worse than in the baseline."
@@ -103,8 +105,8 @@ def next_steps(run: Run) -> list[NextStep]:
     steps = [NextStep(run.advice.explanation, run.advice.flags)] if run.advice else []
     if flags := scope_flags(run):
         text = (
-            f"If {words(run).actor} is not meant to handle what was skipped, state its scope by "
-            "adding:"
+            f"If {words(run).actor} is not meant to handle what was skipped, say so by adding the "
+            "flags below, which narrow the check. (--no-complete would accept any skip.)"
         )
         steps.append(NextStep(text, flags))
     return steps
@@ -172,7 +174,10 @@ def _verdicts(run: Run) -> Iterator[str]:
     of_reference = sum(case.blame == "reference" for case in faults)
     rounding = sum(case.verdict == "rounding" for case in failed)
     if of_port := len(faults) - of_reference:
-        yield f"Rounding cannot explain {of_port:,} of the failures: there is a fault."
+        which = f"{of_port:,} of the failures"
+        if of_port == sum(case.failed for case in run.cases):
+            which = "the failure" if of_port == 1 else "the failures"
+        yield f"Rounding cannot explain {which}: there is a fault."
     if of_reference:
         yield (
             f"In {of_reference:,} of the failures the fault is the reference's: {actor} is as "
@@ -210,7 +215,8 @@ def _not_checked(run: Run) -> Iterator[str]:
     if run.outcome != "INCOMPLETE":
         return
     if run.shortfall == "incomplete":
-        yield "To accept these skips, add --no-complete."
+        if not scope_flags(run):
+            yield "To accept these skips, add --no-complete."
     elif run.counts["xfail"]:
         yield (
             f"No {words(run).noun} gave an output to measure. Known failures do not make that a "

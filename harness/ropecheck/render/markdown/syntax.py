@@ -13,6 +13,8 @@ _MAX_PARAGRAPHS = 12
 _MARKS: dict[Outcome, str] = {"PASS": "✅", "FAIL": "❌", "INCOMPLETE": "⚠️", "ERROR": "⚠️"}
 # Letters and digits with the punctuation of a sentence: no markup, link, mention or emoji code.
 _PLAIN_WORD = re.compile(r"\(?[^\W_]+(?:[-,:'/][^\W_]+|\.\d+|(?<=\de)\+\d+)*%?\)?[.,;:]?|[×–…]|")
+# Part of a formula, such as "500000^(−2i/128),". None of these signs is markup inside a line.
+_FORMULA = re.compile(r"(?:[^\W_]|[()=+/^−·×,]|\.\d)+\.?")
 
 
 def heading(outcome: Outcome, text: str) -> str:
@@ -59,10 +61,11 @@ def code(text: str, limit: int = _MAX_NAME) -> str:
 def prose(text: str, limit: int = _MAX_CELL) -> str:
     """A sentence that may hold users' text: each word that is not plain becomes code."""
     line = " ".join(
-        word if _PLAIN_WORD.fullmatch(word) else code(word, limit)
+        word if _PLAIN_WORD.fullmatch(word) or _FORMULA.fullmatch(word) else code(word, limit)
         for word in _clipped(printable(text), limit).split()
     )
-    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", line)  # or it would start a numbered list
+    # "1. " or "+ " would start a list.
+    return re.sub(r"^(\d*)([.)+])(?= |$)", r"\1\\\2", line)
 
 
 def fenced(lines: Sequence[str]) -> str:

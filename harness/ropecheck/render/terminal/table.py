@@ -12,6 +12,7 @@ from ropecheck.render.rows import Row, rows_of
 from ropecheck.render.summary import (
     STATUS_WORDS,
     call_failure,
+    counted,
     counts_ulp,
     figure,
     share,
@@ -44,11 +45,11 @@ def case_table(run: Run, width: int, verbose: bool) -> Iterator[Text]:
         yield from _laid_out(shown, run, width)
     if hidden:
         counts = Counter(_routine_kind(row) for row in hidden for _ in row.members)
-        tally = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-        yield Text()
-        yield from paragraph(
-            f"Not listed: {tally}. --verbose lists every {words(run).noun}.", width
+        tally = ", ".join(
+            f"{counted(count, words(run).noun)} {kind}" for kind, count in counts.items()
         )
+        yield Text()
+        yield from paragraph(f"{tally}; --verbose lists them.", width)
     if any(row.case.port_distance for row in shown):
         legend = _LEGEND.format(actor=words(run).actor) + _LEGEND_OF_REFERENCE * counts_ulp(run)
         yield Text()
