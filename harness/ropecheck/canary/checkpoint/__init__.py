@@ -1,0 +1,1 @@
+"""Writing a canary: its config, weights and tokenizer."""

@@ -1,0 +1,22 @@
+"""Findings that only a canary can make."""
+
+from ropecheck.diagnose.findings import FindingKind
+
+TITLE = "Canaries"
+
+LAYER_TYPE = FindingKind(
+    id="layer-type",
+    stage="frequencies",
+    meaning="A layer gets the rotation of another of the model's layer types.",
+    causes="The engine has the pattern of sliding and full layers wrong, or builds one table for "
+    "all layers.",
+    fix="Choose each layer's theta and scaling by its entry in layer_types, or by "
+    "sliding_window_pattern.",
+)
+MOVED_KEYS_SCALED = FindingKind(
+    id="moved-keys-scaled",
+    stage=None,
+    meaning="Cached keys change their length when the engine moves them to other positions.",
+    causes="The shift uses the tables of the forward rotation, which hold the magnitude.",
+    fix="Shift cached keys with tables of length 1.",
+)
