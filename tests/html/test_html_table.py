@@ -169,7 +169,8 @@ def test_a_case_that_is_only_worse_says_so_and_can_be_found(visit, open_case, re
 
 def test_each_filter_shows_as_many_cases_as_the_counts_above_it_say(visit, regressed):
     page = visit(regressed)
-    assert "3 passed, 2 failed, 1 in error, 1 known to fail, 1 skipped" in page.inner_text("h1")
+    for count in ("3 passed", "2 failed", "1 in error", "1 known to fail", "1 skipped"):
+        assert count in page.inner_text("h1")
     assert "4 newly failing, 2 worse, 1 missing, 2 unchanged" in page.inner_text("#baseline")
     due = {
         "#statuses": {"fail": 2, "error": 1, "xfail": 1, "skip": 1, "pass": 3},

@@ -42,7 +42,9 @@ def grid_of(runs, *names, **fields):
     [
         ("excused", "PASS", "Known failure: listed"),
         ("unrotated", "PASS", "it does not rotate"),
-        ("wrong", "FAIL", "The port uses theta 10000. Fix: Read it from the config."),
+        ("wrong", "FAIL", "The port uses theta 10000."),
+        ("wrong", "FAIL", "Fix: Read it from the config."),
+        ("wrong", "FAIL", "ropecheck explain theta"),
         ("wrong", "FAIL", "ropecheck run -k a"),
         ("rounds", "FAIL", "No fault, only rounding differences."),
         ("worse", "FAIL", "Against the baseline: 1 worse, 0 unchanged."),

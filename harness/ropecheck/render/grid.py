@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from ropecheck.render.changes import tally
 from ropecheck.render.conclusions import scope_flags
-from ropecheck.render.findings import by_effect, effect_text
+from ropecheck.render.findings import by_effect, finding_details
 from ropecheck.render.ranking import failures, leading_findings
 from ropecheck.render.summary import (
     breach,
@@ -102,10 +102,10 @@ def cell_label(cell: Cell) -> str:
 def explanation(cell: Cell) -> list[str]:
     """Sentences on why a cell is not a plain pass."""
     run = cell.run
-    lines = []
+    lines: list[str] = []
     for finding, case in leading_findings(run):
-        fix = finding.fix and f"Fix: {finding.fix}"
-        lines += filter(None, (sentence(finding, culprit(case, run)), effect_text(finding), fix))
+        lines.append(sentence(finding, culprit(case, run)))
+        lines += [f"{key.capitalize()}: {text}" for key, text in finding_details(finding)]
     if not lines and (reason := _reason(cell)):
         lines.append(reason)
     if flags := scope_flags(run):
@@ -127,7 +127,7 @@ def _reason(cell: Cell) -> str | None:
         return f"{no_fault}In {failed[0].name}: {breach(failed[0], run.contract)}."
     skips = [case for case in run.cases if case.status == "skip" and cell.status == "skip"]
     reasons = Counter(case.reason for case in [each for each in skips if each.incomplete] or skips)
-    return f"Skipped: {reasons.most_common(1)[0][0]}." if reasons else cell.reason
+    return f"Cases were skipped ({reasons.most_common(1)[0][0]})." if reasons else cell.reason
 
 
 def problems(report: Report) -> list[Cell]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ropecheck.render.changes import first_worse, run_name, short_commit, still_worse_since
-from ropecheck.render.summary import STATUS_WORDS, call_failure, words
+from ropecheck.render.html.view import STATUSES
+from ropecheck.render.summary import call_failure, words
 from ropecheck.render.text import SYMBOLS, printable
 from ropecheck.results import (
     CELL_LETTERS,
@@ -97,7 +98,7 @@ def _trend(trend: Trend) -> dict[str, object]:
         "stillWorse": still_worse_since(trend),
         "statuses": [
             {"status": name, "symbol": SYMBOLS[name], "counts": [count[name] for count in counts]}
-            for name in reversed(STATUS_WORDS)
+            for name in STATUSES
         ],
         "scores": [_worst(run) for run in runs],
     }

@@ -9,11 +9,11 @@ from ropecheck.render import changes, ranking
 from ropecheck.render.rows import CaseKey, Row, key_of, rows_of
 from ropecheck.render.summary import counts_ulp, culprit, figure, sentence, share
 from ropecheck.render.text import SYMBOLS
-from ropecheck.results import CaseResult, CaseTrend, Finding, Run, Standing, Trend
+from ropecheck.results import CaseResult, CaseTrend, Finding, Run, Standing, Status, Trend
 
 # A longer list of changes starts folded, so that the table of cases stays within reach.
 MAX_UNFOLDED = 10
-STATUSES = ("fail", "error", "xfail", "skip", "pass")
+STATUSES: tuple[Status, ...] = ("fail", "error", "xfail", "skip", "pass")
 ABSENT = "·"
 
 
@@ -68,10 +68,10 @@ def anchors_of(table: Sequence[TableRow]) -> dict[CaseKey, str]:
     return {key_of(case): each.anchor for each in table for case in (each.case, *each.row.members)}
 
 
-def status_counts(run: Run) -> dict[str, int]:
+def status_counts(run: Run) -> dict[Status, int]:
     """The counts of the headline."""
-    counts = {str(status): count for status, count in run.counts.items()}
-    return {status: counts[status] for status in STATUSES if status in counts}
+    counts = run.counts
+    return {status: counts[status] for status in STATUSES if counts[status]}
 
 
 def change_counts(table: Sequence[TableRow]) -> dict[str, int]:

@@ -23,8 +23,8 @@ def grid_blocks(report: Report) -> Iterator[str]:
     yield "From `ropecheck matrix`."
     for cell in grid.problems(report):
         model = grid.model_label(report, cell.key)
-        said = paragraph(" ".join(grid.explanation(cell)))
-        yield f"{_entry(cell)}: {code(cell.port)} on {code(model)}. {said}"
+        yield f"{_entry(cell)}: {code(cell.port)} on {code(model)}"
+        yield "\n".join(f"- {paragraph(line)}" for line in grid.explanation(cell))
         if cell.rerun:
             yield fenced([cell.rerun])
     rows = [[code(row.label), *map(_entry, row.cells)] for row in grid.grid_rows(report)]

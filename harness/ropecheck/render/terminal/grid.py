@@ -6,8 +6,6 @@ from rich.console import Console
 from rich.text import Text
 
 from ropecheck.render import grid
-from ropecheck.render.findings import explain_command
-from ropecheck.render.ranking import leading_findings
 from ropecheck.render.terminal.layout import GAP, STATUS_STYLES, last_line, paragraph, text_width
 from ropecheck.render.text import printable
 from ropecheck.results import Cell, Report
@@ -76,9 +74,8 @@ def _problems(report: Report, width: int, verbose: bool) -> Iterator[Text]:
         yield Text.assemble((f"{state.upper()} ", _STYLES[state]), name)
         for line in grid.explanation(cell):
             yield from paragraph(line, width, _INDENT)
-        commands = [explain_command(finding) for finding, _ in leading_findings(cell.run)[:1]]
-        for command in filter(None, (*commands, cell.rerun)):
-            yield Text(_INDENT + printable(command), "dim")
+        if cell.rerun:
+            yield Text(_INDENT + printable(cell.rerun), "dim")
         yield Text()
     if len(cells) > len(shown):
         yield from (Text(f"{len(cells) - len(shown):,} more; --verbose shows them all."), Text())
