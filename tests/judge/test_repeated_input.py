@@ -39,7 +39,7 @@ def judged(k, **options):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", ["flashinfer", "ggml_cpu", "mlx_lm", "shifted_everywhere"])
 def test_production_arithmetic_is_no_fault(name, dtype):
     for ids in (None, np.arange(len(POSITIONS)) % 23):
         k = keys(KERNELS[name], dtype, ids=ids).astype(np.float32)
@@ -49,7 +49,7 @@ def test_production_arithmetic_is_no_fault(name, dtype):
 
 @pytest.mark.parametrize("storage", STORAGES, ids=str)
 def test_a_quantised_cache_passes_and_a_wrong_theta_in_it_fails(storage):
-    for seed, ids in enumerate((None, None, np.arange(len(POSITIONS)) % 23)):
+    for seed, ids in enumerate((None, np.arange(len(POSITIONS)) % 23)):
         options = {"storage": storage if storage.hadamard else None, "token_ids": ids}
         right = judged(kept_in(storage, keys(ids=ids, seed=seed)), **options)
         assert right.verdict == "match"

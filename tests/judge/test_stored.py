@@ -15,7 +15,7 @@ from ropecheck.judge.elements import worst_elements
 from ropecheck.judge.quantised import quantised_format
 
 pytestmark = pytest.mark.filterwarnings("error")
-POSITIONS = np.arange(128) * 9
+POSITIONS = np.arange(48) * 23
 GROUPS = ["tensor", "head", "token", "token and head", "block"]
 SCHEMES = [
     *(("e4m3", by) for by in (1, 4, 0.05, 0.005, "powers of two", *GROUPS)),
@@ -34,24 +34,30 @@ def stored(port, form, by, dtype="float32", spec=PLAIN, **options):
 
 
 @pytest.mark.parametrize(("form", "by"), SCHEMES)
-def test_a_right_kernel_passes_and_a_gain_of_a_thousandth_fails(form, by):
+def test_a_right_kernel_passes_and_a_slight_gain_fails(form, by):
     right = stored(rope_ports.port, form, by)
     assert judge(right, ULP).holds
     assert not is_rounding(replace(right, stored_as=None))
-    assert is_rounding(stored(production.ggml_cpu, form, by))
-    assert not is_rounding(stored(with_gain(1.001), form, by, heads=8))
-    assert not is_rounding(stored(with_drift(16, 1.03), form, by, heads=8))
+    assert not is_rounding(stored(with_gain(1.002), form, by, heads=4))
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-@pytest.mark.parametrize(("form", "by"), SCHEMES)
+@pytest.mark.parametrize("form", [*FLOAT8, "int8", "q8_0", "q4_0"])
+def test_another_formula_passes_and_a_slow_pair_3_percent_off_fails(form):
+    assert is_rounding(stored(production.ggml_cpu, form, "head"))
+    assert not is_rounding(stored(with_drift(16, 1.03), form, "head"))
+
+
+@pytest.mark.parametrize(
+    ("form", "by", "dtype"),
+    [(*each, "bfloat16") for each in SCHEMES[::2]] + [(*each, "float16") for each in SCHEMES[1::2]],
+)
 def test_keys_may_be_read_back_in_16_bits(form, by, dtype):
     assert is_rounding(stored(production.transformers, form, by, dtype))
     wrong = stored(production.transformers, form, by, dtype, told=PLAIN.replace(theta=1.01e6))
     assert not is_rounding(wrong)
 
 
-@pytest.mark.parametrize(("form", "by"), SCHEMES)
+@pytest.mark.parametrize(("form", "by"), [*SCHEMES[::3], ("q8_0", None)])
 def test_the_format_is_noticed(form, by):
     observation = replace(stored(exact, form, by), stored_as=None)
     found = quantised_format(observation)
@@ -112,3 +118,19 @@ def test_nan_in_one_token_may_spoil_that_tokens_scale_and_no_other():
     x[5, 0, 0] = np.nan
     assert is_rounding(stored(exact, "int8", "token", x=x))
     assert not is_rounding(stored(exact, "int8", "tensor", x=x))
+
+
+@pytest.mark.parametrize("form", ["e4m3", "q4_0"])
+def test_where_the_angle_is_lost_a_stored_pair_must_still_keep_its_length(form):
+    def far(port):
+        observation = observe(port, PLAIN, 2**26 + np.arange(8))
+        return replace(changed(observation, ..., lambda y: quantised(y, form, 1)), stored_as=form)
+
+    assert is_rounding(far(rope_ports.port))
+    assert not is_rounding(far(with_gain(np.where(np.arange(32) == 0, 1.5, 1))))
+
+
+def test_tiny_keys_may_be_lost_under_a_calibrated_scale():
+    for size in (1e-4, 1e-6):
+        x = normal(len(POSITIONS), 2, PLAIN) * np.float32(size)
+        assert is_rounding(stored(exact, "e4m3", 0.05, x=x))

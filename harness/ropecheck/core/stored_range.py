@@ -133,7 +133,9 @@ def _scaled_range(sizes: Floats, codes: Codes, slack: _Slack) -> StoredRange | N
 def _calibrated_scale(sizes: Floats, codes: Codes, slack: _Slack) -> tuple[float, float] | None:
     """The coarsest scale that fits, and the size at which values saturate, if they may have."""
     distinct = np.unique(sizes)
-    if len(distinct) < _FEWEST_SIZES:
+    are_few = len(distinct) < _FEWEST_SIZES
+    # Keys that are nearly all lost as zero have only a few codes, under any usual scale.
+    if are_few and not 0 < distinct[-1] <= 2 * _FEWEST_SIZES * _LOST_AS_ZERO:
         return None
     # Small values tell the scales apart best, once reading back has rounded the large ones.
     trial = distinct[np.unique(np.geomspace(1, len(distinct), _TRIAL_SIZES).astype(int) - 1)]
@@ -141,7 +143,7 @@ def _calibrated_scale(sizes: Floats, codes: Codes, slack: _Slack) -> tuple[float
     fits = _nearest(trial, scales[:, None], codes, slack)[1].all(axis=1)
     if not fits.any():
         return None
-    may_saturate = fits[-1 if codes.is_float else -2 :].any()
+    may_saturate = not are_few and fits[-1 if codes.is_float else -2 :].any()
     top = distinct[-1] * (1 if codes.is_float else 127 / 128) - slack.of(distinct[-1])
     return float(scales[fits][0]), float(top) if may_saturate else np.inf
 

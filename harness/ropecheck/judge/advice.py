@@ -68,6 +68,17 @@ def advise(observations: Sequence[Observation], contract: Contract, profile: Pro
     return Advice(contract=rung, reference=str(chosen), flags=flags(rung, chosen), explanation=text)
 
 
+def advise_without_reference(profile: Profile) -> Advice:
+    """For a run with a reference of the user's, to which no profile's words can be added."""
+    return Advice(
+        contract=ROUNDING,
+        reference=str(profile),
+        flags=f"--contract {ROUNDING}",
+        explanation="The port rounds differently from the reference that was built here. This "
+        "contract compares it with the exact result instead, and fails only on a fault:",
+    )
+
+
 def _matching_contract(
     samples: list[Observation], everything: list[Observation], contract: Contract, start: Profile
 ) -> tuple[Contract, Profile] | None:

@@ -58,7 +58,9 @@ def worst_elements(leads: Sequence[Lead]) -> tuple[Element, ...]:
 
 def _rank_elements(lead: Lead) -> Iterator[tuple[float, tuple[int, int]]]:
     """The token's largest scores above 0, each with its head and channel."""
-    seen = before_storing(lead.observation, lead.name, lead.yardstick.target)
+    seen = before_storing(
+        lead.observation, lead.name, lead.yardstick.target, lead.yardstick.budget_profile
+    )
     scores = score_elements(seen, lead.name, lead.yardstick).scores[0]
     if (damaged := damaged_elements(lead.observation, lead.name)) is not None:
         scores[damaged[0]] = np.inf

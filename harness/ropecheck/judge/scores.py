@@ -43,7 +43,7 @@ def score_tensor(
 
     With `isa` None the definition does it.
     """
-    observation = before_storing(observation, name, yardstick.target)
+    observation = before_storing(observation, name, yardstick.target, yardstick.budget_profile)
     if rows is None:
         of_tokens, row_count = np.zeros(observation.tokens, np.int32), 1
     else:

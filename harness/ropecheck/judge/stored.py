@@ -11,10 +11,13 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation
-from ropecheck.core.arrays import FORMATS, Array
+from ropecheck.core.arrays import FORMATS, Array, Floats
+from ropecheck.core.profile import Profile
 from ropecheck.core.storage import BLOCK_STEPS, codes_of
-from ropecheck.core.stored_range import may_be_stored, stored_range
+from ropecheck.core.stored_range import StoredRange, may_be_stored, stored_range
 
+# From about this error in radians, the budget checks only the length of a pair.
+_LOST_ANGLE = 0.45
 # A coarse grid lies on finer ones, so the coarsest is tried first.
 _COARSEST_FIRST = ("q4_0", "e5m2", "e4m3", "e4m3fnuz", "q8_0", "int8")
 # With fewer values, or fewer distinct ones, some scale may fit by chance.
@@ -23,10 +26,13 @@ _FEWEST_VALUES, _FEWEST_DISTINCT = 64, 8
 _SAMPLE_VALUES = 1 << 14
 
 
-def before_storing(observation: Observation, name: str, target: Array | None = None) -> Observation:
+def before_storing(
+    observation: Observation, name: str, target: Array | None = None, profile: Profile | None = None
+) -> Observation:
     """`observation` with the best outputs that could have been stored as those of tensor `name`.
 
-    `target` is what they are compared with: by default, the exact result.
+    `target` is what they are compared with: by default, the exact result. With the `profile` of a
+    budget, a pair whose angle that budget cannot check gets the best length instead.
     """
     if not observation.is_quantised(name):
         return observation
@@ -40,10 +46,32 @@ def before_storing(observation: Observation, name: str, target: Array | None = N
         due = target.astype(np.float64)
         # A value past the format's range may be cast to NaN or infinity.
         overflowed = np.where(np.abs(due) >= bounds.overflow, due, got)
-        best = np.where(np.isfinite(got), due.clip(bounds.low, bounds.high), overflowed)
+        nearest = due.clip(bounds.low, bounds.high)
+        if profile is not None and observation.tables is None:
+            _fit_lengths(nearest, due, bounds, observation, profile)
+        best = np.where(np.isfinite(got), nearest, overflowed)
         best = np.where(_cannot_be_stored(observation, due), due, best)
         outputs = best.astype(np.float32).astype(got.dtype)
     return replace(observation, after={**observation.after, name: outputs}, stored_as=None)
+
+
+def _fit_lengths(
+    best: Floats, due: Floats, bounds: StoredRange, observation: Observation, profile: Profile
+) -> None:
+    """Where the angle is lost, move each pair of `best` within its range to its due length."""
+    spec = observation.spec.as_rotation()
+    is_lost = oracle.angle_budget(spec, observation.positions, profile)[:, None] >= _LOST_ANGLE
+    if not is_lost.any():
+        return
+    members = spec.channels(output=True)
+    square = sum(due[..., each] ** 2 for each in members)
+    ranges = [(bounds.low[..., each], bounds.high[..., each]) for each in members]
+    least = [np.clip(0, low, high) ** 2 for low, high in ranges]
+    most = [np.minimum(np.maximum(low**2, high**2), square) for low, high in ranges]
+    share = np.nan_to_num((square - sum(least)) / (sum(most) - sum(least))).clip(0, 1)
+    for each, low, high in zip(members, least, most, strict=True):
+        fitted = np.copysign(np.sqrt(low + share * (high - low)), observation.after["k"][..., each])
+        best[..., each] = np.where(is_lost, fitted, best[..., each])
 
 
 def _cannot_be_stored(observation: Observation, due: Array) -> Array:

@@ -1,19 +1,81 @@
-"""The frequencies that a case's own outputs show, for setting beside the expected ones."""
+"""Recovering the frequencies from the angles that a port turned its pairs by."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation, Tensors
 from ropecheck.cases.positions import first_axis
-from ropecheck.core.arrays import Array
+from ropecheck.core.arrays import Array, Floats, Positions
+from ropecheck.oracle.drift import EPS
 from ropecheck.results import Frequencies
 
-_MAX_PAIRS = 64
-_MAX_TOKENS = 64
-# A phase is good to 1/256 even in bfloat16, so it fixes the whole turns at 64 times the position.
-_REACHES = 64.0 ** np.arange(4)
+# A pair of 1 radian a position, the fastest that models have, turns less than π in this many.
+_SURE_STEP = 3
+# An angle is off by up to this many roundings: of its product, and in a fast sine.
+ANGLE_ROUNDINGS = 5
+# A report's chart is drawn from no more pairs and tokens than these.
+_MAX_PAIRS, _MAX_TOKENS = 64, 64
+# A phase is good to this even in bfloat16, so it fixes the whole turns at 32 times the position.
+_PHASE_NOISE = 2.0**-7
+_REACHES = 32.0 ** np.arange(5)
 # In radians: well above what bfloat16 does to a phase, and rarely met by chance.
 _CLOSE = 0.05
+
+
+class Rates(NamedTuple):
+    """Signed radians per position, and their uncertainty. NaN where there is no measurement."""
+
+    values: Floats
+    error: Floats
+
+
+def recover_rates(
+    positions: Positions,
+    turns: Array,
+    known: Array,
+    noise: float,
+    *,
+    basis_floor: float | None = None,
+    sure_step: Floats | float = _SURE_STEP,
+) -> Rates:
+    """Read each pair's turn between its two lowest positions, and refine it at farther ones.
+
+    A row counts only if it agrees with those before it, so a fault far out does no harm.
+
+    Args:
+        positions, turns, known: each `[rows, pairs]`. A turn is a complex number.
+        noise: what a turn is typically off by, in radians.
+        basis_floor: set if the turns are the port's own table entries, whose small sines keep all
+            their digits. It is the least error that they have.
+        sure_step: the largest distance over which a pair is known to turn by less than π.
+    """
+    usable = known & np.isfinite(turns) & (turns != 0)
+    order = np.argsort(np.where(usable, np.abs(positions), np.inf), axis=0, kind="stable")
+    at, turns, usable = (np.take_along_axis(each, order, 0) for each in (positions, turns, usable))
+    rate, error = np.zeros(at.shape[1]), np.full(at.shape[1], np.inf)
+    for row in range(1, len(at)):
+        steps, phase = at[row] - at[0], np.angle(turns[row] * turns[0].conj())
+        turn = wrapped(phase - rate * steps)
+        of_row = np.full(len(rate), noise)
+        if basis_floor is not None:
+            swing = np.abs(rate * steps + turn) + 2 * np.abs(np.angle(turns[0]))
+            of_row = of_row * np.minimum(swing, 1) + basis_floor
+        angle = np.abs((rate + np.where(np.isinf(error), turn / steps, 0)) * at[row])
+        of_row = 2 * of_row + ANGLE_ROUNDINGS * EPS * angle
+        first = np.isinf(error) & (np.abs(steps) <= sure_step)
+        is_consistent = np.isfinite(error) & (np.abs(turn) <= of_row + error * np.abs(steps))
+        better = (of_row < error * np.abs(steps)) & (error * np.abs(steps) < 1)
+        taken = usable[row] & (steps != 0) & (first | (is_consistent & better))
+        rate = np.where(taken, rate + turn / steps, rate)
+        error = np.where(taken, of_row / np.abs(steps), error)
+    return Rates(np.where(np.isinf(error), np.nan, rate), error)
+
+
+def wrapped(angles: Floats) -> Floats:
+    """Without whole turns: from −π to π."""
+    return (angles + np.pi) % (2 * np.pi) - np.pi
 
 
 def pair_turns(observation: Observation) -> Array:
@@ -28,7 +90,7 @@ def pair_turns(observation: Observation) -> Array:
 
 
 def observed_frequencies(observation: Observation) -> Frequencies:
-    """Read each pair's turn at its smallest position, and refine it at ever larger ones."""
+    """Those that a case's own outputs show, for a report to draw beside the expected ones."""
     spec = observation.spec.as_rotation()
     if observation.tokens > _MAX_TOKENS:
         order = np.argsort(np.abs(first_axis(observation.positions)), kind="stable")
@@ -43,15 +105,15 @@ def observed_frequencies(observation: Observation) -> Frequencies:
         steps = np.where(np.isfinite(turns) & (turns != 0), steps, 0)[:, pairs]
         phases, sizes = np.angle(turns[:, pairs]), np.abs(steps)
         nearest = np.where(sizes > 0, sizes, np.inf).min(axis=0)
-        found, columns = np.zeros(len(pairs)), np.arange(len(pairs))
-        for reach in _REACHES:
-            token = np.where(sizes <= nearest * reach, sizes, 0).argmax(axis=0)
-            step = steps[token, columns]
-            found += _within_half_a_turn(phases[token, columns] - found * step) / step
-        # Past half a turn at the smallest position, the whole turns could only be guessed.
-        shown = np.isfinite(found) & (nearest * expected < np.pi)
+        rows = np.where(sizes <= nearest * _REACHES[:, None, None], sizes, 0).argmax(axis=1)
+        # Position 0, where nothing turns, is the first row.
+        at = np.vstack([np.zeros(len(pairs)), np.take_along_axis(steps, rows, 0)])
+        values = np.vstack([np.ones(len(pairs)), np.take_along_axis(turns[:, pairs], rows, 0)])
+        known = np.ones(at.shape, bool)
+        found = recover_rates(at, values, known, _PHASE_NOISE, sure_step=np.pi / expected).values
+        shown = np.isfinite(found)
         # A pair that is far too fast has made whole turns by then, which only other positions show.
-        misses = np.where(steps == 0, 0, _within_half_a_turn(phases - found * steps))
+        misses = np.where(steps == 0, 0, wrapped(phases - found * steps))
         is_confirmed = (sizes.max(axis=0) > nearest) & (np.abs(misses).max(axis=0) < _CLOSE)
         shown &= (nearest <= 1) | is_confirmed | (np.abs(found - expected) * nearest < _CLOSE)
     return Frequencies(
@@ -62,10 +124,6 @@ def observed_frequencies(observation: Observation) -> Frequencies:
             for value, known in zip(found.tolist(), shown.tolist(), strict=True)
         ),
     )
-
-
-def _within_half_a_turn(angles: Array) -> Array:
-    return np.asarray((angles + np.pi) % (2 * np.pi) - np.pi)
 
 
 def _as_complex(tensors: Tensors, channels: tuple[slice, slice]) -> Array:

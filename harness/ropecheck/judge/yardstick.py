@@ -28,6 +28,11 @@ class Yardstick(NamedTuple):
     profile: Profile = ROUNDED
     target: Array | None = None
 
+    @property
+    def budget_profile(self) -> Profile | None:
+        """None for the metrics that count ULPs, which have no budget."""
+        return self.profile if self.metric in ("budget", "shared") else None
+
     def take(self, tokens: slice | Array) -> "Yardstick":
         return self if self.target is None else self._replace(target=self.target[tokens])
 

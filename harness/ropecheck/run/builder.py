@@ -17,7 +17,7 @@ from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.float_mode import standard_mode
 from ropecheck.core.redaction import redacted
 from ropecheck.judge import Judgement, judge
-from ropecheck.judge.advice import advise
+from ropecheck.judge.advice import advise, advise_without_reference
 from ropecheck.judge.fast_sine import fast_sine_note
 from ropecheck.judge.heatmap import Spans
 from ropecheck.judge.turning import observed_frequencies
@@ -167,9 +167,10 @@ class RunBuilder:
             and (result.id, result.name) not in excused
             for call in self.as_declared(observation).by_way().values()
         ]
-        if not self.reference.is_installed:
-            caveat += "What follows is about the installed reference, not the one built here. "
-        advice = advise(observations, self.contract, self.profile)
+        if self.reference.is_installed:
+            advice = advise(observations, self.contract, self.profile)
+        else:
+            advice = advise_without_reference(self.profile)
         return msgspec.structs.replace(advice, explanation=caveat + advice.explanation)
 
     def notes_on(self, evidence: Sequence[Record]) -> list[str]:
