@@ -248,3 +248,19 @@ def test_a_bad_config_gets_one_line_with_the_file_and_the_cause(config, words, l
     assert "config.json: " in str(caught.value)
     assert words in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("version", "kind"), [("4.57.6", None), ("5.27.1", "yarn")])
+def test_a_null_scaling_is_read_as_the_release_that_wrote_it_reads_it(version, kind, load):
+    config = {"model_type": "gpt_oss", "rope_scaling": None, "transformers_version": version}
+    model = load(config)
+    assert (only(model).scaling and only(model).scaling.kind, only(model).theta) == (kind, 15e4)
+    assert "transformers 4" in model.warnings[0]
+    assert only(load(config, "rope_scaling=null")).scaling is None
+
+
+def test_transformers_4s_name_for_an_architecture(load):
+    assert (
+        only(load({"model_type": "Glm4vMoe_text", "hidden_size": 4096, "head_dim": 128})).rotary_dim
+        == 64
+    )

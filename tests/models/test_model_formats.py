@@ -1,5 +1,7 @@
 """Configs that are not transformers' own. The figures are those of the code that reads each."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -136,3 +138,30 @@ def test_what_a_format_leaves_in_doubt_is_refused(config, words):
 def test_moshi_with_sinusoidal_positions_does_not_rotate():
     with pytest.raises(DoesNotRotate):
         load_model(MOSHI | {"positional_embedding": "sin"})
+
+
+def respelled(value, spell):
+    if isinstance(value, dict):
+        return {name: respelled(inner, spell) for name, inner in value.items()}
+    return spell(value) if isinstance(value, int) else value
+
+
+@pytest.mark.parametrize("spell", [json.dumps, lambda x: x if isinstance(x, bool) else float(x)])
+@pytest.mark.parametrize(
+    "config",
+    [
+        mlc("qwen2", rope_theta=5000000),
+        DEEPSEEK,
+        EXECUTORCH,
+        GTE,
+        MOSHI,
+        {"model_type": "falcon", "multi_query": False, "num_kv_heads": 71},
+        {"dim": 64, "n_heads": 2, "n_layers": 1, "hidden_dim": 8}
+        | {"yarn": {"factor": 4, ORIGINAL: 99, "apply_scale": False}},
+    ],
+)
+def test_numbers_as_text_or_with_a_point_read_the_same(config, spell):
+    def reading(model):
+        return [spec.replace(config=None) for spec in model.specs], model.kv_heads
+
+    assert reading(load_model(respelled(config, spell))) == reading(load_model(config))

@@ -132,6 +132,7 @@ def test_a_config_written_by_hand_rotates_its_whole_head():
             "--set rope_theta",
             "rope_theta=5e5",
         ),
+        (LLAMA | {"hidden_size": None}, "hidden_size is null", "hidden_size=512"),
         (LLAMA | {"theta": 1e7}, "theta: not understood", "theta=null"),
     ],
 )

@@ -7,7 +7,7 @@ from ropecheck.core.scalings import require_range
 from ropecheck.models.config import native_formats
 from ropecheck.models.config.architectures import Architecture
 from ropecheck.models.config.dialect_keys import DialectKeys
-from ropecheck.models.keys import VLLM, format_value
+from ropecheck.models.keys import VLLM, KeyReader, format_value
 from ropecheck.models.model import FieldSource
 
 # ChatGLM3 and GLM-4 publish no rope_ratio between 1 and this.
@@ -80,7 +80,7 @@ def _gte(config: DialectKeys) -> None:
 def _internlm(config: DialectKeys) -> None:
     """With no factor, its dynamic scaling does nothing within the context."""
     rotary: dict[str, Any] = config.get(dict[str, Any], {}, "rotary")
-    factor = rotary.get("scaling_factor", 1)
+    factor = config.table("rotary").get(float, 1.0, "scaling_factor")
     has_known_type = rotary.get("type", "origin") in ("origin", "dynamic")
     if not has_known_type or rotary.keys() - {"base", "type", "scaling_factor"}:
         config.set_traits(refusal=f"rotary is {format_value(rotary)}, which its code does not read")
@@ -102,8 +102,8 @@ def _nemotron_nas(config: DialectKeys) -> None:
             refusal=f"position_embedding_type is {format_value(kind)}, which its code refuses"
         )
     blocks: list[Any] = config.get(list[dict[str, dict[str, Any]]], [], "block_configs")
-    groups = (block.get("attention", {}).get("n_heads_in_group") for block in blocks)
-    group = next((size for size in groups if isinstance(size, int) and size > 0), None)
+    attentions = (KeyReader(block).table("attention") for block in blocks)
+    group = next(filter(None, (each.size(0, "n_heads_in_group") for each in attentions)), None)
     if group and (heads := config.get(int, 0, "num_attention_heads")):
         config.put("num_key_value_heads", max(heads // group, 1), "block_configs")
 

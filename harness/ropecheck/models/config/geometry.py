@@ -26,7 +26,9 @@ def read_heads(keys: LayerKeys) -> tuple[int, int]:
     kv_heads = _count(found, MAX_HEADS) if found else q_heads
     if found and not found.path and q_heads % kv_heads:
         kv_heads = q_heads
-    if config.values.get("multi_query") and not config.values.get("new_decoder_architecture"):
+    if config.get(bool, False, "multi_query") and not config.get(
+        bool, False, "new_decoder_architecture"
+    ):
         kv_heads = 1
     return q_heads, kv_heads
 
@@ -59,8 +61,8 @@ def _mla_block(keys: LayerKeys, rope: KeyValue, proportional: bool) -> RotatedBl
     width, offset = _count(rope, MAX_HEAD_DIM), _count(nope, MAX_HEAD_DIM, 0)
     # Some MLA configs state the block's width again, or its share of whatever they call a head.
     heads = [width, offset + width]
-    if isinstance(keys.config.values.get("head_dim"), int):
-        heads.append(keys.config.values["head_dim"])
+    if stated := keys.config.values.get("head_dim"):
+        heads.append(KeyValue(stated, keys.config.label("head_dim")).to(int))
     shares = [] if proportional else keys.candidates("partial_rotary_factor")[0]
     for found in shares + keys.candidates("rotary_dim")[0]:
         wholes = heads if found in shares else [1]

@@ -19,7 +19,7 @@ _SPARSE_NAMES = {"head_dim": "sparse_index_dim", "n_heads": "sparse_num_index_he
 
 
 def has_indexer(config: TextConfig) -> bool:
-    return config.architecture.indexer is not None and config.values.get("use_dsa") is not False
+    return config.architecture.indexer is not None and config.get(bool, True, "use_dsa")
 
 
 def read_indexer(text: Model, config: TextConfig, conventions: Conventions) -> Model:

@@ -27,6 +27,8 @@ SPELLINGS = {
     ),
     "max_position_embeddings": ("n_positions", "max_seq_len", "seq_length"),
 }
+_DERIVED_IF_NULL = ("head_dim", "num_key_value_heads")
+_REFUSED_IF_NULL = ("hidden_size", "num_attention_heads", "max_position_embeddings")
 
 
 @dataclass(eq=False)
@@ -67,7 +69,7 @@ class LayerKeys:
         return self.config.find(*self.tables[0], name) if self.tables else None
 
     def size(self, name: str) -> KeyValue | None:
-        """A size of the model. A null one is worked out from the others, not given its default."""
+        """A size of the model, under any of its names, or else its default."""
         own = self.top_name(name)
         if found := self._per_layer(name) or self.config.find(own):
             return found
@@ -76,8 +78,14 @@ class LayerKeys:
         for other in (name, *SPELLINGS.get(name, ())):
             if found := self.config.find(other):
                 return found
-        derived = name in ("head_dim", "num_key_value_heads") and self.config.is_null(own)
-        return None if derived else self.default(name)
+        if name in _DERIVED_IF_NULL and self.config.is_null(own):
+            return None
+        if name in _REFUSED_IF_NULL and self.config.is_null(own):
+            raise InputError(
+                f"{self.config.label(own)} is null, which does not mean its default; "
+                f"pass --set {own}=N"
+            )
+        return self.default(name)
 
     def states(self, name: str) -> bool:
         """Whether the config itself gives this size, rather than a default."""

@@ -7,6 +7,7 @@ default of the code that reads the format.
 from typing import Any
 
 from ropecheck.models.config.dialect_keys import DialectKeys
+from ropecheck.models.keys import KeyReader
 
 META, MISTRAL = "Meta's params.json", "Mistral's params.json"
 EXECUTORCH, DEEPSEEK, MOSHI = "ExecuTorch's params.json", "DeepSeek's own config", "Moshi's config"
@@ -122,7 +123,7 @@ def translate_mistral(config: DialectKeys) -> None:
             refusal=f"yarn.{min(unknown)} is not understood, and may change the rotation"
         )
     scaling = {name: yarn[key] for key, name in _MISTRAL_YARN.items() if key in yarn}
-    if yarn.get("apply_scale") is False:
+    if not config.table("yarn").get(bool, True, "apply_scale"):
         scaling["attention_factor"] = 1.0
     elif "qk_rope_head_dim" in config.values:
         # With MLA the magnitude is in the softmax scale, as DeepSeek has it.
@@ -180,12 +181,12 @@ def translate_mlc(config: DialectKeys, outer_levels: list[dict[str, Any]]) -> No
     if theta and not config.find("rope_theta"):
         own_name = config.architecture.keys.get("rope_theta", "rope_theta")
         config.put(own_name, theta, "position_embedding_base")
-    if config.values.get("rope_scaling") == 0:
+    if config.values.get("rope_scaling") in (0, "0"):
         config.put("rope_scaling", None, "rope_scaling", replacing=True)
     if config.find(_CONTEXT):
         return  # LongRoPE's magnitude depends on the model's own context, not on MLC's window.
     for name in ("context_window_size", "sliding_window_size"):
         for level in (config.values, *reversed(outer_levels)):
-            if isinstance(length := level.get(name), int) and length > 0:
+            if (length := KeyReader(level).get(int, 0, name)) > 0:
                 config.put(config.architecture.keys.get(_CONTEXT, _CONTEXT), length, name)
                 return

@@ -118,7 +118,7 @@ def read_scaling(keys: LayerKeys, kind: KeyValue, context: KeyValue) -> Scaling 
         elif name == "factor" and not found and kind.value in ("yarn", "longrope"):
             ratio = context.to(int) / values["original_max_position"]
             found = KeyValue(ratio, f"{context.origin} / original length")
-        elif name in ("beta_fast", "beta_slow") and found and not found.value:
+        elif name in ("beta_fast", "beta_slow") and found and not found.to(float):
             found = None
         elif field.required:
             found = _required(keys, name, kind.value)

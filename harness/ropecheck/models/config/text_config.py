@@ -15,7 +15,7 @@ from ropecheck.models.config.dialects import translate_dialect
 from ropecheck.models.config.native_formats import MLC_MODEL, native_format, translate_mlc
 from ropecheck.models.config.own_code import own_classes
 from ropecheck.models.document import Document
-from ropecheck.models.keys import ROPE_KEY, KeyPath, KeyReader, KeyValue
+from ropecheck.models.keys import ROPE_KEY, TRANSFORMERS, KeyPath, KeyReader, KeyValue
 
 ROPE_TABLES = ("rope_scaling", "rope_parameters")
 _TEXT_MODELS = ("text_config", "llm_config", "llm_cfg", "language_config", "thinker_config")
@@ -51,13 +51,32 @@ class TextConfig(KeyReader):
             translate_mlc(dialect, self.levels[:-1])
         self.architecture = dialect.architecture
         self.beyond_context = dialect.beyond_context
-        self.has_default_rope = bool(self.architecture.rope) and not any(
-            self.stated.get(name) for name in ROPE_TABLES
-        )
+        self.has_default_rope = self._takes_default_rope()
         if self.has_default_rope:
             self.values = self.stated | {"rope_parameters": self.architecture.rope}
         self._translated_origins: dict[str, str] = {}
         self._merge(dialect)
+
+    def _takes_default_rope(self) -> bool:
+        """A null rope_scaling means no scaling in transformers 4, and the default one in 5."""
+        default = self.architecture.rope
+        if not default or any(self.stated.get(name) for name in ROPE_TABLES):
+            return False
+        kind = default.get("rope_type", "default")
+        if kind == "default" or not self.is_null("rope_scaling"):
+            return True
+        versions = (str(level.get("transformers_version")) for level in self.levels)
+        if any(version.startswith("4.") for version in versions):
+            self.warn(
+                "rope_scaling is null, so there is no scaling, as in transformers 4, which wrote "
+                f"this file. {TRANSFORMERS} applies the default {kind}"
+            )
+            return False
+        self.warn(
+            f"rope_scaling is null, so the default {kind} applies, as in {TRANSFORMERS}. "
+            "transformers 4 applies none: --set rope_scaling=null takes that reading"
+        )
+        return True
 
     def _merge(self, dialect: DialectKeys) -> None:
         """The keys that the model's own code reads win, unless the user set another."""

@@ -35,7 +35,7 @@ def read_generator(class_name: str, keys: KeyReader) -> VisionPart:
         raise InputError(_REFUSALS[class_name])
     if class_name not in READERS:
         raise InputError(
-            f"{class_name} is not among the {len(READERS)} classes of diffusers that are read. "
+            f"{class_name!r} is not among the {len(READERS)} classes of diffusers that are read. "
             "If it rotates as one of those does, put that in a copy of the config as _class_name"
         )
     part = READERS[class_name](keys)
