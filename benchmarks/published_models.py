@@ -37,9 +37,9 @@ def compare(config: Path, gguf: Path) -> str:
     except InputError as error:
         print(f"  refused {str(error).removeprefix(f'{gguf.parent}/')}")
         return "refused"
-    if not diff.same:
-        print(f"  differs {gguf.name}: {'; '.join(differences(diff))}")
-    return "agree" if diff.same else "differ"
+    if diff.outcome != "PASS":
+        print(f"  {diff.outcome} {gguf.name}: {'; '.join([*differences(diff), *diff.unchecked])}")
+    return diff.outcome
 
 
 def differences(diff: ModelDiff) -> list[str]:

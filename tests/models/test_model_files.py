@@ -3,8 +3,10 @@
 import json
 import struct
 
+import numpy as np
 import pytest
 from gguf_bytes import ARRAY, STRING, UINT32, gguf
+from safetensors.numpy import save
 
 from ropecheck import InputError
 from ropecheck.models import load_model
@@ -106,6 +108,15 @@ def test_weights_that_cannot_be_read_leave_a_diff_incomplete(name, folder):
     assert diff_models(path, path).outcome == "INCOMPLETE"
     found = diff_models(path, CONFIG)
     assert (found.outcome, found.scope) == ("PASS", ("configs only, no weights",))
+
+
+def test_a_missing_shard_leaves_a_diff_incomplete(folder):
+    rows = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    shard = save({f"model.layers.0.self_attn.{name}_proj.weight": rows for name in "qk"})
+    for layers, outcome in ((1, "PASS"), (2, "INCOMPLETE")):
+        config = CONFIG | {"num_hidden_layers": layers}
+        path = folder({"config.json": config, "model-00001-of-00002.safetensors": shard})
+        assert diff_models(path, path).outcome == outcome
 
 
 def array_of_arrays(count, inner):

@@ -9,6 +9,8 @@ from safetensors.numpy import save
 
 from ropecheck import InputError
 from ropecheck.models import load_model
+from ropecheck.models.diff import diff_models
+from ropecheck.models.hub import HubRepository
 
 pytestmark = pytest.mark.integration
 
@@ -93,3 +95,38 @@ def test_a_dropped_connection_is_an_input_error(name, hub):
     hub.dropping.add(name)
     with pytest.raises(InputError, match=f"maker/model: Hugging Face did not send {name}"):
         load_model("maker/model")
+
+
+def test_a_connection_that_drops_in_the_weights_leaves_a_diff_incomplete(hub):
+    hub.add("maker/model", sharded())
+    assert diff_models("maker/model", "maker/model").weights.status == "pass"
+    hub.dropping.add(SHARDS[1])
+    assert diff_models("maker/model", "maker/model").outcome == "INCOMPLETE"
+
+
+def test_a_cached_sharded_model_is_found_offline(hub, monkeypatch):
+    hub.add("maker/model", sharded())
+    HubRepository("maker/model").download("config.json")
+    with monkeypatch.context() as patch:
+        go_offline(patch)
+        assert theta("maker/model") == 777
+        assert diff_models("maker/model", "maker/model").outcome == "INCOMPLETE"
+    for shard in SHARDS:
+        HubRepository("maker/model").download(shard)
+    go_offline(monkeypatch)
+    found = diff_models("maker/model", "maker/model")
+    assert (found.outcome, found.weights.status) == ("PASS", "pass")
+    with pytest.raises(InputError, match="offline"):
+        load_model("maker/other")
+
+
+def test_the_last_line_says_that_only_some_remote_layers_were_compared(hub):
+    rows = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    names = (f"model.layers.{i}.self_attn.{name}_proj.weight" for i in range(5) for name in "qk")
+    weights = save(dict.fromkeys(names, rows))
+    hub.add(
+        "maker/model",
+        {"config.json": CONFIG | {"num_hidden_layers": 5}, "model.safetensors": weights},
+    )
+    found = diff_models("maker/model", "maker/model")
+    assert (found.outcome, found.scope) == ("PASS", ("the weights of 3 of 5 layers",))

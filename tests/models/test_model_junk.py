@@ -11,7 +11,7 @@ from ropecheck.models import load_model, preset_names
 from ropecheck.models.diff import diff_models
 from ropecheck.models.gguf import config as gguf_config
 from ropecheck.models.gguf.families import families
-from ropecheck.models.gguf.header import Header
+from ropecheck.models.gguf.header import GgufHeader
 from ropecheck.models.summary import summarise
 
 JUNK = [None, True, 0, -1, 3, 0.5, 1e308, 10**400, float("nan"), "", "yarn", [], [0], [[]], {}]
@@ -84,7 +84,9 @@ def test_junk_in_a_gguf_of_any_architecture(tmp_path, monkeypatch):
         keys |= {"rope.scaling.type": rng.choice(["yarn", "linear"]), "rope.scaling.factor": 2}
         keys |= {key: rng.choice(GGUF_JUNK) for key in rng.sample(GGUF_KEYS.split(), 2)}
         metadata = {f"{family}.{key}": value for key, value in keys.items()}
-        header = Header(metadata | {"general.architecture": family}, rng.choice(GGUF_TENSORS), {})
+        header = GgufHeader(
+            metadata | {"general.architecture": family}, rng.choice(GGUF_TENSORS), {}
+        )
         monkeypatch.setattr(gguf_config, "read_header", lambda _, header=header: header)
         with contextlib.suppress(InputError):
             assert all(0 < layer.mscale < 1e4 for layer in summarise(load_model(path)).layers)

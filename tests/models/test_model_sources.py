@@ -30,6 +30,7 @@ def test_a_file_or_its_directory_in_any_unicode_encoding(encoding, tmp_path):
         "```json\n{%s}\n```\n",
         '// "a remark\r\n{%s // , "rope_theta": 5\r\n}',
         '{"eos": [1, 2, ], %s, // the end\n}',
+        "/* edited */ {vocab: 'small', %s}",
     ],
 )
 def test_comments_fences_and_last_commas_are_passed_over_outside_strings(layout, tmp_path):
@@ -38,6 +39,16 @@ def test_comments_fences_and_last_commas_are_passed_over_outside_strings(layout,
     (tmp_path / "config.json").write_bytes((layout % keys).encode())
     (spec,) = load_model(tmp_path).specs
     assert (spec.theta, spec.to_config()["name"]) == (777, name)
+
+
+def test_a_large_config_never_reaches_the_slow_json5_parser(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "json5", None)
+    text = json.dumps(json.loads(TEXT) | {"ignored_layers": ["layer"] * 50_000})
+    (tmp_path / "config.json").write_text(text)
+    assert load_model(tmp_path).specs[0].theta == 777
+    (tmp_path / "config.json").write_text(text[:-1] + ",}")
+    with pytest.raises(InputError, match=r"not valid JSON: .* line 1 column"):
+        load_model(tmp_path)
 
 
 def test_a_scaling_pasted_above_the_configs_own_null_is_warned_of(tmp_path):

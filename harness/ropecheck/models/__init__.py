@@ -8,7 +8,7 @@ from ropecheck.core.files import naming
 from ropecheck.core.spec import Pairing
 from ropecheck.models.model import TEXT, DoesNotRotate, FieldSource, Layer, Model
 from ropecheck.models.parts import read_part
-from ropecheck.models.request import Request
+from ropecheck.models.read_options import ReadOptions
 from ropecheck.models.sources import ModelSource, find_document, preset_names, source_name
 
 __all__ = ["TEXT", "DoesNotRotate", "FieldSource", "Layer", "Model", "load_model", "preset_names"]
@@ -39,8 +39,8 @@ def load_model(
             `DoesNotRotate` if the model is known to have no rotation.
     """
     with naming_model(source_name(source)):
-        request = Request(overrides, pairing, layer_type, seq_len)
-        return read_part(find_document(source), part, request)
+        options = ReadOptions(overrides, pairing, layer_type, seq_len)
+        return read_part(find_document(source), part, options)
 
 
 @contextmanager

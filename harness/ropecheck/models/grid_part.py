@@ -1,4 +1,4 @@
-"""A part that rotates over a grid, with the user's overrides and conventions."""
+"""Reads a part that rotates over a grid, with the user's overrides and conventions."""
 
 import json
 from itertools import groupby
@@ -11,7 +11,7 @@ from ropecheck.models.config.overrides import parse_override
 from ropecheck.models.document import Document
 from ropecheck.models.keys import format_value
 from ropecheck.models.model import DoesNotRotate, FieldSource, Layer, Model
-from ropecheck.models.request import Request
+from ropecheck.models.read_options import ReadOptions
 from ropecheck.models.vision import VisionPart, vision_parts
 from ropecheck.models.vision.grid import Grid
 
@@ -19,16 +19,16 @@ _LAYOUT = ("pairing", "output_pairing", "direction")
 _ORIGIN = "config or default"
 
 
-def read_grid_part(document: Document, request: Request, name: str) -> Model:
-    if request.layer_type is not None:
-        raise InputError(f"no layer type is called {request.layer_type} in the {name} part")
+def read_grid_part(document: Document, options: ReadOptions, name: str) -> Model:
+    if options.layer_type is not None:
+        raise InputError(f"no layer type is called {options.layer_type} in the {name} part")
     conventions = Conventions()
-    for key, value in map(parse_override, request.overrides):
+    for key, value in map(parse_override, options.overrides):
         if key in CHOICES:
             conventions = declare(conventions, key, value)
         else:
             _write(document.root, name, key, value)
-    conventions = with_pairing(conventions, request.pairing)
+    conventions = with_pairing(conventions, options.pairing)
     part = _find(document.root, name)
     if not part.rotates:
         raise DoesNotRotate(part.problem)
@@ -54,7 +54,7 @@ def _find(root: dict[str, Any], name: str) -> VisionPart:
 
 
 def _write(root: dict[str, Any], name: str, key: str, value: Any) -> None:
-    """A dotted key says where it is. A plain one is the vision tower's, where there is one."""
+    """Apply an override. A plain key goes into vision_config, if there is one."""
     before = _find(root, name)
     *path, last = key.split(".")
     if not path and isinstance(root.get("vision_config"), dict):
@@ -67,12 +67,12 @@ def _write(root: dict[str, Any], name: str, key: str, value: Any) -> None:
     inner = level.get("rope_parameters")
     if isinstance(inner, dict) and last in inner:
         level = inner
-    restated = last in level and level[last] == value
+    is_unchanged = last in level and level[last] == value
     if value is None:
         level.pop(last, None)
     else:
         level[last] = value
-    if not restated and _find(root, name) == before:
+    if not is_unchanged and _find(root, name) == before:
         raise InputError(f"--set {key} has no effect on the {name} part")
 
 

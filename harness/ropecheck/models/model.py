@@ -1,4 +1,4 @@
-"""`Model`: what was understood of one part of a model."""
+"""`Model`: the rotations that were read for one part of a model."""
 
 from typing import Literal
 
@@ -49,8 +49,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         query_scale_in: the layers that apply it. In Llama 4, those that do not rotate.
         model_type: the architecture that was read, as transformers or a GGUF names it.
         writes_halves: transformers stores the results of its interleaved pairs in halves.
-        file_format: each has its own pairing for one model, with Q and K reordered to suit.
-        beyond_context: a scaling that no spec describes, for which `max_position` was cut short.
+        file_format: formats may pair one model differently, with Q and K reordered to match.
+        beyond_context: a scaling past `max_position` that no spec describes, so is never checked.
         grid: where the tokens of an image or a video lie.
     """
 
@@ -87,12 +87,13 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         """
         if self.query_scale_in == "rotating":
             return tuple(spec.replace(query_scale=self.query_scale) for spec in self.specs)
-        still = self.specs[0].replace(
+        unrotated = self.specs[0].replace(
             scaling=Proportional(fraction=0),
             seq_len=None,
             query_scale=self.query_scale,
             layer_index=self.layers.index(None) if None in self.layers else None,
         )
         return tuple(
-            layer.spec or still.replace(layer_type=layer.layer_type) for layer in self.layer_types
+            layer.spec or unrotated.replace(layer_type=layer.layer_type)
+            for layer in self.layer_types
         )

@@ -1,4 +1,4 @@
-"""The parts of a model that rotate, and reading one of them."""
+"""Finds the parts of a model that rotate, and reads one of them."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -19,10 +19,10 @@ from ropecheck.models.document import Document
 from ropecheck.models.grid_part import read_grid_part
 from ropecheck.models.keys import ROPE_KEY, KeyPath
 from ropecheck.models.model import TEXT, Layer, Model
-from ropecheck.models.request import Request
+from ropecheck.models.read_options import ReadOptions
 from ropecheck.models.vision import is_vision_only, vision_parts
 
-_Reader = Callable[[Document, Request], Model]
+_Reader = Callable[[Document, ReadOptions], Model]
 _MAX_DEPTH = 4
 
 
@@ -32,32 +32,32 @@ def part_names(document: Document) -> tuple[str, ...]:
 
 
 def read_other_parts(
-    document: Document, main_part: str, request: Request
+    document: Document, main_part: str, options: ReadOptions
 ) -> dict[str, Model | InputError]:
     """Each part but `main_part`, or the error that reading it raised.
 
     The text model and its indexer share their keys, and so the overrides of those.
     """
-    keys = [text for text in request.overrides if parse_override(text)[0] not in CHOICES]
+    keys = [text for text in options.overrides if parse_override(text)[0] not in CHOICES]
     others: dict[str, Model | InputError] = {}
     for name in (name for name in part_names(document) if name != main_part):
         shares_keys = {name, main_part} == {TEXT, INDEXER}
         try:
-            own_request = Request(keys if shares_keys else (), seq_len=request.seq_len)
-            others[name] = read_part(document, name, own_request)
+            own_options = ReadOptions(keys if shares_keys else (), seq_len=options.seq_len)
+            others[name] = read_part(document, name, own_options)
         except InputError as error:
             others[name] = error
     return others
 
 
-def read_part(document: Document, asked: str | None, request: Request) -> Model:
+def read_part(document: Document, asked: str | None, options: ReadOptions) -> Model:
     """The part called `asked`, or else the default one. The document is left as it is."""
     readers = _readers(document)
     name = asked or next(iter(readers))
     if name not in readers:
         raise InputError(f"no part is called {name}; it has {', '.join(readers)}")
     try:
-        model = readers[name](replace(document, root=copy.deepcopy(document.root)), request)
+        model = readers[name](replace(document, root=copy.deepcopy(document.root)), options)
     except InputError as error:
         others = [other for other in readers if other not in (TEXT, INDEXER)]
         if asked is None and others and name == TEXT:
@@ -116,8 +116,8 @@ def _name_of(path: KeyPath, text: KeyPath) -> str:
     return ".".join(words or own)
 
 
-def _read_at(path: KeyPath, document: Document, request: Request) -> Model:
-    return read_model(replace(document, start=path), request)
+def _read_at(path: KeyPath, document: Document, options: ReadOptions) -> Model:
+    return read_model(replace(document, start=path), options)
 
 
 def _labelled(model: Model, part: str) -> Model:

@@ -11,7 +11,7 @@ from ropecheck.core.spec import Pairing, QueryScale, RopeSpec
 from ropecheck.models import naming_model
 from ropecheck.models.model import FieldSource, Model
 from ropecheck.models.parts import read_other_parts, read_part
-from ropecheck.models.request import Request
+from ropecheck.models.read_options import ReadOptions
 from ropecheck.models.sources import find_document
 from ropecheck.models.vision import Grid
 from ropecheck.oracle import frequencies, magnitude
@@ -80,17 +80,17 @@ class ModelSummary(msgspec.Struct, frozen=True, kw_only=True):
     unread_parts: tuple[UnreadPart, ...] = ()
 
 
-def summarise_source(source: str, part: str | None, request: Request) -> ModelSummary:
+def summarise_source(source: str, part: str | None, options: ReadOptions) -> ModelSummary:
     """With no `part`, every rotation that the model has."""
     with naming_model(source):
         document = find_document(source)
-        model = read_part(document, part, request)
-        others = {} if part else read_other_parts(document, model.part, request)
+        model = read_part(document, part, options)
+        others = {} if part else read_other_parts(document, model.part, options)
     read = [other for other in others.values() if isinstance(other, Model)]
     unread = {name: error for name, error in others.items() if isinstance(error, InputError)}
     return msgspec.structs.replace(
-        summarise(model, request.seq_len),
-        other_parts=tuple(summarise(other, request.seq_len) for other in read),
+        summarise(model, options.seq_len),
+        other_parts=tuple(summarise(other, options.seq_len) for other in read),
         unread_parts=tuple(UnreadPart(name, str(error)) for name, error in unread.items()),
     )
 

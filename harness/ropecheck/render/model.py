@@ -20,7 +20,7 @@ def show_model(summary: ModelSummary, console: Console) -> None:
     _show_part(title, summary, console)
     for other in summary.other_parts:
         console.print()
-        _show_part(f"--part {other.part}", other, console, said=summary.warnings)
+        _show_part(f"--part {other.part}", other, console, shown=summary.warnings)
     for unread in summary.unread_parts:
         label = (f"--part {printable(unread.part)}", "bold")
         console.print(Text.assemble("\n", label, f": {printable(unread.problem)}"))
@@ -31,9 +31,9 @@ def show_model(summary: ModelSummary, console: Console) -> None:
 
 
 def _show_part(
-    title: str, summary: ModelSummary, console: Console, said: Collection[str] = ()
+    title: str, summary: ModelSummary, console: Console, shown: Collection[str] = ()
 ) -> None:
-    """`said` are the warnings that have been shown already."""
+    """`shown` are the warnings that have been shown already."""
     heads = f"{summary.q_heads} query and {summary.kv_heads} key heads"
     console.print(Text.assemble((printable(title), "bold"), f": {heads}"), soft_wrap=True)
     if summary.grid:
@@ -53,7 +53,7 @@ def _show_part(
             f"1 + {scale.beta:g} · ln(1 + floor({position} / {scale.length})).\n"
             "--query-scale declares that a port does so too."
         )
-    if warnings := [warning for warning in summary.warnings if warning not in said]:
+    if warnings := [warning for warning in summary.warnings if warning not in shown]:
         console.print()
         show_warnings(warnings, console)
 

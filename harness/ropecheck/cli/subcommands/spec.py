@@ -8,7 +8,7 @@ import msgspec
 from ropecheck.cli.flags import command
 from ropecheck.core.scalings import MAX_LENGTH
 from ropecheck.core.spec import Pairing
-from ropecheck.models.request import Request
+from ropecheck.models.read_options import ReadOptions
 from ropecheck.models.summary import summarise_source
 from ropecheck.options.commands import SPEC
 from ropecheck.render.model import show_model, show_warnings
@@ -40,10 +40,9 @@ def spec(
 ) -> None:
     """Show a model's rotations and where each value came from.
 
-    MODEL is a config.json, a params.json, a model directory, a GGUF file, a preset or a
-    Hugging Face id.
+    MODEL is a config file, a model directory, a GGUF file, a preset or a Hugging Face id.
     """
-    summary = summarise_source(model, part, Request(overrides, pairing, layer_type, seq_len))
+    summary = summarise_source(model, part, ReadOptions(overrides, pairing, layer_type, seq_len))
     if as_json:
         show_warnings(summary.warnings, console(stderr=True))
         echo_json(summary)

@@ -1,4 +1,4 @@
-"""What a config leaves unsaid: each architecture's pairing, defaults and layer types."""
+"""Each architecture's pairing, defaults and layer types, which a config does not state."""
 
 import csv
 import re
@@ -64,7 +64,7 @@ class Indexer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """One model_type's habits.
+    """How one model_type rotates, and how its config is read.
 
     Attributes:
         in_transformers: transformers has this model. If not, every stated key counts.

@@ -1,4 +1,4 @@
-"""What a user declares of their engine, where engines differ and none is wrong."""
+"""The conventions that a user declares for their engine, where engines rightly differ."""
 
 from typing import Literal
 
@@ -49,7 +49,7 @@ def with_pairing(conventions: Conventions, pairing: Pairing | None) -> Conventio
 
 
 def declared_scaling(keys: LayerKeys, spec: RopeSpec, conventions: Conventions) -> Scaling | None:
-    """The spec's scaling with the declared formula, and m where the engine has it."""
+    """The spec's scaling with the declared formula, and with its magnitude where declared."""
     scaling = spec.scaling
     if isinstance(scaling, Yarn) and conventions.formula:
         keys.record("formula", conventions.formula, "--set formula")

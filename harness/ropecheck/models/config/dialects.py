@@ -1,4 +1,4 @@
-"""Keys that only a model's own code reads, restated in transformers' keys."""
+"""Translates keys that only a model's own code reads into transformers' keys."""
 
 from collections.abc import Callable
 from typing import Any
@@ -109,7 +109,7 @@ def _nemotron_nas(config: DialectKeys) -> None:
 
 
 def _phi(config: DialectKeys) -> None:
-    """It picks a kernel, which rotates as the plain code does."""
+    """flash_rotary picks a kernel, which rotates as the plain code does."""
     config.accept("flash_rotary")
 
 

@@ -1,4 +1,4 @@
-"""A layer's shape: the head, its rotated block, and the position axis of each pair."""
+"""Reads a layer's shape: the head, its rotated block, and the position axis of each pair."""
 
 from typing import NamedTuple
 

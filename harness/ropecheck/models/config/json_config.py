@@ -1,6 +1,7 @@
 """Loads a JSON config, as published or as edited by hand."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ def read_json(name: str, path: Path) -> Document:
         raise InputError("the file is empty")
     warnings: dict[str, str] = {}
 
-    def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def table(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        pairs = list(entries)
         last = dict(pairs)
         for key, value in pairs:
             if value is not last[key] and value != last[key] and ROPE_KEY.search(key):

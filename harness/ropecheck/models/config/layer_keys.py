@@ -36,7 +36,7 @@ class LayerKeys:
     """The keys of one layer type.
 
     Attributes:
-        tables: the rope dicts that apply to it, strongest first. The first holds its scaling.
+        tables: the rope dicts that apply to it, by priority. The first holds its scaling.
         own_table: the one among them that no other layer type shares.
         index: its first layer, for keys that hold one value for each layer.
     """
@@ -111,7 +111,7 @@ class LayerKeys:
     def candidates(
         self, name: str, *, is_read: bool = True
     ) -> tuple[list[KeyValue], list[KeyValue]]:
-        """The stated values of `name`: those that transformers reads, and those it passes over."""
+        """The stated values of `name`: those that transformers reads, and those that it ignores."""
         architecture = self.config.architecture
         own = self.top_name(name)
         first = [self.config.find(*table, name) for table in self.tables]

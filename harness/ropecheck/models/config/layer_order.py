@@ -63,8 +63,8 @@ def _layer_names(config: TextConfig, count: int | None) -> list[str]:
     if not names and len(architecture.layer_types) == 1:
         names = [architecture.layer_types[0]] * count
     names = names or [""] * count
-    if amend := _AMENDMENTS.get(architecture.name):
-        names = amend(config, names)
+    if special_order := _SPECIAL_ORDERS.get(architecture.name):
+        names = special_order(config, names)
     return names if len(names) == count else []
 
 
@@ -114,8 +114,10 @@ def _deepseek_v4(config: TextConfig, names: list[str]) -> list[str]:
 
 def _mllama(config: TextConfig, names: list[str]) -> list[str]:
     stated = config.find("cross_attention_layers")
-    crossing = stated.to(list[int]) if stated else range(3, 40, 5)
-    return ["cross_attention" if index in crossing else name for index, name in enumerate(names)]
+    cross_attention = stated.to(list[int]) if stated else range(3, 40, 5)
+    return [
+        "cross_attention" if index in cross_attention else name for index, name in enumerate(names)
+    ]
 
 
 def _molmo2(config: TextConfig, names: list[str]) -> list[str]:
@@ -150,7 +152,7 @@ def _blocks_by_type(config: TextConfig, names: list[str]) -> list[str]:
     return _listed(config, "layers_block_type", str) or listed_types(config)
 
 
-_AMENDMENTS: dict[str, Callable[[TextConfig, list[str]], list[str]]] = {
+_SPECIAL_ORDERS: dict[str, Callable[[TextConfig, list[str]], list[str]]] = {
     "cohere2_moe": _cohere2_moe,
     "deepseek_v4": _deepseek_v4,
     "granitemoehybrid": _blocks_by_type,

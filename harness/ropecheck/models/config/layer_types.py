@@ -31,7 +31,7 @@ def split_layers(config: TextConfig) -> list[LayerKeys]:
             for name, rules in plan.types.items()
         ]
     if nested or config.architecture.layers:
-        return _differing(config, flat, nested)
+        return _types_with_own_parameters(config, flat, nested)
     if is_nested(config.architecture.rope):
         raise InputError(
             f"{config.architecture.name} has rope parameters for each layer type, but "
@@ -39,7 +39,7 @@ def split_layers(config: TextConfig) -> list[LayerKeys]:
         )
     if found := config.find("rope_scaling_layers"):
         return _partly_scaled(config, flat, found.to(list[int]))
-    return _alike(config, flat)
+    return _types_sharing_parameters(config, flat)
 
 
 def layer_plan(config: TextConfig) -> LayerPlan | None:
@@ -50,10 +50,10 @@ def layer_plan(config: TextConfig) -> LayerPlan | None:
 def listed_types(config: TextConfig) -> list[str]:
     """The type of each layer, where the config lists them."""
     found = config.find("layer_types")
-    return _few(found.to(list[str])) if found else []
+    return _within_limits(found.to(list[str])) if found else []
 
 
-def _few(values: list[T]) -> list[T]:
+def _within_limits(values: list[T]) -> list[T]:
     if len(values) > MAX_LAYERS or len(set(values)) > MAX_LAYER_TYPES:
         raise InputError(f"past the limit of {MAX_LAYERS} layers of {MAX_LAYER_TYPES} types")
     return values
@@ -91,7 +91,7 @@ def _tables(config: TextConfig) -> tuple[tuple[KeyPath, ...], str | None]:
     return flat, next((name for name, table in tables.items() if is_nested(table)), None)
 
 
-def _differing(
+def _types_with_own_parameters(
     config: TextConfig, flat: tuple[KeyPath, ...], nested: str | None
 ) -> list[LayerKeys]:
     architecture, listed = config.architecture, listed_types(config)
@@ -109,7 +109,7 @@ def _differing(
         config.accept(nested, "rope_type")
     if nested and all("rope_theta" in table for table in tables.values() if table):
         config.accept(nested, "rope_theta")
-    names = _few(list(dict.fromkeys([*architecture.layers, *tables])))
+    names = _within_limits(list(dict.fromkeys([*architecture.layers, *tables])))
     present = listed or architecture.layer_types
     layers = []
     for name in names:
@@ -149,7 +149,7 @@ def _partly_scaled(
     count, unscaled = config.find("num_hidden_layers"), LayerRules(scaled=False)
     layers = [LayerKeys(config, "scaled", tables=flat)] if scaled else []
     if count is None or len(set(scaled)) < count.to(int):
-        # The empty first table stands for "no scaling", and theta still comes from the others.
+        # The empty first table stands for "no scaling", and theta unrotated comes from the others.
         layers.append(LayerKeys(config, "unscaled", tables=(("",), *flat), rules=unscaled))
     if not scaled:
         for table in flat:
@@ -157,7 +157,7 @@ def _partly_scaled(
     return layers
 
 
-def _alike(config: TextConfig, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
+def _types_sharing_parameters(config: TextConfig, flat: tuple[KeyPath, ...]) -> list[LayerKeys]:
     """The layers of a model with one set of rope parameters, which some layers may not use."""
     architecture = config.architecture
     names, mask = listed_types(config), rotation_mask(config)
@@ -204,7 +204,7 @@ def rotation_mask(config: TextConfig, count: int | None = None) -> list[float]:
         return []
     interval = config.find("no_rope_layer_interval") if key == "no_rope_layers" else None
     if (found := config.find(key)) and found.value:
-        values = _few(found.to(list[float]))
+        values = _within_limits(found.to(list[float]))
         return values if architecture.mask_holds_theta else [float(bool(v)) for v in values]
     if interval is None:
         return []
@@ -218,7 +218,7 @@ def rotation_mask(config: TextConfig, count: int | None = None) -> list[float]:
 
 
 def _name_for(config: TextConfig, value: float, mask: list[float]) -> str:
-    rotating, still = config.architecture.layer_types or ("rope", "nope")
+    rotating, unrotated = config.architecture.layer_types or ("rope", "nope")
     if not value:
-        return still
+        return unrotated
     return rotating if len(set(mask) - {0}) == 1 else f"theta_{value:.10g}"

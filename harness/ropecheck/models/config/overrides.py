@@ -44,7 +44,11 @@ def apply_overrides(
         if value is None:
             rope_paths = set(config.rope_paths())
             paths = _remove(config, key)
-            removed = any(path[: len(gone)] == gone for gone in paths for path in rope_paths)
+            removed = any(
+                path[: len(removed_path)] == removed_path
+                for removed_path in paths
+                for path in rope_paths
+            )
             done.append(Override(key, value, frozenset(paths), removed))
         else:
             done.append(Override(key, value, frozenset(_set(config, key, value, layer_type))))
@@ -76,12 +80,12 @@ def _explicit_path(config: TextConfig, key: str) -> KeyPath | None:
     return path
 
 
-def _spell_out_default(config: TextConfig) -> None:
+def _write_default_rope(config: TextConfig) -> None:
     if config.has_default_rope:
         config.stated["rope_parameters"] = copy.deepcopy(config.architecture.rope)
 
 
-def _holder(config: TextConfig, path: KeyPath) -> dict[str, Any]:
+def _parent_table(config: TextConfig, path: KeyPath) -> dict[str, Any]:
     """The dict that holds the last key of `path`, made if need be."""
     level = config.stated
     for name in path[:-1]:
@@ -105,9 +109,9 @@ def _remove(config: TextConfig, key: str) -> list[KeyPath]:
     path = _explicit_path(config, key)
     paths = [p for p in ([path] if path else _occurrences(config, key)) if config.find(*p)]
     if any(path[0] in ROPE_TABLES for path in paths):
-        _spell_out_default(config)
+        _write_default_rope(config)
     for path in paths:
-        _holder(config, path).pop(path[-1], None)
+        _parent_table(config, path).pop(path[-1], None)
     return paths
 
 
@@ -116,7 +120,7 @@ def _replace_scaling(config: TextConfig, scaling: dict[str, Any]) -> list[KeyPat
     paths: list[KeyPath] = [("rope_scaling",)] if "rope_scaling" in config.stated else []
     config.stated.pop("rope_scaling", None)
     config = TextConfig(config.document)
-    _spell_out_default(config)
+    _write_default_rope(config)
     outer = config.stated.get("rope_parameters")
     if not isinstance(outer, dict) or not outer or (scaling and is_nested(outer)):
         if scaling:
@@ -139,7 +143,7 @@ def _set(config: TextConfig, key: str, value: Any, layer_type: str | None) -> li
     path = _explicit_path(config, key)
     in_table = key in (*SCALING_KEYS, *_AXIS_KEYS, *_LAYER_KEYS)
     if in_table or (path and path[0] in ROPE_TABLES):
-        _spell_out_default(config)
+        _write_default_rope(config)
         config = TextConfig(config.document, config.overridden)
     if path:
         paths = [path]
@@ -147,17 +151,17 @@ def _set(config: TextConfig, key: str, value: Any, layer_type: str | None) -> li
         layers = [layer for layer in split_layers(config) if layer.rotates]
         picked = [layer for layer in layers if layer.layer_type == layer_type]
         if key in _LAYER_KEYS:
-            paths = _layer_targets(config, key, picked or _owners(layers, key), value)
+            paths = _layer_targets(config, key, picked or _layers_reading(layers, key), value)
         else:
             paths = _scaling_targets(config, key, picked or layers)
     else:
         paths = [(config.architecture.keys.get(key) or key,)]
     for path in paths:
-        _holder(config, path)[path[-1]] = value
+        _parent_table(config, path)[path[-1]] = value
     return paths
 
 
-def _owners(layers: list[LayerKeys], key: str) -> list[LayerKeys]:
+def _layers_reading(layers: list[LayerKeys], key: str) -> list[LayerKeys]:
     """Gemma 3's rope_theta is that of its full layers: the sliding ones have a key of their own."""
     return [layer for layer in layers if key not in layer.rules.keys] or layers
 

@@ -1,4 +1,4 @@
-"""From a document and the user's choices to a `Model`."""
+"""Reads a text model's rotations from a document."""
 
 import json
 
@@ -31,16 +31,16 @@ from ropecheck.models.config.unknowns import require_known_rotation
 from ropecheck.models.document import Document
 from ropecheck.models.keys import TRANSFORMERS, VLLM, KeyValue
 from ropecheck.models.model import DoesNotRotate, FileFormat, Layer, Model
-from ropecheck.models.request import Request
+from ropecheck.models.read_options import ReadOptions
 
 # For a config written by hand. Any other must state its context.
 _ASSUMED_CONTEXT = 4096
 
 
-def read_model(document: Document, request: Request, *, indexer: bool = False) -> Model:
+def read_model(document: Document, options: ReadOptions, *, indexer: bool = False) -> Model:
     """The text model at the document's start, or else its indexer."""
-    conventions, edits = apply_overrides(document, request.overrides, request.layer_type)
-    conventions = with_pairing(conventions, request.pairing)
+    conventions, edits = apply_overrides(document, options.overrides, options.layer_type)
+    conventions = with_pairing(conventions, options.pairing)
     written = (path for edit in edits if not edit.removed_rope for path in edit.paths)
     config = TextConfig(document, frozenset(written))
     require_rotation(config, conventions)
@@ -50,7 +50,7 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
     if not rotating:
         raise DoesNotRotate("no layer of this model rotates")
     require_known_rotation(rotating, conventions)
-    specs = {keys: _read_spec(keys, conventions, request.seq_len) for keys in rotating}
+    specs = {keys: _read_spec(keys, conventions, options.seq_len) for keys in rotating}
     order = order_layers(config, views)
     q_heads, kv_heads = read_heads(rotating[0])
     query_scale = read_query_scale(views)
@@ -73,14 +73,14 @@ def read_model(document: Document, request: Request, *, indexer: bool = False) -
     if indexer:
         model = read_indexer(model, config, conventions)
     if model.writes_halves and model.specs[0].pairing == "interleaved":
-        _warn_of_halves(config, conventions)
+        _warn_of_output_pairing(config, conventions)
     _check_effects(config, edits, conventions, list(specs.values()))
     config.refuse_unread()
     config.warn_of_outer_keys()
     layer_types = model.layer_types
-    if request.layer_type is not None:
+    if options.layer_type is not None:
         also_known = [*listed_types(config), views[0].layer_type]
-        layer_types = _select(layer_types, request.layer_type, also_known)
+        layer_types = _select(layer_types, options.layer_type, also_known)
     return replace(model, layer_types=layer_types, warnings=tuple(config.warnings))
 
 
@@ -96,7 +96,7 @@ def _with_layers(
     specs: dict[LayerKeys, RopeSpec],
     order: list[LayerKeys | None],
 ) -> Model:
-    """Each spec learns the config, the longest context of any, its type and its first layer."""
+    """Give each spec the config, the longest context of all types, its type and first layer."""
     config = json.dumps(views[0].config.document.root)
     longest = max(spec.max_position or 0 for spec in specs.values())
     layer_types: dict[LayerKeys | None, Layer] = {}
@@ -172,7 +172,7 @@ def _pairings(keys: LayerKeys, conventions: Conventions) -> tuple[Pairing, Pairi
     return pairing, conventions.output_pairing or pairing
 
 
-def _warn_of_halves(config: TextConfig, conventions: Conventions) -> None:
+def _warn_of_output_pairing(config: TextConfig, conventions: Conventions) -> None:
     if conventions.output_pairing is None:
         config.warn(
             f"results are taken to stay interleaved, as in {VLLM}. {TRANSFORMERS} writes them "
@@ -215,10 +215,10 @@ def _seq_len(
 def _check_effects(
     config: TextConfig, edits: list[Override], conventions: Conventions, specs: list[RopeSpec]
 ) -> None:
-    """Refuse an override that nothing read. A convention may well suit only other models."""
+    """Refuse an override that nothing read. An unused convention gets only a warning."""
     has_yarn = any(isinstance(spec.scaling, Yarn) for spec in specs)
     has_m = any(isinstance(spec.scaling, Yarn | LongRope) for spec in specs)
-    idle = {
+    unused_conventions = {
         "formula": conventions.formula and not has_yarn,
         "mscale_in": conventions.mscale_in and not has_m,
         "length": conventions.length and not any(spec.depends_on_length for spec in specs),
@@ -227,11 +227,11 @@ def _check_effects(
         if edit.removed_rope or edit.paths & config.read_paths:
             continue
         if edit.key == "truncate" and isinstance(edit.value, bool) and not edit.paths:
-            idle["truncate"] = True
+            unused_conventions["truncate"] = True
             continue
         why = "the rotation does not read it" if edit.paths else "the config has no such key"
         raise InputError(f"--set {edit.key} has no effect: {why}{_suggestion(config, edit.key)}")
-    for name in (name for name, unused in idle.items() if unused):
+    for name in (name for name, unused in unused_conventions.items() if unused):
         config.warn(f"--set {name} changes nothing for this model's scaling")
 
 

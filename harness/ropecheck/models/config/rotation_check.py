@@ -1,4 +1,4 @@
-"""Whether a config has a rotation to read."""
+"""Refuses a config that has no rotation, or none that can be read from it."""
 
 import re
 
@@ -25,7 +25,7 @@ def require_rotation(config: TextConfig, conventions: Conventions) -> None:
             raise DoesNotRotate(f"{architecture.name} does not rotate")
         what = f"model_type {architecture.name} is not known to rotate"
         raise InputError(
-            f"{what if architecture.name else 'no model_type is stated'}, and no key speaks of "
+            f"{what if architecture.name else 'no model_type is stated'}, and no key mentions "
             "a rotation; if the model has one, pass --pairing half or --pairing interleaved"
         )
     own_type = config.stated.get("model_type")

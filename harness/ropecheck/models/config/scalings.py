@@ -1,4 +1,4 @@
-"""A layer's theta and scaling, from its keys."""
+"""Reads a layer type's theta and scaling."""
 
 import math
 from typing import Any, get_args
@@ -75,7 +75,7 @@ def read_kind(keys: LayerKeys) -> KeyValue:
     if kind == "dynamic" and "alpha" in config.architecture.reads and keys.scaling_key("alpha"):
         kind = "alpha"
     if taken.overridden or kind == "alpha":
-        # The keys of the scaling that was replaced are no mystery. One that the user set is.
+        # Accept the keys left over from the replaced scaling, but not one that the user set.
         for name in SCALING_KEYS:
             if not config.is_overridden((*keys.tables[0], name)):
                 keys.scaling_key(name)
@@ -97,7 +97,7 @@ def stretch_theta(keys: LayerKeys, theta: float, rotary_dim: int) -> float:
 def read_scaling(keys: LayerKeys, kind: KeyValue, context: KeyValue) -> Scaling | None:
     """`context` is max_position_embeddings."""
     keys.record("scaling", "none" if kind.value not in _KINDS else kind.value, kind.origin)
-    _side_keys(keys, kind.value)
+    _accept_neutral_keys(keys, kind.value)
     if kind.value not in _KINDS:
         return None
     values: dict[str, Any] = {}
@@ -125,7 +125,7 @@ def read_scaling(keys: LayerKeys, kind: KeyValue, context: KeyValue) -> Scaling 
         if found:
             values[name] = found.to(field.type)
             keys.record(name, values[name], found.origin)
-    _warn_of_readings(keys, kind.value, values)
+    _warn_where_engines_differ(keys, kind.value, values)
     scaling: Scaling = _KINDS[kind.value](**values)
     return scaling
 
@@ -147,7 +147,7 @@ def _original_length(keys: LayerKeys, context: KeyValue) -> KeyValue:
     return keys.choose(stated, [], context, lambda found: found.to(int))
 
 
-def _side_keys(keys: LayerKeys, kind: str) -> None:
+def _accept_neutral_keys(keys: LayerKeys, kind: str) -> None:
     """Keys of a rope dict that are understood, and leave the rotation as it is."""
     config = keys.config
     keys.scaling_key("finetuned")
@@ -169,7 +169,7 @@ def _side_keys(keys: LayerKeys, kind: str) -> None:
             )
 
 
-def _warn_of_readings(keys: LayerKeys, kind: str, values: dict[str, Any]) -> None:
+def _warn_where_engines_differ(keys: LayerKeys, kind: str, values: dict[str, Any]) -> None:
     config = keys.config
     if kind == "yarn" and "attention_factor" not in values:
         mscale, all_dim = values.get("mscale"), values.get("mscale_all_dim")

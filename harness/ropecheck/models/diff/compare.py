@@ -12,12 +12,12 @@ from ropecheck.models.diff.layers import compare_parts, is_reordered
 from ropecheck.models.diff.results import Difference, LayerDiff, ModelDiff, Side, WeightOrder
 from ropecheck.models.document import Document
 from ropecheck.models.parts import part_names, read_other_parts, read_part
-from ropecheck.models.request import Request
+from ropecheck.models.read_options import ReadOptions
 from ropecheck.models.sources import ModelSource, find_document, source_name
 from ropecheck.results.outcome import Outcome, overall
 
 
-class _Reading(NamedTuple):
+class _LoadedModel(NamedTuple):
     """One of the two models. `parts` has each part or the error that it raised, the main first."""
 
     source: ModelSource
@@ -59,7 +59,7 @@ def diff_models(
     Raises:
         InputError: either model's main part, or the part that was asked for, cannot be read.
     """
-    a, b = _read(first, part, Request(overrides, pairing)), _read(second, part, Request())
+    a, b = _read(first, part, ReadOptions(overrides, pairing)), _read(second, part, ReadOptions())
     names = source_name(first), source_name(second)
     if a.main_part != b.main_part:
         raise InputError(
@@ -89,20 +89,20 @@ def diff_models(
     )
 
 
-def _read(source: ModelSource, part: str | None, request: Request) -> _Reading:
+def _read(source: ModelSource, part: str | None, options: ReadOptions) -> _LoadedModel:
     with naming_model(source_name(source)):
         try:
             document = find_document(source)
         except DoesNotRotate as error:  # A GGUF's header says so before any part is read.
-            return _Reading(source, Document(source_name(source), {}), {part or TEXT: error})
+            return _LoadedModel(source, Document(source_name(source), {}), {part or TEXT: error})
         name = part or part_names(document)[0]
         main: Model | InputError
         try:
-            main = read_part(document, part, request)
+            main = read_part(document, part, options)
         except DoesNotRotate as error:
             main = error
-        others = {} if part else read_other_parts(document, name, request)
-        return _Reading(source, document, {name: main} | others)
+        others = {} if part else read_other_parts(document, name, options)
+        return _LoadedModel(source, document, {name: main} | others)
 
 
 def _compare_part(
@@ -115,9 +115,9 @@ def _compare_part(
     if a is None or b is None:
         found.scope.append(f"without the {name} part, which only {'B' if a is None else 'A'} has")
     elif isinstance(a, Model) and isinstance(b, Model):
-        layers, notes = compare_parts(a, b)
-        found.layers += layers
-        found.notes += notes
+        found.layers += compare_parts(a, b)
+        if name == TEXT:
+            _describe_extent(a, b, found)
     elif unread:
         found.unchecked.append(f"the {name} part of {unread[0]}: {errors[unread[0]]}")
     else:
@@ -129,7 +129,21 @@ def _compare_part(
             )
 
 
-def _compare_weights(a: _Reading, b: _Reading, found: _Findings) -> None:
+def _describe_extent(a: Model, b: Model, found: _Findings) -> None:
+    """Say which positions and layers were compared, where the two models' do not match."""
+    contexts = a.specs[0].max_position, b.specs[0].max_position
+    if contexts[0] != contexts[1]:
+        found.notes.append(
+            f"the contexts are {contexts[0]:,} and {contexts[1]:,}; the longer is compared"
+        )
+    counts = len(a.layers), len(b.layers)
+    if not all(counts):
+        found.scope.append("by layer type, since the order of the layers is not known")
+    elif counts[0] != counts[1]:
+        found.scope.append(f"the first {min(counts)} layers, of {counts[0]} and {counts[1]}")
+
+
+def _compare_weights(a: _LoadedModel, b: _LoadedModel, found: _Findings) -> None:
     """Check the order of the rows of Q and K, which only a text model's converters change."""
     ours, theirs = a.parts.get(TEXT), b.parts.get(TEXT)
     if not (isinstance(ours, Model) and isinstance(theirs, Model)):
@@ -146,6 +160,8 @@ def _compare_weights(a: _Reading, b: _Reading, found: _Findings) -> None:
         elif check.unchecked:
             count, first = len(check.unchecked), check.unchecked[0]
             found.unchecked.append(f"the order of the rows of {count} matrices, from {first}")
+        else:
+            _count_layers(len(check.checked) // 2, ours, theirs, found)
     elif a.document.has_weights and b.document.has_weights:
         message = "the order of Q and K: they were not found in safetensors or GGUF files of both"
         found.weights = WeightOrder("skip", message)
@@ -163,7 +179,21 @@ def _compare_weights(a: _Reading, b: _Reading, found: _Findings) -> None:
         found.notes.append(note)
 
 
-def _unread_export(label: str, reading: _Reading, other: _Reading) -> str | None:
+def _count_layers(compared: int, a: Model, b: Model, found: _Findings) -> None:
+    """A hub's weights are sampled, to spare the download. Local ones must all be there."""
+    rotating = sum(all(specs) for specs in zip(a.layers, b.layers, strict=False))
+    if compared >= rotating:
+        return
+    if all(Path(model.name).expanduser().exists() for model in (a, b)):
+        missing = rotating - compared
+        found.unchecked.append(
+            f"the order of Q and K in {missing} layers, whose weights are missing"
+        )
+    else:
+        found.scope.append(f"the weights of {compared} of {rotating} layers")
+
+
+def _unread_export(label: str, reading: _LoadedModel, other: _LoadedModel) -> str | None:
     """A folder's config says nothing of the rotation that is built into an export beside it."""
     export = reading.document.unread_export
     if export is None:
@@ -177,6 +207,6 @@ def _unread_export(label: str, reading: _Reading, other: _Reading) -> str | None
     return f"the rotation in {label}'s {export.file}: name that file to compare it"
 
 
-def _warnings(label: str, reading: _Reading) -> list[str]:
+def _warnings(label: str, reading: _LoadedModel) -> list[str]:
     model = reading.parts[reading.main_part]
     return [f"{label}: {text}" for text in model.warnings] if isinstance(model, Model) else []

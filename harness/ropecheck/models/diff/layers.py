@@ -1,4 +1,4 @@
-"""One part of two models, layer by layer."""
+"""Compares one part of two models, layer by layer."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,25 +8,27 @@ from ropecheck.core.spec import RopeSpec
 from ropecheck.models import TEXT, Layer, Model
 from ropecheck.models.config.layer_types import WITHOUT_ROTATION
 from ropecheck.models.diff.results import Difference, LayerDiff, Side
-from ropecheck.models.diff.specs import Rotation, compare_specs
+from ropecheck.models.diff.specs import SourcedSpec, compare_specs
 
 _UNROTATED = Layer(None, None)
 
 
-class _Match(NamedTuple):
+class _LayerMatch(NamedTuple):
     first: Layer
     second: Layer
     indices: tuple[int, ...] = ()
 
 
-def compare_parts(first: Model, second: Model) -> tuple[list[LayerDiff], list[str]]:
-    """The differences, and the notes."""
+def compare_parts(first: Model, second: Model) -> list[LayerDiff]:
+    """The groups of layers that differ, and any difference in the part as a whole."""
     by_index = first.layers and second.layers
     matches = list(_by_index(first, second) if by_index else _by_type(first, second))
     end = max(_last_position(first), _last_position(second))
     found = [_compare(first, second, match, end) for match in matches]
-    found.append(LayerDiff(part=first.part, differences=tuple(_of_whole_parts(first, second))))
-    return [each for each in found if each.differences], list(_notes(first, second))
+    found.append(
+        LayerDiff(part=first.part, differences=tuple(_whole_part_differences(first, second)))
+    )
+    return [each for each in found if each.differences]
 
 
 def is_reordered(first: Model, second: Model) -> bool:
@@ -39,30 +41,30 @@ def is_reordered(first: Model, second: Model) -> bool:
     return converts and a.pairing != b.pairing and not a.rotary_offset
 
 
-def _by_index(first: Model, second: Model) -> Iterator[_Match]:
+def _by_index(first: Model, second: Model) -> Iterator[_LayerMatch]:
     groups: dict[tuple[Layer, Layer], list[int]] = defaultdict(list)
     for index, (a, b) in enumerate(zip(first.layers, second.layers, strict=False)):
         groups[_layer_of(first, a), _layer_of(second, b)].append(index)
     for (ours, theirs), indices in groups.items():
-        yield _Match(ours, theirs, tuple(indices))
+        yield _LayerMatch(ours, theirs, tuple(indices))
 
 
 def _layer_of(model: Model, spec: RopeSpec | None) -> Layer:
     return next((layer for layer in model.layer_types if spec and layer.spec == spec), _UNROTATED)
 
 
-def _by_type(first: Model, second: Model) -> Iterator[_Match]:
-    """Types of one name, or else every type of one model against every type of the other."""
-    ours, theirs = _attending(first), _attending(second)
+def _by_type(first: Model, second: Model) -> Iterator[_LayerMatch]:
+    """Pairs types that share a name; failing that, each type of one with each of the other."""
+    ours, theirs = _attention_layers(first), _attention_layers(second)
     if ours.keys() == theirs.keys():
-        yield from (_Match(layer, theirs[name]) for name, layer in ours.items())
+        yield from (_LayerMatch(layer, theirs[name]) for name, layer in ours.items())
     elif len(first.specs) == len(second.specs) == 1 and len(ours) == len(theirs):
-        yield _Match(_layer_of(first, first.specs[0]), _layer_of(second, second.specs[0]))
+        yield _LayerMatch(_layer_of(first, first.specs[0]), _layer_of(second, second.specs[0]))
     else:
-        yield from (_Match(a, b) for a in ours.values() for b in theirs.values())
+        yield from (_LayerMatch(a, b) for a in ours.values() for b in theirs.values())
 
 
-def _attending(model: Model) -> dict[str | None, Layer]:
+def _attention_layers(model: Model) -> dict[str | None, Layer]:
     layers = model.layer_types
     return {each.layer_type: each for each in layers if each.layer_type not in WITHOUT_ROTATION}
 
@@ -73,14 +75,14 @@ def _last_position(model: Model) -> float:
     return max(spec.max_position or 1 for spec in model.specs) - 1
 
 
-def _compare(first: Model, second: Model, match: _Match, end: float) -> LayerDiff:
+def _compare(first: Model, second: Model, match: _LayerMatch, end: float) -> LayerDiff:
     a, b = match.first, match.second
     differences: list[Difference] = []
     drift = None
     if a.spec and b.spec:
         differences, drift = compare_specs(
-            Rotation(a.spec, a.sources),
-            Rotation(b.spec, b.sources),
+            SourcedSpec(a.spec, a.sources),
+            SourcedSpec(b.spec, b.sources),
             end,
             pairing_may_differ=is_reordered(first, second),
         )
@@ -95,8 +97,12 @@ def _compare(first: Model, second: Model, match: _Match, end: float) -> LayerDif
     )
 
 
-def _of_whole_parts(first: Model, second: Model) -> Iterator[Difference]:
-    for field, describe in (("query scale", _query_scale), ("scaling", _beyond), ("grid", _grid)):
+def _whole_part_differences(first: Model, second: Model) -> Iterator[Difference]:
+    for field, describe in (
+        ("query scale", _query_scale),
+        ("scaling", _scaling_past_context),
+        ("grid", _grid),
+    ):
         a, b = describe(first), describe(second)
         if a.value != b.value:
             yield Difference(field, a, b)
@@ -109,23 +115,10 @@ def _query_scale(model: Model) -> Side:
     return Side(f"beta {scale.beta:.6g} every {scale.length}", f"{model.query_scale_in} layers")
 
 
-def _beyond(model: Model) -> Side:
+def _scaling_past_context(model: Model) -> Side:
     source = model.beyond_context
     return Side(source.value, source.origin) if source else Side("none")
 
 
 def _grid(model: Model) -> Side:
     return Side(model.grid.describe() if model.grid else "none")
-
-
-def _notes(first: Model, second: Model) -> Iterator[str]:
-    if first.part != TEXT:
-        return
-    contexts = [model.specs[0].max_position for model in (first, second)]
-    if contexts[0] != contexts[1]:
-        yield f"the contexts are {contexts[0]:,} and {contexts[1]:,}; the longer is compared"
-    counts = len(first.layers), len(second.layers)
-    if not all(counts):
-        yield "the order of the layers is not known, so only their types are compared"
-    elif counts[0] != counts[1]:
-        yield f"there are {counts[0]} and {counts[1]} layers; the first {min(counts)} are compared"

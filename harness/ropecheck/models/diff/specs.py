@@ -1,4 +1,4 @@
-"""How two specs differ: in the words of their configs, and in radians."""
+"""How two specs differ: in their configs' keys, and in radians."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _SOURCE_NAMES = {
 }
 
 
-class Rotation(NamedTuple):
+class SourcedSpec(NamedTuple):
     spec: RopeSpec
     sources: tuple[FieldSource, ...]
 
@@ -40,9 +40,9 @@ class Rotation(NamedTuple):
         return Side(value if isinstance(value, str) else format_value(value), origin)
 
 
-class _Pair(NamedTuple):
-    first: Rotation
-    second: Rotation
+class _SpecPair(NamedTuple):
+    first: SourcedSpec
+    second: SourcedSpec
 
     def difference(self, field: str, first: Any, second: Any) -> Difference:
         label = _SOURCE_NAMES.get(field, (field,))[0] if field == "original_max_position" else field
@@ -50,10 +50,10 @@ class _Pair(NamedTuple):
 
 
 def compare_specs(
-    first: Rotation, second: Rotation, end: float, *, pairing_may_differ: bool
+    first: SourcedSpec, second: SourcedSpec, end: float, *, pairing_may_differ: bool
 ) -> tuple[list[Difference], Drift | None]:
     """`end` is the last position of the context."""
-    both, a, b = _Pair(first, second), first.spec, second.spec
+    both, a, b = _SpecPair(first, second), first.spec, second.spec
     layout = _LAYOUT if pairing_may_differ else (*_LAYOUT, "pairing")
     differences = [
         both.difference(field, getattr(a, field), getattr(b, field))
@@ -104,12 +104,12 @@ def _drift(a: RopeSpec, b: RopeSpec, position: float) -> Drift | None:
     )
 
 
-def _frequency_differences(both: _Pair) -> Iterator[Difference]:
+def _frequency_differences(both: _SpecPair) -> Iterator[Difference]:
     a, b = both.first.spec, both.second.spec
     if not _close(a.theta, b.theta):
         yield both.difference("theta", a.theta, b.theta)
     if a.pairs == b.pairs and not _close(_exponents(a), _exponents(b)):
-        yield both.difference("exponents", *_first_unlike(_exponents(a), _exponents(b)))
+        yield both.difference("exponents", *_first_differing_entry(_exponents(a), _exponents(b)))
     if a.scaling is None or b.scaling is None or a.scaling.kind != b.scaling.kind:
         if a.scaling or b.scaling:
             yield both.difference("scaling", _scaling(a), _scaling(b))
@@ -118,7 +118,7 @@ def _frequency_differences(both: _Pair) -> Iterator[Difference]:
     for field, value in msgspec.structs.asdict(a.scaling).items():
         sets_only_m = field in _MAGNITUDE_FIELDS or (field, type(a.scaling)) == ("factor", LongRope)
         if not sets_only_m and not _close(value, others[field]):
-            yield both.difference(field, *_first_unlike(value, others[field]))
+            yield both.difference(field, *_first_differing_entry(value, others[field]))
 
 
 def _exponents(spec: RopeSpec) -> tuple[float, ...]:
@@ -133,7 +133,7 @@ def _close(a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
-def _first_unlike(a: Any, b: Any) -> tuple[Any, Any]:
+def _first_differing_entry(a: Any, b: Any) -> tuple[Any, Any]:
     """Of two tables, the first entry in which they differ."""
     if isinstance(a, tuple):
         for pair, (ours, theirs) in enumerate(zip(a, b, strict=False)):
@@ -154,7 +154,7 @@ def _scaling(spec: RopeSpec) -> str:
             return f"{scaling.kind}, factor {scaling.factor:.6g}"
 
 
-def _axes(rotation: Rotation) -> str:
+def _axes(rotation: SourcedSpec) -> str:
     if rotation.spec.axes is None:
         return "one position axis"
     stated = (source.value for source in rotation.sources if source.field == "axes")

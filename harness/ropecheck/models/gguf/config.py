@@ -1,4 +1,4 @@
-"""A GGUF's header, restated as a transformers-style config."""
+"""Translates a GGUF's header into a config in transformers' style."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from ropecheck.models.config.architectures import Architecture
 from ropecheck.models.config.scalings import ORIGINAL
 from ropecheck.models.document import Document, LayerPlan
 from ropecheck.models.gguf.families import LLAMA_CPP
-from ropecheck.models.gguf.header import Header, read_header, read_hub_header
+from ropecheck.models.gguf.header import GgufHeader, read_header, read_hub_header
 from ropecheck.models.gguf.keys import GgufKeys
 from ropecheck.models.gguf.layers import read_layout
 from ropecheck.models.gguf.scaling import read_scaling
@@ -39,11 +39,11 @@ _LLAMA4_QUERY_SCALE = {"attn_temperature_tuning": True, "attn_scale": 0.1, "floo
 
 
 # The header of a file in the model's folder, or None if there is no such file.
-_HeaderOf = Callable[[str], Header | None]
+_HeaderOf = Callable[[str], GgufHeader | None]
 
 
 def read_gguf(name: str, path: Path) -> Document:
-    def header_of(file: str) -> Header | None:
+    def header_of(file: str) -> GgufHeader | None:
         return read_header(path.with_name(file)) if path.with_name(file).is_file() else None
 
     header, size = read_header(path), path.stat().st_size
@@ -54,7 +54,7 @@ def read_gguf(name: str, path: Path) -> Document:
 
 
 def read_hub_gguf(name: str, repository: HubRepository, file: str) -> Document:
-    def header_of(part: str) -> Header | None:
+    def header_of(part: str) -> GgufHeader | None:
         return read_hub_header(repository, part) if part in repository.listing.names else None
 
     document = _translate(name, read_hub_header(repository, file), file, header_of)
@@ -62,7 +62,7 @@ def read_hub_gguf(name: str, repository: HubRepository, file: str) -> Document:
     return replace(document, has_weights=True, warnings=(*warnings, *document.warnings))
 
 
-def _translate(name: str, header: Header, file: str, header_of: _HeaderOf) -> Document:
+def _translate(name: str, header: GgufHeader, file: str, header_of: _HeaderOf) -> Document:
     family = header.metadata.get("general.architecture")
     if not isinstance(family, str):
         raise InputError("general.architecture is missing; of a split GGUF, give the first part")
@@ -77,7 +77,7 @@ def _translate(name: str, header: Header, file: str, header_of: _HeaderOf) -> Do
     _query_scale(gguf)
     read_scaling(gguf)
     layout = read_layout(gguf, has_attention)
-    _drop_idle_keys(gguf, layout)
+    _drop_unused_keys(gguf, layout)
     architecture = _architecture(gguf)
     if not gguf.scaling:
         del gguf.root["rope_scaling"]
@@ -131,7 +131,7 @@ def _read_other_parts(gguf: GgufKeys, file: str, count: object, header_of: _Head
 
 
 def _head_counts(gguf: GgufKeys) -> list[bool] | None:
-    """Leave the largest of each count, and say which layers have any heads, where they differ."""
+    """Reduce per-layer head counts to their maximum, and return which layers have attention."""
     has_attention = None
     for key in ("attention.head_count", "attention.head_count_kv"):
         counts = gguf.take(key, int | list[int])
@@ -205,8 +205,8 @@ def _query_scale(gguf: GgufKeys) -> None:
         gguf.root["llama_4_scaling"][ORIGINAL] = length or gguf.root.get("max_position_embeddings")
 
 
-def _drop_idle_keys(gguf: GgufKeys, layout: LayerPlan) -> None:
-    """What only a kind of layer that this model lacks would read."""
+def _drop_unused_keys(gguf: GgufKeys, layout: LayerPlan) -> None:
+    """Remove the keys that only a layer type that this model lacks would read."""
     rules = [each for each in layout.types.values() if each]
     if not any(each.scaled for each in rules):
         gguf.scaling.clear()
@@ -238,7 +238,7 @@ def _architecture(gguf: GgufKeys) -> Architecture:
 
 
 def _axes(gguf: GgufKeys) -> bool:
-    """Write the sections, and say whether there are any."""
+    """Write M-RoPE's sections, and return whether there are any."""
     key, style = "rope.dimension_sections", gguf.family.axes
     sections = gguf.take(key, list[int]) or []
     order = gguf.take("rope.section_order", str)

@@ -1,4 +1,4 @@
-"""What a GGUF leaves unsaid: how llama.cpp rotates each of its architectures."""
+"""How llama.cpp rotates each of its architectures, which a GGUF does not state."""
 
 import tomllib
 from functools import cache
@@ -20,7 +20,7 @@ class Window(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         period: one layer in so many is full, unless the file says which. 0 if it must.
         full_first: that layer opens its period. Otherwise it ends it.
         optional: they exist only if the file states a window.
-        theta: theirs if the file states none. None means that of the full layers.
+        theta: their theta if the file states none. None means that of the full layers.
         scaled: the scaling applies to them too.
     """
 
@@ -32,16 +32,16 @@ class Window(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     scaled: bool = True
 
 
-class Family(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """One value of general.architecture. The defaults are those of an unknown one.
+class GgufFamily(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The rules for one value of general.architecture. The defaults suit an unknown one.
 
     Attributes:
         finetuned_means_rotates: rope.scaling.finetuned is false for a model that does not rotate.
-        block: where rope.dimension_count lies. `mla` and `last` end the head, `whole` passes over
+        block: where rope.dimension_count lies. `mla` and `last` end the head, `whole` ignores
             the key, and `halved` is half as wide in the full layers.
-        axes: how the sections are dealt. With `optional`, the file may have none.
+        axes: how M-RoPE's sections map to pairs. With `optional`, the file may have none.
         log_multiplier_unit: yarn_log_multiplier is mscale_all_dim times this, where it is read.
-        reads_betas, reads_tensors: llama.cpp heeds YaRN's betas, and the rope tensors.
+        reads_betas, reads_tensors: llama.cpp applies YaRN's betas, and the rope tensors.
         unrotated: the `full` layers, each `fourth`, or those `listed` in attention.rope_pattern.
         attention_interval: one layer in so many has attention, unless the file says which.
         refusal: why no RopeSpec describes it.
@@ -63,10 +63,10 @@ class Family(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 @cache
-def families() -> dict[str, Family]:
+def families() -> dict[str, GgufFamily]:
     text = (Path(__file__).parent / "families.toml").read_text("utf-8")
     fields: dict[str, dict[str, Any]] = {}
     for table in tomllib.loads(text)["family"]:
         for name in table.pop("names"):
             fields.setdefault(name, {}).update(table)
-    return msgspec.convert(fields, dict[str, Family])
+    return msgspec.convert(fields, dict[str, GgufFamily])

@@ -40,7 +40,7 @@ class Place(NamedTuple):
     offset: int
 
 
-class Header(NamedTuple):
+class GgufHeader(NamedTuple):
     """`metadata` holds None in place of a long array. `tensors` are the rope tensors' values."""
 
     metadata: dict[str, Any]
@@ -48,7 +48,7 @@ class Header(NamedTuple):
     places: dict[str, Place]
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> GgufHeader:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             return _parse(_Cursor(data), lambda offset, size: data[offset : offset + size])
@@ -56,7 +56,7 @@ def read_header(path: Path) -> Header:
             raise InputError(_DAMAGED) from None
 
 
-def read_hub_header(repository: HubRepository, name: str) -> Header:
+def read_hub_header(repository: HubRepository, name: str) -> GgufHeader:
     """Fetches only the start of the file, and the rope tensors."""
     data = b""
     for size in _REMOTE_PREFIXES:
@@ -134,7 +134,7 @@ def _scalar(kind: int) -> str:
     return _SCALARS[kind]
 
 
-def _parse(cursor: _Cursor, read: _ReadBytes) -> Header:
+def _parse(cursor: _Cursor, read: _ReadBytes) -> GgufHeader:
     if cursor.data[: len(GGUF_MAGIC)] != GGUF_MAGIC:
         raise InputError("does not start as a GGUF file does")
     (version,) = cursor.take("I")
@@ -154,7 +154,7 @@ def _parse(cursor: _Cursor, read: _ReadBytes) -> Header:
         stem = name.removesuffix(".weight").rpartition(".")[2]
         if stem in ROPE_TENSORS and stem not in tensors:
             tensors[stem] = _row(read, cursor.order, stem, place)
-    return Header(metadata, tensors, places)
+    return GgufHeader(metadata, tensors, places)
 
 
 def _row(read: _ReadBytes, order: str, name: str, place: Place) -> tuple[float, ...]:

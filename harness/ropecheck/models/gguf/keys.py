@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ropecheck.models.gguf.families import LLAMA_CPP, Family, families
-from ropecheck.models.gguf.header import Header
+from ropecheck.models.gguf.families import LLAMA_CPP, GgufFamily, families
+from ropecheck.models.gguf.header import GgufHeader
 from ropecheck.models.keys import KeyPath, KeyReader, KeyValue
 
 
@@ -16,12 +16,12 @@ class GgufKeys(KeyReader):
         origins: the GGUF's name for each key of `root`.
     """
 
-    def __init__(self, name: str, header: Header) -> None:
+    def __init__(self, name: str, header: GgufHeader) -> None:
         prefix = f"{name}."
         own = {key: value for key, value in header.metadata.items() if key.startswith(prefix)}
         super().__init__({key.removeprefix(prefix): value for key, value in own.items()}, prefix)
         self.name = name
-        self.family = families().get(name, Family())
+        self.family = families().get(name, GgufFamily())
         self.tensors = header.tensors
         self.scaling: dict[str, Any] = {}
         self.root: dict[str, Any] = {"rope_scaling": self.scaling}
@@ -62,7 +62,7 @@ class GgufKeys(KeyReader):
         return self.origins.get((name,), name)
 
     def warn_of_llama_cpp(self, taken: str, theirs: str, override: str | None = None) -> None:
-        """The file is taken at its word where llama.cpp is not, so that the fault shows."""
+        """Where llama.cpp ignores a key, the file is followed, so that an audit shows the fault."""
         if not self.family.pairing:
             return
         advice = f" --set {override} takes that reading" if override else ""

@@ -136,7 +136,7 @@ def _rotating(gguf: GgufKeys, sliding: list[bool]) -> list[bool]:
 
 
 def _sliding_rules(gguf: GgufKeys, window: Window) -> LayerRules:
-    """Keys of their own, for whatever the sliding layers do not share with the full ones."""
+    """Give the sliding layers their own keys for whatever differs from the full layers."""
     keys = {}
     theta = gguf.take("rope.freq_base_swa", float)
     origin = gguf.label("rope.freq_base_swa") if theta else "llama.cpp's default"

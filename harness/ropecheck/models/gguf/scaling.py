@@ -14,7 +14,7 @@ from ropecheck.models.keys import format_value
 _TYPE, _FACTOR = "rope.scaling.type", "rope.scaling.factor"
 _LENGTH, _GAIN = "rope.scaling.original_context_length", "rope.scaling.attn_factor"
 _KINDS = ("none", "linear", "yarn", "longrope")
-_STILL = 1e20  # A divisor this large marks a pair that does not turn.
+_UNROTATED_DIVISOR = 1e20  # A divisor this large marks a pair that does not turn.
 _FLOAT32 = 2e-6  # How far a few roundings to float32 move a number, relative to it.
 _LLAMA3_LENGTH = 8192
 
@@ -42,8 +42,8 @@ def read_scaling(gguf: GgufKeys) -> None:
         gguf.scale(gguf.label(_TYPE if _TYPE in gguf.values else factor_key), rope_type="linear")
         gguf.scale(gguf.label(factor_key), factor=factor)
     # YaRN's keys say nothing under another scaling.
-    idle = [key for key in gguf.values if key.startswith("rope.scaling.yarn_") and kind != "yarn"]
-    for key in (_TYPE, _FACTOR, _LENGTH, "rope.scale_linear", "rope.scaling.finetuned", *idle):
+    unused = [key for key in gguf.values if key.startswith("rope.scaling.yarn_") and kind != "yarn"]
+    for key in (_TYPE, _FACTOR, _LENGTH, "rope.scale_linear", "rope.scaling.finetuned", *unused):
         gguf.values.pop(key, None)
 
 
@@ -184,7 +184,7 @@ def _divisors(gguf: GgufKeys, name: str) -> tuple[float, ...]:
 def _named_scaling(gguf: GgufKeys, divisors: Sequence[float]) -> dict[str, Any] | None:
     """The keys of the scaling that gives these divisors, if one does."""
     pairs, turning = len(divisors), divisors.count(1)
-    if turning < pairs and all(value >= _STILL for value in divisors[turning:]):
+    if turning < pairs and all(value >= _UNROTATED_DIVISOR for value in divisors[turning:]):
         if gguf.rotary_dim == gguf.head_dim:
             gguf.root.pop("rotary_dim", None)
         return {"rope_type": "proportional", "partial_rotary_factor": _share(turning, pairs)}

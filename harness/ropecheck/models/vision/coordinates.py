@@ -39,7 +39,7 @@ def _patch_counts(tower: Tower, keys: KeyReader) -> dict[str, int]:
 
 
 def _centres(patches: int) -> Iterable[float]:
-    """DINOv3's: the centres of the patches from −1 to 1, times 2π, each step in float32."""
+    """As DINOv3: the centres of the patches from −1 to 1, times 2π, each step in float32."""
     shares = (np.arange(patches, dtype=np.float32) + 0.5) / patches
     return map(float, np.float32(2 * math.pi) * (2 * shares - 1))
 

@@ -8,7 +8,7 @@ from ropecheck.core.spec import Pairing, RopeSpec
 
 
 class Pair(NamedTuple):
-    """It turns by theta ** -exponent for each step along `axis`."""
+    """A pair of channels, which turns by theta ** -exponent for each step along `axis`."""
 
     axis: int
     exponent: float
@@ -22,17 +22,17 @@ def axis_pairs(axis: int, channels: int) -> list[Pair]:
 
 
 def in_bands(widths: Sequence[int]) -> list[Pair]:
-    """One axis after another, each with a ladder of its own over that many channels."""
+    """One axis after another, each rotated on its own over that many channels."""
     return [pair for axis, channels in enumerate(widths) for pair in axis_pairs(axis, channels)]
 
 
-def alternating(*ladders: list[Pair]) -> list[Pair]:
-    """One pair from each ladder, and then the next from each."""
-    return [pair for rung in zip(*ladders, strict=True) for pair in rung]
+def alternating(*axes: list[Pair]) -> list[Pair]:
+    """The first pair of each axis, then the second of each, and so on."""
+    return [pair for group in zip(*axes, strict=True) for pair in group]
 
 
-def dealt(channels: int) -> list[Pair]:
-    """Pixtral's: axis 0 has the even rungs of one ladder, and then axis 1 the odd ones."""
+def even_then_odd(channels: int) -> list[Pair]:
+    """As Pixtral: axis 0 has the whole head's even frequencies, and axis 1 the odd ones."""
     return axis_pairs(0, channels)[0::2] + axis_pairs(1, channels)[1::2]
 
 

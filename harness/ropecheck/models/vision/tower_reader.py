@@ -7,7 +7,14 @@ from ropecheck.core.spec import RopeSpec
 from ropecheck.models.keys import KeyReader
 from ropecheck.models.vision.coordinates import tower_grid
 from ropecheck.models.vision.grid import Grid
-from ropecheck.models.vision.pairs import Pair, alternating, axis_pairs, dealt, grid_spec, in_bands
+from ropecheck.models.vision.pairs import (
+    Pair,
+    alternating,
+    axis_pairs,
+    even_then_odd,
+    grid_spec,
+    in_bands,
+)
 from ropecheck.models.vision.part import VisionPart
 from ropecheck.models.vision.towers import Kind, Pairs, Tower
 
@@ -32,7 +39,7 @@ def read_tower(tower: Tower, keys: KeyReader) -> VisionPart:
 
 
 def _theta(tower: Tower, keys: KeyReader, table: KeyReader | None = None) -> float:
-    """The table's, or else the flat key's. A table with any scaling is refused."""
+    """Theta from the rope table, or else from rope_theta. Any scaling is refused."""
     flat = keys.get(float, tower.theta, "rope_theta")
     if not tower.has_table:
         return flat
@@ -53,7 +60,7 @@ def _head_dim(keys: KeyReader, width: int, heads: int) -> int:
 
 
 def _heads(tower: Tower, keys: KeyReader) -> tuple[int, int]:
-    """Those of the queries, and of the keys."""
+    """The numbers of query heads and of key heads."""
     heads = keys.size(tower.heads, *tower.heads_keys)
     return heads, keys.size(tower.kv_heads, tower.kv_heads_key) if tower.kv_heads else heads
 
@@ -68,7 +75,7 @@ def _pairs(kind: Pairs, head_dim: int) -> list[Pair]:
         "bands": first + second,
         "bands-reversed": second + first,
         "in-turn-reversed": alternating(second, first),
-        "dealt": dealt(head_dim),
+        "even-then-odd": even_then_odd(head_dim),
     }[kind]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ropecheck.models.keys import ROPE_KEY, KeyPath
-from ropecheck.models.vision.towers import Tower, find_tower, table
+from ropecheck.models.vision.towers import Tower, find_tower, tower_table
 
 _VISION_KEY = re.compile(r"vision|visual|(?<![a-z])vit(?![a-z])")
 _VISION_CONFIG = "vision_config"
@@ -32,19 +32,19 @@ def find_towers(root: dict[str, Any]) -> Iterator[TowerLocation]:
     # Alone, the config of a text model that serves as a tower is read as text.
     if tower and tower.kind != "sequence":
         yield TowerLocation((), root, tower)
-    yield from _below(root, ())
+    yield from _towers_below(root, ())
 
 
-def _below(level: dict[str, Any], path: KeyPath) -> Iterator[TowerLocation]:
-    owned = find_tower(table().owners.get(model_type(level) or ""))
-    if owned and not owned.refusal and _VISION_CONFIG not in level and not _in_tower(path):
+def _towers_below(level: dict[str, Any], path: KeyPath) -> Iterator[TowerLocation]:
+    required = find_tower(tower_table().fixed_towers.get(model_type(level) or ""))
+    if required and not required.refusal and _VISION_CONFIG not in level and not _in_tower(path):
         yield TowerLocation(path, level, _refused(f"the config has no {_VISION_CONFIG}"))
     for key, inner in level.items():
         if not isinstance(inner, dict) or len(path) == _MAX_DEPTH:
             continue
         if tower := _tower_at(level, key):
             yield TowerLocation((*path, key), inner, tower)
-        yield from _below(inner, (*path, key))
+        yield from _towers_below(inner, (*path, key))
 
 
 def _in_tower(path: KeyPath) -> bool:
@@ -59,9 +59,9 @@ def _tower_at(parent: dict[str, Any], key: str) -> Tower | None:
     inner, owner = parent[key], model_type(parent) or ""
     stated = model_type(inner)
     if key == _VISION_CONFIG:
-        owners, users = table().owners, table().users
+        fixed, defaults = tower_table().fixed_towers, tower_table().default_towers
         # Many published configs repeat their model's type here, in place of the tower's.
-        stated = owners.get(owner) or owners.get(stated or "") or stated or users.get(owner)
+        stated = fixed.get(owner) or fixed.get(stated or "") or stated or defaults.get(owner)
     if tower := find_tower(stated):
         return replace(tower, permuted=True) if owner == "mistral_large4" else tower
     if key == "vision_encoder" and not owner and "rope_theta" in inner:

@@ -1,4 +1,4 @@
-"""What is known of each vision tower: the table in towers.toml."""
+"""Loads towers.toml, which describes each vision tower that rotates."""
 
 from functools import cache
 from pathlib import Path
@@ -9,7 +9,7 @@ import msgspec
 from ropecheck.core.spec import Pairing
 
 Kind = Literal["patches", "memory", "across-heads", "sequence", "grounding"]
-Pairs = Literal["bands", "bands-reversed", "in-turn-reversed", "dealt", "thirds"]
+Pairs = Literal["bands", "bands-reversed", "in-turn-reversed", "even-then-odd", "thirds"]
 Coordinates = Literal["any-size", "patches", "patches-and-class", "centres", "windows"]
 
 
@@ -18,7 +18,7 @@ class Tower(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     Attributes:
         types: its `model_type`s.
-        kind: which function of reading.py reads it.
+        kind: which function of tower_reader.py reads it.
         refusal: why no spec describes it.
         width, heads: the channels of all heads, and their count. The first key given is read.
         kv_heads: None if the keys have as many heads as the queries.
@@ -52,18 +52,23 @@ class Tower(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     expects: dict[str, str] = {}
 
 
-class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`owners` and `users` map a model's type to that of its `vision_config`."""
+class TowerTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The file's contents.
+
+    Attributes:
+        fixed_towers: the tower of each model_type, whatever its `vision_config` calls itself.
+        default_towers: the tower of each model_type whose `vision_config` has no type.
+    """
 
     tower: tuple[Tower, ...]
-    owners: dict[str, str]
-    users: dict[str, str]
+    fixed_towers: dict[str, str]
+    default_towers: dict[str, str]
 
 
 @cache
-def table() -> Table:
-    return msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=Table)
+def tower_table() -> TowerTable:
+    return msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=TowerTable)
 
 
 def find_tower(model_type: str | None) -> Tower | None:
-    return next((tower for tower in table().tower if model_type in tower.types), None)
+    return next((tower for tower in tower_table().tower if model_type in tower.types), None)

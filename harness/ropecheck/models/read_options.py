@@ -1,4 +1,4 @@
-"""`Request`: what the user says of a model, beside its name."""
+"""`ReadOptions`: the user's choices about how a model is read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from ropecheck.core.spec import Pairing
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     """The fields are `load_model`'s arguments."""
 
     overrides: Sequence[str] = ()
