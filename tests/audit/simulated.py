@@ -5,7 +5,9 @@ from collections import defaultdict
 import numpy as np
 
 from rope_ports import port
-from ropecheck.audit.engine import Attended, Loaded
+from ropecheck.audit.engine import Loaded
+from ropecheck.audit.reading import Attended
+from ropecheck.audit.schedule import Recorder
 from ropecheck.cases.positions import on_every_axis, spec_for_call
 from ropecheck.core.arrays import numpy_dtype
 from ropecheck.core.layer_ranges import layers_text
@@ -52,28 +54,45 @@ class Simulated:
     """An engine that hands everything over, and numbers the tokens of a sequence itself.
 
     Args:
-        numbering: the positions that it gives to the tokens of a schedule.
+        numbering: from a schedule to the position that each of its tokens has in the end.
+        in_cache: from a layer's keys and the schedule to what the cache holds in the end.
         noise: in the input of a sequence's tokens, past layer 0.
+        loaded: fields of `Loaded`.
     """
 
-    def __init__(self, numbering=None, noise=0.0, scale=0.125, rotates_q=True, one_by_one=False):
-        self.loaded = Loaded("simulated", token=7, one_by_one=one_by_one)
-        self.layers = load_model(CONFIG).layers
-        self.numbering = numbering or (lambda schedule: range(schedule.prompt + schedule.decoded))
+    def __init__(
+        self,
+        numbering=lambda schedule: schedule.positions(),
+        in_cache=lambda keys, schedule: keys,
+        noise=0.0,
+        scale=0.125,
+        rotates_q=True,
+        model=CONFIG,
+        **loaded,
+    ):
+        self.loaded = Loaded("simulated", token=7, **loaded)
+        self.layers = load_model(model).layers
+        self.numbering, self.in_cache = numbering, in_cache
         self.noise, self.scale, self.rotates_q = noise, scale, rotates_q
+        self.schedules = []
 
     def alone(self, positions, length, noise=0.0):
         reading = {}
         for layer, spec in enumerate(self.layers):
             q, k, v = (layer_input(3 * layer + n, spec.head_dim, len(positions)) for n in range(3))
-            for x in (q, k, v) if layer else ():
+            for x in (q, k, v) if layer and noise else ():
                 x += noise * np.random.default_rng(layer).standard_normal(x.shape)
             q = rotated(q, positions, spec) if self.rotates_q else q
             reading[layer] = Attended(rotated(k, positions, spec), v, q, self.scale)
         return reading
 
     def sequence(self, schedule, length):
-        return self.alone(np.array(self.numbering(schedule)), length, self.noise)
+        self.schedules.append(schedule)
+        recorder, indices = Recorder(schedule), np.arange(schedule.tokens)
+        for layer, attended in self.alone(self.numbering(schedule), length, self.noise).items():
+            recorder.wrote(layer, indices, attended)
+            recorder.holds(layer, indices, Attended(self.in_cache(attended.k, schedule)))
+        return recorder.reading()
 
     def close(self):
         pass

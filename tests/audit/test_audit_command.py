@@ -41,8 +41,8 @@ def audit(tmp_path, monkeypatch):
     def invoke(line, status):
         result = CliRunner().invoke(commands, f"audit {line}", catch_exceptions=False)
         assert result.exit_code == status, result.output
-        if status == 2:
-            assert len(result.output.splitlines()) == 1
+        if result.stdout.startswith("ERROR"):
+            assert len(result.stderr.splitlines()) == 1
         return " ".join(result.output.split())
 
     return invoke
@@ -66,10 +66,10 @@ def test_mending_one_layer_does_not_fail_a_baseline(audit):
     assert [(change.kind, change.name) for change in changes] == [("better", "layer 2")]
 
 
-def test_a_target_is_its_own_model_and_the_report_says_so(audit):
-    assert "judged against its own config" in audit(". --engine engine.py:right --in-process", 0)
-    given = audit(". --engine engine.py:right --model config.json --in-process", 0)
-    assert "its own config" not in given
+def test_the_last_line_says_what_was_not_seen(audit):
+    printed = audit(". --engine engine.py:right --in-process --max-position 4096", 0)
+    last = printed.rpartition("PASS")[2]
+    assert all(phrase in last for phrase in ("positions below 4096", "keys only", "no sequences"))
 
 
 def test_the_settings_file_names_the_engine_and_known_failures(audit):
@@ -78,8 +78,8 @@ def test_the_settings_file_names_the_engine_and_known_failures(audit):
         'known-failures = {"layer 2" = "reported upstream"}\n'
     )
     assert "known failure: reported upstream" in audit("", 0)
-    assert "layer 3" in audit("--engine engine.py:partly", 0)
-    assert "--complete is not met" in audit("--engine engine.py:partly --complete", 1)
+    assert "INCOMPLETE" in audit("--engine engine.py:partly", 2)
+    assert "layer 3" in audit("--engine engine.py:partly --no-complete", 0)
 
 
 @pytest.mark.parametrize(
@@ -97,18 +97,23 @@ def test_an_engines_crash_is_contained(audit, function, failure):
     [
         ("", "needs a TARGET"),
         ("''", "TARGET is empty"),
-        (". --engine vllm", "expected transformers, llama.cpp, onnxruntime, mlx or file.py"),
+        (". --engine vllm", "expected llama.cpp, mlx, onnxruntime, transformers or file.py"),
         ("--engine engine.py:right", "give --model"),
         (". --engine engine.py:absent --in-process", "absent"),
         ("absent.gguf", "absent.gguf: no such file"),
         (". --engine llama.cpp", "holds no GGUF file"),
         ("weights.onnx --engine transformers", "give --engine onnxruntime"),
-        ("weights.gguf --model config.json", "libllama was not found"),
+        ("weights.gguf --model config.json", "libraries were not found"),
+        ("weights.gguf", "give --model with the original"),
+        ("weights.gguf --model config.json --engine-args=--mlock", "unrecognized arguments"),
+        ("weights.gguf --model config.json --engine-args='--rope-scale 0'", "--rope-scale"),
+        (". --engine mlx --engine-args=-fa", "is for llama.cpp"),
+        (". --engine engine.py:right --max-position 1", "only position 0"),
         (". --engine engine.py:right --json engine.py", "would overwrite"),
     ],
 )
 def test_bad_input_gets_one_line(audit, monkeypatch, line, cause):
-    for name in ("ROPECHECK_GGML", "CONDA_PREFIX"):
+    for name in ("ROPECHECK_GGML", "CONDA_PREFIX", "HOMEBREW_PREFIX"):
         monkeypatch.delenv(name, raising=False)
     if line.startswith("weights"):
         Path(line.split()[0]).touch()
@@ -119,3 +124,12 @@ def test_a_missing_engine_names_its_extra(audit, monkeypatch):
     monkeypatch.delitem(sys.modules, "ropecheck.audit.engines.mlx", raising=False)
     monkeypatch.setitem(sys.modules, "mlx.core", None)
     assert "pip install 'ropecheck[mlx]'" in audit(". --engine mlx --in-process", 2)
+
+
+def test_an_old_mlx_lm_is_refused_before_it_can_run_a_checkpoints_code(audit, monkeypatch):
+    """mlx-lm 0.31 runs the `model_file` that a config names."""
+    installed = Path("packages/mlx_lm-0.31.0.dist-info")
+    installed.mkdir(parents=True)
+    (installed / "METADATA").write_text("Name: mlx-lm\nVersion: 0.31.0\n")
+    monkeypatch.syspath_prepend("packages")
+    assert "mlx-lm 0.31.0 is not supported" in audit(". --engine mlx --in-process", 2)

@@ -1,10 +1,12 @@
 """Each layer's rotation, as a function for `--engine` shows it."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from simulated import CONFIG, cache_of, findings, layer_input, outcomes, rotated
 
 from ropecheck.audit.driver import audit_model
+from ropecheck.audit.plan import choose_positions
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import Linear
 from ropecheck.models import load_model
@@ -28,7 +30,7 @@ def test_each_layer_has_a_result(dtype):
         (f"layer {layer}", layer, "pass") for layer in range(4)
     ]
     assert (run.command, run.exit_status, str(run.contract)) == ("audit", 0, "rounding")
-    assert "Not seen: q; the softmax scale; the magnitude and the order of Q and K" in run.notes[0]
+    assert run.scope == ("keys only", "no magnitude", "no order of Q and K", "no sequences")
 
 
 def test_bfloat16_that_came_as_float32_is_judged_as_bfloat16():
@@ -95,7 +97,7 @@ def test_a_layer_type_can_be_checked_alone():
     engine = cache_of("gemma-3-1b", {5: lambda _: local})
     run = audit(engine, "gemma-3-1b", layer_type="sliding_attention")
     assert run.passed
-    assert "the layers other than sliding_attention" in run.notes[0]
+    assert "sliding_attention layers only" in run.scope
 
 
 def test_a_layer_that_should_not_rotate_is_held_to_that():
@@ -139,13 +141,84 @@ def test_a_finely_quantised_cache_passes_and_the_allowance_is_stated():
     assert audit(quantised(everywhere(theta=10000.0), range(4), 0.011)).exit_status == 1
 
 
-def test_a_layer_whose_input_is_not_known_is_unchecked_and_no_fault():
-    coarse = quantised(cache_of(), {3}, 0.7)
-    run = audit(coarse)
-    assert outcomes(run) == {"layers 0-2": "pass", "layer 3": "skip"}
-    assert run.exit_status == 0
-    assert audit(coarse, complete=True).exit_status == 1
-    assert audit(quantised(cache_of(), range(4), 0.7)).exit_status == 2
+def stored_as(function, name):
+    """As a cache of this format gives the keys back."""
+
+    def in_blocks(keys, largest_code):
+        blocks = keys.reshape(-1, 32)
+        peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(1)[:, None], 1)
+        scales = (peaks / -largest_code).astype(np.float16).astype(np.float32)
+        codes = np.round(blocks / scales).clip(-largest_code, 7 if largest_code == 8 else 127)
+        return (codes * scales).reshape(keys.shape)
+
+    store = {
+        "e4m3": lambda keys: keys.astype(ml_dtypes.float8_e4m3fn).astype(np.float32),
+        "q8_0": lambda keys: in_blocks(keys, 127),
+        "q4_0": lambda keys: in_blocks(keys, 8),
+    }[name]
+    return lambda positions: [store(keys) for keys in function(positions)]
+
+
+@pytest.mark.parametrize("name", ["e4m3", "q8_0", "q4_0"])
+def test_a_quantised_cache_passes_and_a_lost_theta_in_it_is_named(name):
+    assert audit(stored_as(cache_of(), name)).outcome == "PASS"
+    lost = findings(audit(stored_as(everywhere(theta=10000.0), name)))
+    assert lost in ({"layers 0-3": ["theta"]}, {"layers 0-3": ["theta-default"]})
+
+
+def test_a_slowest_pair_ten_percent_off_is_found_in_bfloat16():
+    model = CONFIG | {"rope_theta": 1e5}
+    exponents = np.arange(32) / 32
+    exponents[-1] -= np.log(1.1) / np.log(1e5)
+    changes = {2: lambda spec: spec.replace(exponents=tuple(exponents.tolist()))}
+    assert set(findings(audit(cache_of(model, changes, "bfloat16"), model))) == {"layer 2"}
+
+
+DAMAGE = {
+    "random numbers": lambda keys: np.random.default_rng(1).standard_normal(keys.shape, np.float32),
+    "NaN": lambda keys: keys * np.nan,
+    "zeros": np.zeros_like,
+    "a gain": lambda keys: keys * np.float32(1.2),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_in_most_layers_is_a_fault_and_no_noise(damage):
+    def damaged(positions):
+        first, *others = cache_of()(positions)
+        is_far = (positions >= 2048)[:, None, None]
+        return [first, *(np.where(is_far, DAMAGE[damage](keys), keys) for keys in others)]
+
+    run = audit(damaged, diagnose=False)
+    assert outcomes(run) == {"layer 0": "pass", "layers 1-3": "fail"}
+    assert audit(damaged, max_position=2048).outcome == "PASS"
+
+
+@pytest.mark.parametrize(
+    "is_wrong",
+    [
+        lambda at: (at > 2) & (at % 2 == 0),
+        lambda at: at % 256 == 0,
+        lambda at: at == 4095,
+        lambda at: (at >= 5120) & (at < 5376),
+    ],
+    ids=["even", "chunk starts", "before a power of two", "one thirty-second"],
+)
+def test_a_fault_at_some_positions_only_is_found(is_wrong):
+    right = cache_of()
+    run = audit(
+        lambda positions: right(np.where(is_wrong(positions), 0, positions)), diagnose=False
+    )
+    assert run.outcome == "FAIL"
+
+
+@pytest.mark.parametrize("end", [2, 7, 100, 8192, 10_485_760])
+def test_the_positions_reach_every_part_of_the_context_and_depend_on_the_seed_alone(end):
+    positions = choose_positions(end, [], 1, seed=0)
+    assert (positions[0], positions[-1]) == (0, end - 1)
+    assert len(set(positions * 32 // end)) == min(32, end)
+    assert np.array_equal(positions, choose_positions(end, [], 1, seed=0))
+    assert end < 100 or not np.array_equal(positions, choose_positions(end, [], 1, seed=1))
 
 
 def test_a_rotation_that_changes_lengths_is_not_taken_for_noise():
@@ -155,16 +228,6 @@ def test_a_rotation_that_changes_lengths_is_not_taken_for_noise():
         return [np.concatenate((back[..., :32], forth[..., 32:]), axis=-1)] * 4
 
     assert findings(audit(wrong_sign)) == {"layers 0-3": ["sine-sign"]}
-
-
-def test_keys_that_are_not_finite_far_out_are_a_fault():
-    right = cache_of()
-
-    def overflowing(positions):
-        is_far = (positions > 4000)[:, None, None]
-        return [np.where(is_far, np.nan, keys) for keys in right(positions)]
-
-    assert audit(overflowing).exit_status == 1
 
 
 def test_a_layer_that_shows_nothing_is_unchecked():
@@ -196,6 +259,8 @@ def test_an_engine_need_not_extend_the_stated_context_by_a_linear_factor():
     linear = CONFIG | {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}
     run = audit(refusing(cache_of(linear), 8192), linear)
     assert outcomes(run) == {"layers 0-3": "pass", "positions from 8192": "skip"}
+    assert (run.outcome, run.cases[-1].scope_flags) == ("INCOMPLETE", "--max-position 8192")
+    assert audit(refusing(cache_of(linear), 8192), linear, max_position=8192).outcome == "PASS"
 
 
 @pytest.mark.parametrize(

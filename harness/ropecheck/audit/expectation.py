@@ -1,19 +1,25 @@
 """The rotation that each layer's cached keys should show."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from ropecheck.audit.engine import Attended, Reading
+from ropecheck.audit.reading import Attended
 from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import LongRope, Proportional, Yarn
 from ropecheck.core.spec import Pairing, RopeSpec
 from ropecheck.models import Model
 
+_Shown = TypeVar("_Shown")
+_TEXT_KEYS = ("text_config", "llm_config", "language_config")
+# In config.json and in a GGUF.
+_SHARED_LAYERS_KEYS = ("num_kv_shared_layers", ".attention.shared_kv_layers")
+
 
 class Expectation(NamedTuple):
-    """
+    """The model that an engine is judged against, layer by layer.
+
     Attributes:
         pairing: the engine's, where it is meant to differ from the model's, as when
             llama.cpp's converter has reordered the weights.
@@ -28,11 +34,23 @@ class Expectation(NamedTuple):
     def rotating_layers(self) -> list[int]:
         return [index for index, spec in enumerate(self.model.layers) if spec is not None]
 
+    @property
+    def keeps_lengths(self) -> bool:
+        """HunYuan applies a norm with weights after the rotation, which changes pairs' lengths."""
+        return not (self.model.model_type or "").startswith("hunyuan")
+
+    @property
+    def sharing_layers(self) -> set[int]:
+        """The last layers of Gemma 3n and Gemma 4 have no keys of their own."""
+        config, count = text_config(self.model.specs[0]), len(self.model.layers)
+        shared = [value for key, value in config.items() if key.endswith(_SHARED_LAYERS_KEYS)]
+        return set(range(count - int(next(filter(None, shared), 0)), count))
+
     def is_chosen(self, layer: int) -> bool:
         specs = self.specs_of(layer)
         return self.layer_type is None or any(spec in self.model.specs for spec in specs)
 
-    def chosen(self, reading: Reading) -> Reading:
+    def chosen(self, reading: dict[int, _Shown]) -> dict[int, _Shown]:
         """The layers to check, by the model's indices. An engine may count only attention."""
         rotating = self.rotating_layers
         if sorted(reading) == list(range(len(rotating))):
@@ -67,6 +85,12 @@ class Expectation(NamedTuple):
             query_scale=model.query_scale if scales_queries else None,
             layer_index=None,
         )
+
+
+def text_config(spec: RopeSpec) -> dict[str, Any]:
+    """The text model's part of the config that `spec` was read from."""
+    config: dict[str, Any] = spec.to_config()
+    return next((config[key] for key in _TEXT_KEYS if config.get(key)), config)
 
 
 def unrotated(head_dim: int, max_position: int | None) -> RopeSpec:

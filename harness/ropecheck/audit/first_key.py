@@ -14,6 +14,7 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.core.arrays import Array, Floats
 from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.findings.magnitude import MAGNITUDE
 from ropecheck.models import Model
 from ropecheck.models.weights.checkpoint import Checkpoint, Key, Role
 from ropecheck.models.weights.row_order import by_pair, order_finding, with_other_pairing
@@ -74,8 +75,12 @@ def check_first_key(
     tolerance = _GAIN_TOLERANCE + fit.distance / 2
     if math.isclose(fit.gain, m, rel_tol=tolerance):
         return KeyCheck(fit.gain, fit.distance, order, magnitude_is_known=True)
-    finding = _magnitude_finding(fit.gain, m, tolerance, source)
-    return KeyCheck(fit.gain, fit.distance, order, finding, finding is not None)
+    from ropecheck.diagnose.search.causes.magnitude import name_magnitude
+
+    finding = name_magnitude(spec, fit.gain, tolerance)
+    if MAGNITUDE.matches(finding) and not is_plain(source):
+        return KeyCheck(fit.gain, fit.distance, order)  # the architecture may have that factor
+    return KeyCheck(fit.gain, fit.distance, order, finding, magnitude_is_known=True)
 
 
 def _fit(got: Floats, due: Floats) -> _Fit:
@@ -83,24 +88,9 @@ def _fit(got: Floats, due: Floats) -> _Fit:
     return _Fit(float(np.linalg.norm(got / got_length - due / due_length)), got_length / due_length)
 
 
-def _magnitude_finding(gain: float, m: float, tolerance: float, source: Model) -> Finding | None:
-    if math.isclose(gain, 1, rel_tol=tolerance):
-        return Finding(
-            id="magnitude-missing",
-            message=f"leaves out the magnitude {m:.5g}",
-            fix="Multiply cos and sin by it. If the engine has it in the softmax scale, declare "
-            "--set mscale_in=softmax, and check that scale yourself.",
-        )
-    if math.isclose(gain, m * m, rel_tol=tolerance):
-        message = f"applies the magnitude {m:.5g} twice"
-        return Finding(id="magnitude-twice", message=message, fix="Apply it once.")
-    if (source.model_type or "").startswith(_PLAIN):
-        return Finding(
-            id="magnitude",
-            message=f"applies the magnitude {gain:.3g}, not {m:.5g}",
-            fix="Look for an attention factor or an mscale that the model does not have.",
-        )
-    return None
+def is_plain(model: Model) -> bool:
+    """Whether the audit knows all that lies between this model's weights and its first key."""
+    return (model.model_type or "").startswith(_PLAIN)
 
 
 def _keys_from_weights(

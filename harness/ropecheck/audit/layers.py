@@ -6,91 +6,93 @@ from typing import NamedTuple
 
 import msgspec
 
-from ropecheck.audit.engine import Attended, Reading
 from ropecheck.audit.expectation import Expectation, as_rotated
-from ropecheck.audit.observing import NORM_AFTER_ROTATION, Sighting, observe
-from ropecheck.audit.plan import Call
+from ropecheck.audit.plan import Batch
+from ropecheck.audit.reading import Attended, Reading
 from ropecheck.audit.results import LayerKey, unchecked
+from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis, on_every_axis
-from ropecheck.core.arrays import Array
 from ropecheck.core.spec import RopeSpec
-from ropecheck.judge.rounding import is_rounding
-from ropecheck.results import CaseResult
+from ropecheck.core.storage import Storage
+from ropecheck.judge import is_rounding
+from ropecheck.judge.repeated_input import UnknownInput, observe_repeated
+from ropecheck.results import CaseResult, Finding
 from ropecheck.run.builder import Record, RunBuilder
 from ropecheck.run.observations import shows_fault
 
-# Noise is only estimated. Where there is any, a fault must exceed the budget so many times.
-_BEYOND_DOUBT = 3
-UNKNOWN_INPUT = (
-    "the input of the rotation is not known well enough: the pairs' lengths change with the "
-    "position, as with a quantised cache, attention sinks or a norm after the rotation"
-)
-
 
 class Judged(NamedTuple):
-    """One layer in one call. Unless it was measured, the record has no observation."""
+    """One layer in one pass. Unless it was measured, the record has no observation."""
 
-    place: LayerKey
+    key: LayerKey
     record: Record
-    sighting: Sighting | None = None
+
+    @property
+    def result(self) -> CaseResult:
+        return self.record.result
 
     @property
     def has_fault(self) -> bool:
-        return shows_fault(self.record.result)
+        return shows_fault(self.result)
 
     @property
     def is_right(self) -> bool:
-        return self.record.result.measured and self.record.result.verdict != "fault"
+        return self.result.measured and self.result.verdict != "fault"
 
-    def with_result(self, result: CaseResult) -> "Judged":
+    def with_findings(self, *findings: Finding) -> "Judged":
+        result = msgspec.structs.replace(self.result, findings=findings)
         return self._replace(record=self.record._replace(result=result))
 
 
 def judge_layers(
-    builder: RunBuilder, expectation: Expectation, reading: Reading, call: Call
+    builder: RunBuilder, expectation: Expectation, reading: Reading, call: Batch
 ) -> Iterator[Judged]:
     """Every layer of the reading, which has a token for each of the call's positions."""
+    stored_as = builder.settings.stored_as
     for layer, attended in sorted(reading.items()):
-        place, specs = LayerKey(layer, call.label), expectation.specs_of(layer)
+        key, specs = LayerKey(layer, call.label), expectation.specs_of(layer)
         if not specs:
-            yield left_out(place, "the model has no such layer", attended.k.size)
+            yield skipped_layer(key, "the model has no such layer", attended.k.size)
             continue
+        if stored_as:
+            attended = attended._replace(storage=Storage(stored_as))
         seen = [(spec, _observe(expectation, layer, spec, attended, call)) for spec in specs]
         if len(seen) > 1:
-            seen.sort(key=lambda each: not (each[1] and is_rounding(each[1].observation)))
-        spec, sighting = seen[0]
-        place = place._replace(layer_type="no rotation" if spec is None else spec.layer_type)
-        if sighting is None:
-            yield left_out(place, "the key at position 0 is zero or not finite", attended.k.size)
-        elif sighting.is_known and (judged := measure(builder, place, sighting)):
-            yield judged
+            # The layer's type is not known, so prefer one that its keys fit.
+            seen.sort(
+                key=lambda each: isinstance(each[1], UnknownInput) or not is_rounding(each[1])
+            )
+        spec, observation = seen[0]
+        if call.names_types:
+            key = key._replace(layer_type="no rotation" if spec is None else spec.layer_type)
+        if isinstance(observation, UnknownInput):
+            yield skipped_layer(key, observation.reason, attended.k.size)
         else:
-            yield left_out(place, UNKNOWN_INPUT, attended.k.size)._replace(sighting=sighting)
+            yield measure(builder, key, observation)
 
 
-def left_out(place: LayerKey, reason: str, elements: int = 0) -> Judged:
-    return Judged(place, Record(unchecked(place.name, reason, elements)))
+def skipped_layer(key: LayerKey, reason: str, elements: int = 0) -> Judged:
+    return Judged(key, Record(key.stamp(unchecked(key.name, reason, elements))))
 
 
-def measure(builder: RunBuilder, place: LayerKey, sighting: Sighting) -> Judged | None:
-    """None if it looks like a fault, but so slight a one that it may be the noise."""
-    observation = replace(sighting.observation, name=place.name)
-    result = builder.result_of(observation, place.name)
-    distance = result.port_distance and result.port_distance.rounding
-    if not sighting.is_exact and distance and 1 < distance < _BEYOND_DOUBT:
-        return None
+def measure(builder: RunBuilder, key: LayerKey, observation: Observation) -> Judged:
+    observation = replace(observation, name=key.name)
+    result = builder.result_of(observation, key.name)
     described = msgspec.structs.replace(result, description=observation.describe())
-    return Judged(place, Record(described, observation), sighting)
+    return Judged(key, Record(key.stamp(described), observation))
 
 
 def _observe(
-    expectation: Expectation, layer: int, spec: RopeSpec | None, attended: Attended, call: Call
-) -> Sighting | None:
+    expectation: Expectation, layer: int, spec: RopeSpec | None, attended: Attended, call: Batch
+) -> Observation | UnknownInput:
     attended = as_rotated(attended, spec)
     cached = expectation.as_cached(layer, spec, attended, call.seq_len)
-    keeps_lengths = not (expectation.model.model_type or "").startswith(NORM_AFTER_ROTATION)
-    return observe(attended, cached, _as_taken(call.positions, cached), keeps_lengths=keeps_lengths)
-
-
-def _as_taken(positions: Array, spec: RopeSpec) -> Array:
-    return first_axis(positions) if spec.axes is None else on_every_axis(positions, spec)
+    has_axes = cached.axes is not None
+    return observe_repeated(
+        cached,
+        on_every_axis(call.positions, cached) if has_axes else first_axis(call.positions),
+        {"k": attended.k} if attended.q is None else {"q": attended.q, "k": attended.k},
+        values=attended.v,
+        storage=attended.storage,
+        keeps_lengths=expectation.keeps_lengths,
+    )

@@ -1,141 +1,125 @@
-"""What an audit asks of an engine: the positions of the lone token, and the sequences."""
+"""The positions at which an audit runs the lone token, and the calls that they go in."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ropecheck.audit.engine import Loaded, Schedule
+from ropecheck.audit.engine import Loaded
 from ropecheck.cases.positions import context
 from ropecheck.core.arrays import Array
-from ropecheck.core.scalings import DynamicNTK, LongRope
+from ropecheck.core.scalings import DynamicNTK
 from ropecheck.models import Model
 
-# Each rung of a ladder is this many times the one before. An engine that takes one token a call
-# starts with few rungs, and is probed with many only once it has shown a fault.
-_FEW_RUNGS, _MANY_RUNGS = 4.0, 1.5
+# The context is cut into this many equal parts, and each gets positions drawn at random.
+_PARTS = 32
 _FIRST_POSITIONS = 4
 # Where a rotation depends on the length, but no longer context is needed to pick its table.
 _SHORT_LENGTH = 256
 
 
-class Call(NamedTuple):
-    """One batch of lone tokens. The first is at position 0, and shows the rotation's input.
+class Extent(NamedTuple):
+    """Which positions an audit covers.
+
+    Attributes:
+        end: the first position that it leaves out.
+        text_only: a token has the same position on every axis.
+        seed: for the positions that are drawn at random.
+    """
+
+    end: int
+    text_only: bool = False
+    seed: int = 0
+
+
+class Batch(NamedTuple):
+    """Tokens that are judged together. The first is at position 0, and shows the rotation's input.
 
     Attributes:
         positions: `[tokens]`, or `[axes, tokens]` if the engine takes axes.
         seq_len: what dynamic NTK and LongRoPE should see, if that is the call's to decide.
         length: the shortest context to configure in which they do the same.
-        label: tells it from the other call, if there are two.
+        label: starts the names of its results.
+        names_types: those names also give each layer's type.
     """
 
     positions: Array
     seq_len: int | None = None
     length: int | None = None
     label: str = ""
-
-
-class Feeding(NamedTuple):
-    """One way in which an engine gives positions, seen in `tokens` of a schedule.
-
-    Attributes:
-        phrase: its name within a sentence.
-        fix: what to do if the positions are wrong.
-    """
-
-    name: str
-    phrase: str
-    schedule: Schedule
-    tokens: slice
-    fix: str
-
-
-_WHOLE = Schedule(prompt=5, chunk=5, decoded=2)
-FEEDINGS = (
-    Feeding(
-        "prefill",
-        "a prefill",
-        _WHOLE,
-        slice(0, _WHOLE.prompt),
-        "Number a prompt's tokens from 0.",
-    ),
-    Feeding(
-        "decoding",
-        "decoding",
-        _WHOLE,
-        slice(_WHOLE.prompt, _WHOLE.prompt + _WHOLE.decoded),
-        "Give a new token the number of tokens before it as its position.",
-    ),
-    Feeding(
-        "chunked prefill",
-        "a chunked prefill",
-        Schedule(prompt=6, chunk=2, decoded=0),
-        slice(0, 6),
-        "Start each chunk where the one before it ended.",
-    ),
-    Feeding(
-        "left-padded batch",
-        "a left-padded batch",
-        Schedule(prompt=3, chunk=6, decoded=1, padding=3),
-        slice(0, 4),
-        "Give each row its own positions, and count no padding in them.",
-    ),
-)
+    names_types: bool = True
 
 
 def longest_context(model: Model) -> int:
     return max(context(spec) for spec in model.specs)
 
 
-def calls_for(model: Model, loaded: Loaded, *, probing: bool) -> list[Call]:
+def switch_length(model: Model) -> int | None:
+    """The longest call that has the short rotation, in a model whose rotation depends on that."""
+    lengths = [spec.original_length for spec in model.specs if spec.depends_on_length]
+    return min(filter(None, lengths), default=None)
+
+
+def is_dynamic(model: Model) -> bool:
+    """Whether every length past the switch has a rotation of its own."""
+    return any(isinstance(spec.scaling, DynamicNTK) for spec in model.specs)
+
+
+def lone_calls(model: Model, loaded: Loaded, extent: Extent) -> list[Batch]:
     """One call, or one on each side of the length at which the rotation changes."""
-    ratio = _FEW_RUNGS if loaded.one_by_one and not probing else _MANY_RUNGS
-    end = min(longest_context(model), loaded.reach or longest_context(model))
-    axes = max(spec.axis_count for spec in model.specs) if loaded.takes_axes else 0
-    changing = [spec for spec in model.specs if spec.depends_on_length]
-    if not changing:
-        return [Call(_on_axes(_ladder(end, ratio), axes))]
-    switch = min(spec.original_length or end for spec in changing)
+    end, switch = extent.end, switch_length(model)
+    has_axes = loaded.takes_axes and not extent.text_only
+    axes = max(spec.axis_count for spec in model.specs) if has_axes else 0
+    originals = filter(None, (spec.original_length for spec in model.specs))
+    edges = [*loaded.windows, *originals]
+    # A position is cheaper where the engine takes them all in one batch.
+    per_part = 1 if loaded.one_by_one else 3
+
+    def positions(stop: int) -> Array:
+        return choose_positions(stop, edges, per_part, extent.seed)
+
+    if switch is None:
+        return [Batch(_on_axes(positions(end), axes))]
     if model.length == "configured":
-        length = min(changing[0].seq_len or end, switch + 1)
-        return [Call(_on_axes(_ladder(end, ratio), axes), None, length)]
+        configured = next(spec.seq_len for spec in model.specs if spec.depends_on_length)
+        return [Batch(_on_axes(positions(end), axes), None, min(configured or end, switch + 1))]
 
     # Just short of the switch, where transformers drops what an earlier long call left behind.
     short_end = max(min(switch - 1, end), 2)
-    short = _on_axes(_ladder(short_end, ratio), axes)
-    calls = [Call(short, short_end, min(short_end, _SHORT_LENGTH), f"length {short_end}")]
+    short = _on_axes(positions(short_end), axes)
+    calls = [Batch(short, short_end, min(short_end, _SHORT_LENGTH), f"length {short_end}")]
     if end > switch:
-        long = _ladder(end, ratio)
+        long = positions(end)
         if loaded.one_by_one:
-            long = _of_one_rotation(long, switch, [spec.scaling for spec in changing])
-        calls.append(Call(_on_axes(long, axes), end, switch + 1, f"length {end}"))
+            # Each is a call of its own, so keep those that turn as they do in the longest call.
+            long = long[(long == 0) | (long >= (end - 1 if is_dynamic(model) else switch))]
+        calls.append(Batch(_on_axes(long, axes), end, switch + 1, f"length {end}"))
     return calls
 
 
-def _ladder(end: int, ratio: float) -> Array:
-    """0 to 3, then rungs up to `end` − 1. They are odd, so a 16-bit type rounds the high ones."""
-    rungs = {*range(_FIRST_POSITIONS), end - 1}
-    # A probe repeats the few rungs, so that it shows whatever fault they showed.
-    for step in {ratio, _FEW_RUNGS}:
-        rung = float(_FIRST_POSITIONS)
-        while (rung := rung * step) < end:
-            rungs.add(int(rung) | 1)
-    return np.array(sorted(position for position in rungs if position < end), np.int64)
+def choose_positions(end: int, edges: list[int], per_part: int, seed: int) -> Array:
+    """Positions below `end`, in rising order from 0.
+
+    They are the first few and the last; both sides of each of `edges` and of each power of two;
+    three times each power of two, where a chunk starts; and `per_part` random ones in every
+    thirty-second of the range, which are odd and even in turn.
+    """
+    powers = [1 << exponent for exponent in range(end.bit_length())]
+    chosen = {*range(_FIRST_POSITIONS), end - 1, *(3 * power for power in powers)}
+    chosen |= {position for edge in (*powers, *edges) for position in (edge - 1, edge)}
+    random = np.random.default_rng(seed)
+    for part in range(_PARTS):
+        start, stop = (-(-end * each // _PARTS) for each in (part, part + 1))
+        for turn in range(per_part):
+            candidates = range(start + (start + part + turn) % 2, stop, 2) or range(start, stop)
+            if candidates:
+                chosen.add(candidates[random.integers(len(candidates))])
+    return np.array(sorted(position for position in chosen if position < end), np.int64)
 
 
-def _of_one_rotation(ladder: Array, switch: int, scalings: list[object]) -> Array:
-    """Position 0, and those that turn as in the longest call though each is a call of its own."""
-    last = int(ladder[-1])
-    if any(isinstance(scaling, DynamicNTK) for scaling in scalings):
-        return np.array([0, last], np.int64)
-    assert all(isinstance(scaling, LongRope) for scaling in scalings)
-    just_past = range(switch, min(switch + _FIRST_POSITIONS, last))
-    return np.array(sorted({0, *just_past, *ladder[ladder >= switch].tolist()}), np.int64)
-
-
-def _on_axes(ladder: Array, axes: int) -> Array:
-    """The ladder on all axes at once, as text has it, and then with another rung on each axis."""
+def _on_axes(positions: Array, axes: int) -> Array:
+    """The positions on all axes at once, as text has them, and then with another on each axis."""
     if not axes:
-        return ladder
-    rungs = ladder[1:]
-    apart = np.stack([np.roll(rungs, axis * len(rungs) // axes) for axis in range(axes)])
-    return np.hstack((np.tile(ladder, (axes, 1)), apart))
+        return positions
+    later = positions[1:]
+    apart = np.stack([np.roll(later, axis * len(later) // axes) for axis in range(axes)])
+    return np.hstack((np.tile(positions, (axes, 1)), apart))

@@ -2,29 +2,26 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
-from ropecheck.audit.engine import Reading
-from ropecheck.audit.expectation import Expectation
+from ropecheck.audit.expectation import Expectation, text_config
+from ropecheck.audit.reading import Reading
 from ropecheck.audit.results import LayerKey, checked
 from ropecheck.core.scalings import Yarn
 from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.findings.audit import SOFTMAX_SCALE
 from ropecheck.models import Model
 from ropecheck.models.config.architectures import find_architecture
 from ropecheck.results import CaseResult, Finding
 
-SOFTMAX_SCALE = "softmax scale"
-_TEXT_KEYS = ("text_config", "llm_config", "language_config")
-_UNSCALED = ("gemma3n", "gemma4", "diffusion_gemma")
+# These hand their attention function a scale of 1. ESM scales q before the rotation instead.
+_UNSCALED = ("gemma3n", "gemma4", "diffusion_gemma", "embedding_gemma2", "esm", "saprot", "dia")
 _GEMMA_SCALAR = ("gemma2", "gemma3", "vaultgemma")
 _DEFAULT_GEMMA_SCALAR = 256
 _TOLERANCE = 1e-4
 
 
-def check_scales(
-    expectation: Expectation, reading: Reading
-) -> Iterator[tuple[LayerKey, CaseResult]]:
-    """Of the layers that rotate, where the engine hands it over and the right one is known."""
+def check_scales(expectation: Expectation, reading: Reading) -> Iterator[CaseResult]:
+    """A result for each rotating layer whose scale the engine shows, if the right one is known."""
     sources = (source for layer in expectation.model.layer_types for source in layer.sources)
     if any(source.field == "mscale_in" for source in sources):
         return  # the specs no longer hold the magnitude that the scale should have
@@ -33,18 +30,17 @@ def check_scales(
         if got is None or len(specs) != 1 or specs[0] is None:
             continue
         if (due := _expected_scale(expectation.model, specs[0])) is not None:
-            place, finding = LayerKey(layer, SOFTMAX_SCALE), _scale_finding(got, due, specs[0])
-            yield place, checked(place.name, f"The factor on q·k is {got:.6g}.", finding)
+            key, finding = LayerKey(layer, "softmax scale"), _scale_finding(got, due, specs[0])
+            yield key.stamp(checked(key.name, f"The factor on q·k is {got:.6g}.", finding))
 
 
 def _expected_scale(model: Model, spec: RopeSpec) -> float | None:
     """None where the model is not one whose scale is known."""
-    config: dict[str, Any] = spec.to_config()
     name = model.model_type or ""
-    if "model_type" not in config or find_architecture(name) is None:
+    if "model_type" not in spec.to_config() or find_architecture(name) is None:
         return None
-    config = next((config[key] for key in _TEXT_KEYS if config.get(key)), config)
-    if name.startswith(_UNSCALED):
+    config = text_config(spec)
+    if name.removesuffix("_text").removesuffix("_unified") in _UNSCALED:
         return 1.0
     if config.get("query_pre_attn_scalar") or name.startswith(_GEMMA_SCALAR):
         return float((config.get("query_pre_attn_scalar") or _DEFAULT_GEMMA_SCALAR) ** -0.5)
@@ -53,10 +49,10 @@ def _expected_scale(model: Model, spec: RopeSpec) -> float | None:
     if name.startswith("granite"):
         return None
     width = spec.head_dim / 2 if name == "zamba2" else spec.head_dim
-    return float(width**-0.5 * _yarn_share(spec))
+    return float(width**-0.5 * yarn_share(spec))
 
 
-def _yarn_share(spec: RopeSpec) -> float:
+def yarn_share(spec: RopeSpec) -> float:
     """In MLA, the part of YaRN's magnitude that is for all channels, once for q and once for k."""
     yarn = spec.scaling
     if not (spec.rotary_offset and isinstance(yarn, Yarn) and yarn.mscale_all_dim):
@@ -68,6 +64,6 @@ def _scale_finding(got: float, due: float, spec: RopeSpec) -> Finding | None:
     if math.isclose(got, due, rel_tol=_TOLERANCE):
         return None
     message = f"has the softmax scale {got:.6g}, not {due:.6g}"
-    if math.isclose(got * _yarn_share(spec), due, rel_tol=_TOLERANCE):
+    if math.isclose(got * yarn_share(spec), due, rel_tol=_TOLERANCE):
         message += ": it lacks the square of the magnitude that mscale_all_dim gives"
-    return Finding(id="softmax-scale", message=message, fix=f"Multiply q·k by {due:.6g}.")
+    return SOFTMAX_SCALE.finding(message, f"Multiply q·k by {due:.6g}.")

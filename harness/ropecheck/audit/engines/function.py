@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ropecheck.audit.engine import Attended, Loaded, Reading, Request, Schedule
+from ropecheck.audit.engine import EngineRequest, Loaded
+from ropecheck.audit.reading import Attended, Reading
+from ropecheck.audit.schedule import Schedule, SequenceReading
 from ropecheck.core.arrays import FORMATS, Array
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.port_target import port_name
@@ -13,7 +15,7 @@ from ropecheck.ports.call.frameworks import to_numpy
 from ropecheck.ports.load.python_port import load_function
 
 
-def open_engine(request: Request) -> "Function":
+def open_engine(request: EngineRequest) -> "Function":
     if callable(request.engine):
         return Function(port_name(request.engine), request.engine)
     location, _, name = request.engine.rpartition(":")
@@ -38,7 +40,7 @@ class Function:
             if keys is not None
         }
 
-    def sequence(self, schedule: Schedule, length: int | None) -> Reading:
+    def sequence(self, schedule: Schedule, length: int | None) -> SequenceReading:
         raise Unsupported("a function is given its positions")
 
     def close(self) -> None:

@@ -1,98 +1,129 @@
-"""llama.cpp: what its graph writes to the cache, and the queries that it attends with."""
+"""llama.cpp: what its graph writes to the cache, its queries, and the cache itself."""
 
-import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from ropecheck.audit import libllama
-from ropecheck.audit.engine import (
-    Attended,
-    Loaded,
-    Reading,
-    Request,
-    Schedule,
-    joined,
-    one_by_one,
-    token_for,
-)
-from ropecheck.audit.libllama import Node
-from ropecheck.audit.targets import gguf_file
+from ropecheck.audit.engine import EngineRequest, Loaded, token_for
+from ropecheck.audit.engines.llama_graph import CacheWrite, GraphWatcher
+from ropecheck.audit.llama_settings import ContextSettings, parse_settings
+from ropecheck.audit.reading import Attended, Reading, joined
+from ropecheck.audit.schedule import Recorder, Schedule, SequenceReading
 from ropecheck.core.arrays import Array
 from ropecheck.core.errors import InputError, Unsupported
+from ropecheck.core.storage import BLOCK_STEPS, Storage, undo_hadamard
 
 _SHORT_CONTEXT = 256
-_CACHE_WRITE = re.compile(r"cache_([kv])_l(\d+)")
-# The node that first reads q, with and without flash attention, and which of its sources q is.
-_ATTENTION = re.compile(r"(?:__fattn__|kq)-(\d+)$")
-_QUERY_SOURCE = {"FLASH_ATTN_EXT": 0, "MUL_MAT": 1}
 
 
-def open_engine(request: Request) -> "LlamaCpp":
+def open_engine(request: EngineRequest) -> "LlamaCpp":
     if request.device or request.dtype:
         raise InputError("llama.cpp takes no --device or --dtype: its build and the file decide")
-    return LlamaCpp(gguf_file(request.target), request.head_dim)
+    return LlamaCpp(Path(request.target), parse_settings(request.arguments))
 
 
 class LlamaCpp:
-    def __init__(self, path: Path, head_dim: int) -> None:
-        self._model = libllama.Model(path)
-        self._head_dim = head_dim
+    def __init__(self, path: Path, settings: ContextSettings) -> None:
+        self._model, self._settings = libllama.Model(path), settings
         self._token = token_for(self._model.vocabulary_size)
-        self._seen: dict[tuple[str, int], Array] = {}
-        self._length = _SHORT_CONTEXT
-        self._context = libllama.Context(self._model, self._length, _is_wanted, self._watch)
-        name = f"llama.cpp (ggml {libllama.version()})"
-        self.loaded = Loaded(name, self._token, one_by_one=True)
+        self._on_write: Callable[[CacheWrite], None] = lambda _: None
+        self._watcher = GraphWatcher(lambda write: self._on_write(write))
+        self._size = (_SHORT_CONTEXT, 1)
+        self._context = self._new_context(*self._size)
+        self.loaded = Loaded(
+            f"llama.cpp (ggml {libllama.version()})",
+            self._token,
+            one_by_one=True,
+            windows=(self._model.window,) if self._model.window else (),
+        )
         self._at(0)  # a model that does not run at all has no fault in its rotation
 
     def alone(self, positions: Array, length: int | None) -> Reading:
-        self._configure(length)
-        return one_by_one(self._at, positions)
+        # A position may lie past the context's length, which only picks LongRoPE's table.
+        self._resize(length or _SHORT_CONTEXT, 1)
+        return joined([self._at(position) for position in positions.tolist()])
 
     def _at(self, position: int) -> Reading:
+        reading: Reading = {}
+        self._on_write = lambda write: reading.update({write.layer: write.attended})
         self._context.clear()
-        return self._decode(1, [position])
+        self._decode(1, [position])
+        return reading
 
-    def sequence(self, schedule: Schedule, length: int | None) -> Reading:
+    def sequence(self, schedule: Schedule, length: int | None) -> SequenceReading:
         if schedule.padding:
             raise Unsupported("llama.cpp packs a batch, and does not pad it")
-        self._configure(length)
+        self._resize(max(length or 0, schedule.tokens), len(schedule.packed) or 1)
+        if schedule.shifts_context and not self._context.can_shift:
+            raise Unsupported("llama.cpp cannot shift this model's cache")
+        tracker = _CellTracker(schedule, self._settings.cache_type_k)
+        self._on_write = tracker.note
         self._context.clear()
-        return joined([self._decode(tokens, None) for tokens in schedule.calls])
+        if schedule.packed:
+            ids = np.repeat(np.arange(len(schedule.packed)), schedule.packed).tolist()
+            self._decode(schedule.prompt, sequence_ids=ids)
+            return tracker.reading()
+        for tokens in schedule.prompt_calls:
+            self._decode(tokens)
+        if schedule.dropped and not self._context.drop(schedule.dropped):
+            raise Unsupported("llama.cpp cannot drop a part of this model's cache")
+        for tokens in schedule.later_calls:
+            self._decode(tokens)
+        return tracker.reading()
 
-    def _configure(self, length: int | None) -> None:
-        """A position may lie past the context's length, which only picks LongRoPE's table."""
-        if length is not None and length != self._length:
-            context = libllama.Context(self._model, length, _is_wanted, self._watch)
+    def _decode(
+        self, tokens: int, positions: list[int] | None = None, sequence_ids: list[int] | None = None
+    ) -> None:
+        self._context.decode([self._token] * tokens, positions, sequence_ids)
+        self._watcher.flush()
+
+    def _new_context(self, length: int, sequences: int) -> libllama.Context:
+        hooks = self._watcher.wants, self._watcher.watch
+        return libllama.Context(self._model, length, *hooks, self._settings, sequences)
+
+    def _resize(self, length: int, sequences: int) -> None:
+        if (length, sequences) != self._size:
+            context = self._new_context(length, sequences)
             self._context.close()
-            self._context, self._length = context, length
-
-    def _decode(self, tokens: int, positions: list[int] | None) -> Reading:
-        self._seen.clear()
-        self._context.decode([self._token] * tokens, positions)
-        return {layer: self._attended(layer, tokens) for name, layer in self._seen if name == "k"}
-
-    def _attended(self, layer: int, tokens: int) -> Attended:
-        q, v = self._seen.get(("q", layer)), self._seen.get(("v", layer))
-        width = self._head_dim if q is None else q.shape[-1]
-        return Attended(
-            k=self._seen["k", layer].reshape(tokens, -1, width),
-            v=None if v is None else v.reshape(tokens, 1, -1),
-            q=None if q is None else q[0].swapaxes(0, 1),
-        )
-
-    def _watch(self, node: Node) -> None:
-        if write := _CACHE_WRITE.match(node.name):
-            # Its source is still float32, so the cache's own rounding hides nothing.
-            self._seen[write[1], int(write[2])] = node.source(0).values()
-        elif attention := _ATTENTION.match(node.name):
-            self._seen["q", int(attention[1])] = node.source(_QUERY_SOURCE[node.op]).values()
+            self._context, self._size = context, (length, sequences)
 
     def close(self) -> None:
         self._context.close()
         self._model.close()
 
 
-def _is_wanted(node: Node) -> bool:
-    if node.op == "SET_ROWS":
-        return bool(_CACHE_WRITE.match(node.name))
-    return node.op in _QUERY_SOURCE and bool(_ATTENTION.match(node.name))
+class _CellTracker:
+    """Follows each token of a sequence into its cell of the cache, to read it back from there."""
+
+    def __init__(self, schedule: Schedule, cache_type: str) -> None:
+        self._schedule, self._cache_type = schedule, cache_type
+        self._recorder = Recorder(schedule)
+        self._written: Counter[int] = Counter()
+        self._token_in_cell: dict[int, dict[int, int]] = defaultdict(dict)
+        self._last: dict[int, CacheWrite] = {}
+
+    def note(self, write: CacheWrite) -> None:
+        layer, count = write.layer, len(write.cells)
+        if self._schedule.packed:
+            # llama.cpp reorders such a batch. Each sequence fills cells of its own from the first.
+            sequences, offsets = np.divmod(write.cells, write.cache.shape[-2])
+            indices = np.cumsum([0, *self._schedule.packed])[sequences] + offsets
+        else:
+            indices = self._written[layer] + np.arange(count)
+        self._written[layer] += count
+        self._recorder.wrote(layer, indices, write.attended)
+        self._token_in_cell[layer].update(zip(write.cells.tolist(), indices.tolist(), strict=True))
+        self._last[layer] = write._replace(attended=write.attended.take(np.arange(1)))
+
+    def reading(self) -> SequenceReading:
+        for layer, write in self._last.items():
+            cells, indices = np.array(list(self._token_in_cell[layer].items())).T
+            keys = write.cache.values().reshape(-1, *write.attended.k.shape[1:])[cells]
+            is_quantised = self._cache_type in BLOCK_STEPS
+            storage = Storage(self._cache_type, write.hadamard) if is_quantised else None
+            held = Attended(undo_hadamard(keys, write.hadamard), storage=storage)
+            self._recorder.holds(layer, indices, held)
+        return self._recorder.reading()

@@ -8,22 +8,16 @@ at position 0. See `OnnxRuntime._after_past`.
 import math
 import mmap
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from ropecheck.audit.engine import (
-    Attended,
-    Loaded,
-    Reading,
-    Request,
-    Schedule,
-    joined,
-    one_by_one,
-    token_for,
-)
-from ropecheck.audit.targets import genai_config, is_named, onnx_file
+from ropecheck.audit.engine import EngineRequest, Loaded, token_for
+from ropecheck.audit.reading import Attended, Reading, joined
+from ropecheck.audit.schedule import Recorder, Schedule, SequenceReading
+from ropecheck.audit.targets import genai_config, is_named
 from ropecheck.core.arrays import Array
 from ropecheck.core.errors import InputError, Unsupported
 
@@ -50,12 +44,12 @@ _LARGE_KEY = {"float32": 2.0**20, "float16": 2.0**7}
 Slot = tuple[int, str]
 
 
-def open_engine(request: Request) -> "OnnxRuntime":
+def open_engine(request: EngineRequest) -> "OnnxRuntime":
     if request.dtype:
         raise InputError("onnxruntime takes no --dtype: the graph decides")
     if not is_named(request.target):
         return OnnxRuntime(request.target, request.head_dim, shares_buffers=False)
-    path = onnx_file(request.target)
+    path = Path(request.target)
     provider = _provider(request.device or "cpu")
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
@@ -117,8 +111,14 @@ class OnnxRuntime:
         if not self._takes_positions and not self._past:
             raise InputError("it takes neither position_ids nor a past, so a token cannot be moved")
         self._token = token_for(self._vocabulary_size())
-        name = f"onnxruntime {onnxruntime.__version__}"
-        self.loaded = Loaded(name, self._token, one_by_one=True, reach=self._reach())
+        self.loaded = Loaded(
+            f"onnxruntime {onnxruntime.__version__}",
+            self._token,
+            one_by_one=True,
+            # The audit does not carry a recurrent state from one call to the next.
+            has_cache=bool(self._past) and not self._states,
+            reach=self._reach(),
+        )
         self._run(self._empty_past(0), 0, [0])  # a graph that does not run at all is bad input
 
     def _vocabulary_size(self) -> int:
@@ -150,9 +150,9 @@ class OnnxRuntime:
         # A graph that switches tables does so by the length of its mask, whatever the positions.
         needs_past = bool(self._past) and (length is not None or not self._takes_positions)
         if not needs_past:
-            return one_by_one(lambda at: self._run(self._empty_past(0), 0, [at]), positions)
+            return joined([self._run(self._empty_past(0), 0, [at]) for at in positions.tolist()])
         first = self._run(self._empty_past(0), 0, [0])
-        return one_by_one(lambda at: self._after_past(first, at) if at else first, positions)
+        return joined([self._after_past(first, at) if at else first for at in positions.tolist()])
 
     def _after_past(self, first: Reading, position: int) -> Reading:
         """The token after `position` others, of which it attends only to copies of its own value.
@@ -171,19 +171,18 @@ class OnnxRuntime:
             return self._run_in_place(past, position)
         return self._run(past, position, [position])
 
-    def sequence(self, schedule: Schedule, length: int | None) -> Reading:
-        if self._takes_positions:
-            raise Unsupported("this graph is given its positions")
-        if self._states:
-            raise Unsupported("this graph has a state besides its key cache")
-        if schedule.padding:
-            raise Unsupported("onnxruntime's attention takes padding only on the right")
-        past, fed, readings = self._empty_past(0), 0, []
-        for tokens in schedule.calls:
+    def sequence(self, schedule: Schedule, length: int | None) -> SequenceReading:
+        if schedule.padding or schedule.packed or schedule.dropped:
+            raise Unsupported("a graph leaves batching, and changes to its cache, to its caller")
+        recorder, past, fed = Recorder(schedule), self._empty_past(0), 0
+        for number, tokens in enumerate(schedule.calls):
             past = self._present_after(past, fed, list(range(fed, fed + tokens)))
-            readings.append(_last_tokens(past, tokens))
             fed += tokens
-        return joined(readings)
+            for layer, attended in _last_tokens(past, tokens).items():
+                recorder.wrote_in_call(layer, number, attended)
+        for layer, attended in _last_tokens(past, fed).items():
+            recorder.holds_latest(layer, attended)
+        return recorder.reading()
 
     def _step_inputs(self, past_length: int, positions: list[int]) -> dict[str, Array]:
         given = {

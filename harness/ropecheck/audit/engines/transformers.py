@@ -1,172 +1,198 @@
 """transformers: what each layer hands to its attention function, or else what the cache holds."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
-from ropecheck.audit.engine import (
-    Attended,
-    Loaded,
-    Reading,
-    Request,
-    Schedule,
-    joined,
-    taken,
-    token_for,
-)
+from ropecheck.audit.engine import EngineRequest, Loaded, token_for
+from ropecheck.audit.engines.transformers_feeding import Feeder, caches_in
 from ropecheck.audit.engines.transformers_hooks import (
-    Watcher,
+    AttentionCall,
     left_unchanged,
     quiet,
     same_input,
     to_numpy,
+    watching_attention,
 )
+from ropecheck.audit.reading import Attended, Reading
+from ropecheck.audit.schedule import Recorder, Schedule, SequenceReading
 from ropecheck.audit.targets import hub_id, is_named
 from ropecheck.core.arrays import Array
 from ropecheck.core.errors import InputError, Unsupported
 
+_WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "attention_window_size")
+# Turns a tensor `[batch, heads, tokens, width]` into `[tokens, heads, width]`.
+_Pick = Callable[[Any], Any]
 
-def open_engine(request: Request) -> "Transformers":
+
+def open_engine(request: EngineRequest) -> "Transformers":
     if is_named(request.target):
         return Transformers(_load(request))
     if request.device or request.dtype:
         raise InputError("a loaded model is audited as it is, so it takes no device or dtype")
-    # torch.compile wraps a model, and would trace the audit's hooks into it.
-    return Transformers(getattr(request.target, "_orig_mod", request.target))
+    model = request.target
+    if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+        # PEFT's prompt and prefix tuning drop or shift position_ids. The base model rotates.
+        return Transformers(model.get_base_model(), scope=("no virtual tokens",))
+    return Transformers(model)
 
 
-def _load(request: Request) -> Any:
+def _load(request: EngineRequest) -> Any:
     name, revision = hub_id(request.target)
+    source = {"revision": revision, "trust_remote_code": False}
     with quiet():
-        config = transformers.AutoConfig.from_pretrained(
-            name, revision=revision, trust_remote_code=False
-        )
+        config = transformers.AutoConfig.from_pretrained(name, **source)
         named = (getattr(transformers, kind, None) for kind in config.architectures or ())
         model_class = next(filter(None, named), transformers.AutoModelForCausalLM)
         dtype = getattr(torch, request.dtype) if request.dtype else "auto"
-        model = model_class.from_pretrained(name, revision=revision, dtype=dtype)
+        model = model_class.from_pretrained(name, dtype=dtype, **source)
     return model.to(request.device) if request.device else model
 
 
-def _every_row(tensor: Any) -> Any:
-    return tensor[:, :, -1]
+class Transformers:
+    """A compiled model gets no hooks, since torch.compile would keep them in the model's graphs.
+
+    Only its cache is read, as is that of a model with attention code of its own.
+    """
+
+    def __init__(self, model: Any, scope: tuple[str, ...] = ()) -> None:
+        self._model = model
+        config = model.config.get_text_config()
+        token = token_for(config.vocab_size)
+        self._feeder = Feeder(model, token)
+        self._inputs: dict[Any, Any] = {}
+        # The attention modules in their order, with how often each attends in one pass.
+        self._attention: Counter[Any] = Counter()
+        with ExitStack() as stack:
+            stack.enter_context(left_unchanged(model))
+            if not self._feeder.is_compiled:
+                count = lambda call: self._attention.update([call.module])  # noqa: E731
+                stack.enter_context(watching_attention(model, count))
+            outputs = self._feeder.lone_tokens(np.zeros(1, np.int64))
+        self._layers = _layer_numbers(list(self._attention))
+        windows = (getattr(config, key, None) for key in _WINDOW_KEYS)
+        self.loaded = Loaded(
+            f"transformers {transformers.__version__}",
+            token,
+            takes_axes=True,
+            has_cache=any(map(_has_tokens, caches_in(outputs).values())),
+            windows=tuple(window for window in windows if isinstance(window, int) and window > 0),
+            scope=scope,
+        )
+
+    @contextmanager
+    def _watched(self, note: Callable[[int, int, AttentionCall], None]) -> Iterator[None]:
+        """`note` gets the layer, the number of the forward pass, and its first attention call."""
+        calls: Counter[Any] = Counter()
+
+        def note_first(call: AttentionCall) -> None:
+            if call.module in self._layers:
+                number, repeat = divmod(calls[call.module], self._attention[call.module])
+                calls[call.module] += 1
+                if not repeat:
+                    note(self._layers[call.module], number, call)
+
+        with ExitStack() as stack:
+            stack.enter_context(left_unchanged(self._model))
+            if self._attention:
+                stack.enter_context(same_input(self._attention, self._inputs))
+                stack.enter_context(watching_attention(self._model, note_first))
+            yield
+
+    def alone(self, positions: Array, length: int | None) -> Reading:
+        reading: Reading = {}
+
+        def note(layer: int, _: int, call: AttentionCall) -> None:
+            if call.query.shape[-2] != 1:
+                raise Unsupported("the model adds tokens of its own to those that it is given")
+            reading[layer] = _attended(
+                _own_keys(call, 1, 1, is_static=False), lambda x: x[:, :, -1]
+            )
+
+        with self._watched(note):
+            outputs = self._feeder.lone_tokens(positions)
+        return reading if self._attention else _cached(outputs, lambda x: x[:, :, 0])
+
+    def sequence(self, schedule: Schedule, length: int | None) -> SequenceReading:
+        recorder, calls, storage = Recorder(schedule), schedule.calls, self._feeder.storage
+
+        def note(layer: int, number: int, call: AttentionCall) -> None:
+            if number >= len(calls) or call.query.shape[-2] < calls[number]:
+                raise Unsupported("the model splits the sequence into calls of its own")
+            dropped = len(schedule.dropped) if number >= len(schedule.prompt_calls) else 0
+            filled = sum(calls[: number + 1]) - dropped
+            call = _own_keys(call, filled, calls[number], is_static=self._feeder.has_static_cache)
+            written = _attended(call, lambda x: _last_row(x)[-calls[number] :])
+            # A quantised cache hands the first call's keys on as they came.
+            written = written._replace(storage=storage if number else None)
+            recorder.wrote_in_call(layer, number, written)
+            if number == len(calls) - 1:
+                held = to_numpy(_last_row(call.key))
+                recorder.holds_latest(layer, Attended(held, storage=storage))
+
+        with self._watched(note):
+            outputs = self._feeder.sequence(schedule)
+        if not self._attention:
+            if storage is not None:
+                raise Unsupported("the audit cannot read this model's quantised cache")
+            filled = sum(calls) - len(schedule.dropped)
+            for layer, held in _cached(outputs, lambda x: _last_row(x)[:filled]).items():
+                recorder.holds_latest(layer, held)
+        return recorder.reading()
+
+    def close(self) -> None:
+        del self._model
+
+
+def _layer_numbers(modules: list[Any]) -> dict[Any, int]:
+    """The first attention module of each layer, with the layer's index."""
+    indices = [getattr(module, "layer_idx", None) for module in modules]
+    are_numbered = all(isinstance(index, int) and index >= 0 for index in indices)
+    first: dict[int, Any] = {}
+    for order, module in enumerate(modules):
+        first.setdefault(module.layer_idx if are_numbered else order, module)
+    return {module: layer for layer, module in first.items()}
+
+
+def _own_keys(call: AttentionCall, filled: int, new: int, *, is_static: bool) -> AttentionCall:
+    """Keep the keys of real tokens. `filled` tokens are in the sequence, `new` of them just now.
+
+    A static cache has empty slots after them, and some layers append compressed keys.
+    """
+    if getattr(call.module, "compressor", None) and (window := call.module.sliding_window):
+        filled = min(filled, window - 1 + new)
+    elif not is_static:
+        return call
+    return call._replace(key=call.key[..., :filled, :], value=call.value[..., :filled, :])
 
 
 def _last_row(tensor: Any) -> Any:
     return tensor[-1].transpose(0, 1)
 
 
-class Transformers:
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        embeddings = model.get_input_embeddings().weight
-        self._token = token_for(model.config.get_text_config().vocab_size)
-        # A model that is partly offloaded keeps its weights on no device.
-        self._device = "cpu" if embeddings.is_meta else embeddings.device
-        self._inputs: dict[Any, Any] = {}
-        # The attention modules in their order, with how often each attends in one pass.
-        self._attention: dict[Any, int] = {}
-        with self._watched(_every_row) as watcher:
-            self._forward(np.zeros(1, np.int64))
-        self._attention = {module: len(calls) for module, calls in watcher.calls.items()}
-        name = f"transformers {transformers.__version__}"
-        self.loaded = Loaded(name, self._token, takes_axes=True)
-
-    @contextmanager
-    def _watched(self, pick: Callable[[Any], Any]) -> Iterator[Watcher]:
-        watcher = Watcher(self._model, pick)
-        with (
-            left_unchanged(self._model),
-            same_input(list(self._attention), self._inputs),
-            watcher.watching(),
-        ):
-            yield watcher
-
-    def _forward(self, positions: Array) -> Any:
-        position_ids = torch.tensor(positions, device=self._device).unsqueeze(-1)
-        input_ids = torch.full((positions.shape[-1], 1), self._token, device=self._device)
-        return self._model(input_ids=input_ids, position_ids=position_ids, use_cache=True)
-
-    def alone(self, positions: Array, length: int | None) -> Reading:
-        with self._watched(_every_row) as watcher:
-            outputs = self._forward(positions)
-        return self._reading(watcher) if self._attention else _cached(outputs, _every_row)
-
-    def sequence(self, schedule: Schedule, length: int | None) -> Reading:
-        feed = self._generate if self._model.can_generate() else self._step
-        with self._watched(_last_row) as watcher:
-            outputs = feed(schedule)
-        reading = self._reading(watcher) if self._attention else _cached(outputs, _last_row)
-        return taken(reading, slice(schedule.padding, None))
-
-    def _generate(self, schedule: Schedule) -> Any:
-        width = schedule.padding + schedule.prompt
-        mask = torch.ones((2 if schedule.padding else 1, width), dtype=torch.long)
-        mask[-1, : schedule.padding] = 0
-        # The last token that is generated is never fed.
-        steps = schedule.decoded + 1
-        return self._model.generate(
-            input_ids=torch.full_like(mask, self._token).to(self._device),
-            attention_mask=mask.to(self._device),
-            prefill_chunk_size=schedule.chunk if schedule.chunk < width else None,
-            prefix_allowed_tokens_fn=lambda *_: [self._token],
-            max_new_tokens=steps,
-            min_new_tokens=steps,
-            **_PLAIN_GENERATION,
-        )
-
-    def _step(self, schedule: Schedule) -> Any:
-        """For a model with no head, which takes its positions from the length of its cache."""
-        if schedule.padding:
-            raise Unsupported("this class of model leaves them to its caller")
-        past: dict[str, Any] = {}
-        for tokens in schedule.calls:
-            input_ids = torch.full((1, tokens), self._token, device=self._device)
-            outputs = self._model(input_ids=input_ids, use_cache=True, **past)
-            if not (past := _caches(outputs)):
-                raise Unsupported("this class of model returns no cache")
-        return outputs
-
-    def _reading(self, watcher: Watcher) -> Reading:
-        indices = [getattr(module, "layer_idx", None) for module in self._attention]
-        numbered = all(isinstance(index, int) and index >= 0 for index in indices)
-        reading: Reading = {}
-        for order, (module, per_pass) in enumerate(self._attention.items()):
-            layer = module.layer_idx if numbered else order
-            if layer not in reading and (passes := watcher.calls[module][::per_pass]):
-                reading |= joined([{layer: attended} for attended in passes])
-        return reading
-
-    def close(self) -> None:
-        del self._model
+def _attended(call: AttentionCall, pick: _Pick) -> Attended:
+    k, v, q = (to_numpy(pick(x)) for x in (call.key, call.value, call.query))
+    return Attended(k, v, q, call.scale)
 
 
-# Whatever the model's own generation config asks for.
-_PLAIN_GENERATION = {
-    "do_sample": False,
-    "num_beams": 1,
-    "num_return_sequences": 1,
-    "no_repeat_ngram_size": 0,
-    "use_cache": True,
-    "cache_implementation": "dynamic",
-    "return_dict_in_generate": True,
-}
+def _has_tokens(cache: Any) -> bool:
+    """Gradient checkpointing leaves a model's cache empty."""
+    return not getattr(cache, "layers", None) or any(map(_holds_keys, cache.layers))
 
 
-def _caches(outputs: Any) -> dict[str, Any]:
-    """By the name under which the model also takes it."""
-    return {name: part for name, part in outputs.items() if isinstance(part, transformers.Cache)}
+def _holds_keys(layer: Any) -> bool:
+    return getattr(layer, "keys", None) is not None and bool(layer.keys.numel())
 
 
-def _cached(outputs: Any, pick: Callable[[Any], Any]) -> Reading:
-    """For a model with attention code of its own, which hands over no queries."""
-    cache = next(iter(_caches(outputs).values()), None)
+def _cached(outputs: Any, pick: _Pick) -> Reading:
+    cache = next(iter(caches_in(outputs).values()), None)
     return {
         index: Attended(to_numpy(pick(layer.keys)), to_numpy(pick(layer.values)))
         for index, layer in enumerate(getattr(cache, "layers", ()))
-        if getattr(layer, "keys", None) is not None and layer.keys.numel()
+        if _holds_keys(layer)
     }

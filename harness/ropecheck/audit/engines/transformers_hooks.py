@@ -1,18 +1,32 @@
 """Looking into a transformers model while it runs, and leaving no trace in it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 import transformers
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from ropecheck.audit.engine import (
-    Attended,
-)
 from ropecheck.core.arrays import FORMATS, Array, numpy_dtype
+
+# In training mode these add noise or update statistics, and they have no part in the rotation.
+_RANDOM_MODULES = (torch.nn.modules.dropout._DropoutNd, torch.nn.modules.batchnorm._BatchNorm)
+
+
+class AttentionCall(NamedTuple):
+    """What a module hands to the attention function. Tensors are `[batch, heads, tokens, width]`.
+
+    `key` and `value` are those of the whole cache.
+    """
+
+    module: Any
+    query: Any
+    key: Any
+    value: Any
+    scale: float | None
 
 
 @contextmanager
@@ -29,14 +43,20 @@ def quiet() -> Iterator[None]:
 
 @contextmanager
 def left_unchanged(model: Any) -> Iterator[None]:
-    """Undo what running a model does to it: dynamic NTK and LongRoPE rewrite their buffers."""
+    """Undo what running a model does: dynamic NTK and LongRoPE rewrite their buffers.
+
+    A model in training mode stays in it, but without its dropout layers.
+    """
     saved = [(module, dict(vars(module)), dict(module._buffers)) for module in model.modules()]
     frequencies = [
         (buffer, buffer.clone()) for name, buffer in model.named_buffers() if "inv_freq" in name
     ]
+    gpus = {each.device.index for each in model.parameters() if each.is_cuda}
     try:
-        model.eval()
-        with torch.no_grad(), quiet():
+        for module in model.modules():
+            if isinstance(module, _RANDOM_MODULES):
+                module.eval()
+        with torch.no_grad(), torch.random.fork_rng(gpus), quiet():
             yield
     finally:
         for module, attributes, buffers in saved:
@@ -55,47 +75,38 @@ def to_numpy(tensor: Any) -> Array:
     return values.astype(numpy_dtype(name if name in FORMATS else "float32"))
 
 
-class Watcher:
-    """Notes what a model's attention modules hand to the attention function.
+@contextmanager
+def watching_attention(model: Any, note: Callable[[AttentionCall], None]) -> Iterator[None]:
+    """Call `note` whenever one of the model's modules calls the attention function."""
+    modules = set(model.modules())
 
-    `pick` turns `[batch, heads, tokens, width]` into `[tokens, heads, width]`.
-    """
-
-    def __init__(self, model: Any, pick: Callable[[Any], Any]) -> None:
-        self._modules = set(model.modules())
-        self._pick = pick
-        self._fed: Counter[Any] = Counter()
-        self.calls: dict[Any, list[Attended]] = defaultdict(list)
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        look_up = ALL_ATTENTION_FUNCTIONS.get_interface
-        ALL_ATTENTION_FUNCTIONS.get_interface = lambda *asked: self._wrap(look_up(*asked))
-        try:
-            yield
-        finally:
-            del ALL_ATTENTION_FUNCTIONS.get_interface
-
-    def _wrap(self, attend: Callable[..., Any]) -> Callable[..., Any]:
+    def wrap(attend: Callable[..., Any]) -> Callable[..., Any]:
         def watched(module: Any, query: Any, key: Any, value: Any, *rest: Any, **named: Any) -> Any:
-            if module in self._modules:
-                self._note(module, query, key, value, named.get("scaling"))
+            if module in modules:
+                scale = named.get("scaling")
+                note(AttentionCall(module, query, key, value, scale and float(scale)))
             return attend(module, query, key, value, *rest, **named)
 
         return watched
 
-    def _note(self, module: Any, query: Any, key: Any, value: Any, scale: Any) -> None:
-        tokens = query.shape[-2]
-        self._fed[module] += tokens
-        # A layer that also attends to compressed keys has those after the tokens' own.
-        end = self._fed[module] if getattr(module, "compressor", None) else None
-        own = (query, *(x[..., :end, :][..., -tokens:, :] for x in (key, value)))
-        q, k, v = (to_numpy(self._pick(x)) for x in own)
-        self.calls[module].append(Attended(k, v, q, scale and float(scale)))
+    registry = ALL_ATTENTION_FUNCTIONS
+    with ExitStack() as stack:
+        if look_up := getattr(registry, "get_interface", None):
+            watched_look_up = lambda *asked: wrap(look_up(*asked))  # noqa: E731
+            stack.enter_context(mock.patch.object(registry, "get_interface", watched_look_up))
+        else:
+            # transformers 4 indexes the registry, or else calls a function of the model's file.
+            wrapped = {name: wrap(registry[name]) for name in registry}
+            stack.enter_context(mock.patch.dict(registry._local_mapping, wrapped))
+            for file in {sys.modules[type(module).__module__] for module in modules}:
+                if eager := vars(file).get("eager_attention_forward"):
+                    patch = mock.patch.object(file, "eager_attention_forward", wrap(eager))
+                    stack.enter_context(patch)
+        yield
 
 
 @contextmanager
-def same_input(modules: list[Any], inputs: dict[Any, Any]) -> Iterator[None]:
+def same_input(modules: Iterable[Any], inputs: dict[Any, Any]) -> Iterator[None]:
     """Give each module one and the same hidden state for every token: the first that it ever got.
 
     Attention sinks, recurrent layers and a sequence's earlier tokens would all change it otherwise.

@@ -8,6 +8,9 @@ from ropecheck.audit.driver import run_audit
 from ropecheck.cli.flags import command
 from ropecheck.cli.publish import publish
 from ropecheck.options.audit import AUDIT
+from ropecheck.options.settings import Settings
+from ropecheck.render.progress import progress_bar
+from ropecheck.results import Run
 
 
 @command(AUDIT)
@@ -16,6 +19,12 @@ def audit(target: str | None, **flags: Any) -> None:
     """Check every layer's rotation in a whole model, as an engine runs it.
 
     TARGET is a model directory, a Hugging Face id, a GGUF file or an ONNX model. It is judged
-    against --model: give the original that it was converted from. The default is its own config.
+    against --model, the original that it was converted from. For a checkpoint, the default is its
+    own config.json.
     """
-    publish(AUDIT, flags, lambda given: run_audit(target, given.engine, given.model, given))
+
+    def check(settings: Settings) -> Run:
+        with progress_bar("prompts" if settings.canary else "tokens") as progress:
+            return run_audit(target, settings.engine, settings.model, settings, progress)
+
+    publish(AUDIT, flags, check)
