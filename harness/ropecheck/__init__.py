@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ropecheck.audit.driver import audit_model as audit_model
+    from ropecheck.canary.folder import write_canary as write_canary
     from ropecheck.cases.case import Case as Case
     from ropecheck.cases.casefile import read_case as read_case
     from ropecheck.cases.casefile import write_case as write_case
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ropecheck.core.spec import RopeSpec as RopeSpec
     from ropecheck.diagnose.result import Diagnosis as Diagnosis
     from ropecheck.dumps.driver import judge_tensors as judge_tensors
+    from ropecheck.emit import emit_test as emit_test
     from ropecheck.judge.ulp import compare as compare
     from ropecheck.judge.ulp import ulp_distance as ulp_distance
     from ropecheck.models import DoesNotRotate as DoesNotRotate
@@ -81,6 +83,7 @@ _HOMES = {
     "compare_runs": "results.gate.api",
     "diagnose_port": "run.diagnosis",
     "diff_models": "models.diff",
+    "emit_test": "emit",
     "export_cases": "run.export",
     "generate": "cases.generate",
     "judge_tensors": "dumps.driver",
@@ -94,6 +97,7 @@ _HOMES = {
     "run_trend": "results.gate.api",
     "sweep_model": "run.sweep",
     "ulp_distance": "judge.ulp",
+    "write_canary": "canary.folder",
     "write_case": "cases.casefile",
     "write_run": "results.files",
 }

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ropecheck.cli.process import supervise_in_process_code
 from ropecheck.core.errors import InputError
 from ropecheck.options.file import SettingsFile, find_settings_file, read_settings_file
 from ropecheck.options.gate import GateOptions
@@ -39,7 +40,10 @@ class Invocation:
 
     @cached_property
     def settings(self) -> Settings:
-        return resolve_settings(self.command, self.file, self.given)
+        settings = resolve_settings(self.command, self.file, self.given)
+        if settings.in_process:
+            supervise_in_process_code()
+        return settings
 
     def gate_options(self, recorded_by: str | None = None) -> GateOptions:
         """`recorded_by` is the command whose baseline in the settings file applies."""

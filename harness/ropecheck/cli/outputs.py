@@ -21,10 +21,12 @@ _SIGNATURES = {
     "diagnosis file": _JSON + r'.{0,80}"verdict"\s*:.{0,80}"findings"\s*:',
     "JUnit report": r'\A<\?xml[^>]*>\s*<testsuites name="ropecheck',
     "Markdown report": (
-        r"\A(<!-- ropecheck|### ropecheck matrix: |## \S+ (PASS|FAIL|ERROR) [^\n]*"
-        r"\b(ulp|budget|rounding)\b[^\n]* on [\d,]+ )"
+        r"\A(<!-- ropecheck|## [✅❌⚠]\S* (PASS|FAIL|ERROR): |### ropecheck matrix: )"
     ),
-    "page of HTML": r"\A\s*<!doctype html>.*<title>[^<]*· ropecheck",
+    "page of HTML": (
+        r'\A\s*<!doctype html>.*(<meta name="generator" content="ropecheck">'
+        r"|· ropecheck[ a-z]*</title>)"
+    ),
 }
 _FORMATS = {"junit": "JUnit report", "markdown": "Markdown report", "html": "page of HTML"}
 _JSON_FORMATS = {"matrix": "matrix file", "diagnose": "diagnosis file"}

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 NO_VERDICT = 2
 INTERRUPTED = 130
+# Set by `guarded`. A test calls commands inside a process that is not ours to fork.
+owns_process = False
 _BUG = "this is a bug in ropecheck, and says nothing about the port"
 _STDIN, _STDOUT, _STDERR = range(3)
 
@@ -29,6 +31,8 @@ def complain(message: str) -> None:
 @contextmanager
 def guarded() -> Iterator[None]:
     """Around the whole command: an error that nothing else handles ends it with `NO_VERDICT`."""
+    global owns_process
+    owns_process = True
     _fill_closed_descriptors()
     output = _Sink(_STDOUT)
     sys.stdout = _as_text(output, sys.stdout, "replace")
@@ -63,6 +67,14 @@ def explain_accident(error: BaseException) -> str:
         # A library that cannot be mapped into memory raises this, and numpy wraps it in an essay.
         return f"cannot load a module: {error.__cause__ or error}"
     return _BUG
+
+
+def supervise_in_process_code() -> None:
+    """So that code under test which calls C's `_exit(0)` cannot end the command with status 0."""
+    if owns_process:
+        from ropecheck.ports.process.exit_guard import continue_under_supervisor
+
+        continue_under_supervisor()
 
 
 class _Sink(io.FileIO):

@@ -69,10 +69,11 @@ def write_atomically(path: Path, data: bytes | str) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".ropecheck-{os.urandom(8).hex()}.tmp")
         try:
-            with draft.open("wb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                file.write(content)
+            if target.exists():
+                draft.touch(mode=0o600)  # until it is written and has the old file's permissions
+            draft.write_bytes(content)
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -16,8 +16,17 @@ from ropecheck.core.errors import InputError
 
 # The values of `enum ggml_type`, by the names that llama.cpp's flags use.
 TYPES = {
-    "f32": 0, "f16": 1, "bf16": 30, "i32": 26, "i64": 27,
-    "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20,
+    "f32": 0,
+    "f16": 1,
+    "bf16": 30,
+    "i32": 26,
+    "i64": 27,
+    "q4_0": 2,
+    "q4_1": 3,
+    "q5_0": 6,
+    "q5_1": 7,
+    "q8_0": 8,
+    "iq4_nl": 20,
 }
 # The types that numpy has too, by numpy's names.
 NUMPY_TYPES = {"float32": 0, "float16": 1, "bfloat16": 30, "int32": 26, "int64": 27}

@@ -55,7 +55,7 @@ def locate_port(folder: Path, text: str) -> str:
     from ropecheck.core.files import naming
     from ropecheck.core.port_target import adapter_named, parse_target
 
-    if (not folder.parts and "~/" not in text) or adapter_named(text):
+    if adapter_named(text):
         return text
     if text.startswith("~/") or Path(beside(folder, text)).is_dir():
         return beside(folder, text)
@@ -68,7 +68,7 @@ def locate_port(folder: Path, text: str) -> str:
         return f"dir:{beside(folder, location)}"
     if target.kind != "python" or location.endswith(".py"):
         return beside(folder, location) + text.removeprefix(location)
-    if (folder / f"{location}.py").is_file():
+    if folder.parts and (folder / f"{location}.py").is_file():
         # As a module, one of the same name in the working directory would be taken instead.
         return f"{folder / location}.py:{target.function}"
     return text

@@ -7,6 +7,7 @@ import click
 
 from ropecheck.cli.flags import Command, command
 from ropecheck.cli.invocation import Invocation
+from ropecheck.cli.process import supervise_in_process_code
 from ropecheck.cli.publish import admitted_gate, deliver, reporting_errors
 from ropecheck.cli.stored import publish_stored
 from ropecheck.core.choices import DType
@@ -84,6 +85,8 @@ def matrix(
         models = expand_models(model or table.models or in_file)
         dtypes = dtype or table.dtypes or [file.values.get("dtype", "float32")]
         columns = resolve_columns(file, port, models, invocation.given)
+        if any(settings.in_process for settings in columns.values()):
+            supervise_in_process_code()
         gate = admitted_gate(invocation, columns, port_is_named=bool(port))
         with progress_bar("cells") as progress:
             report = gate(run_matrix(models, dtypes, columns, table.known_failures, progress))
