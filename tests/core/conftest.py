@@ -26,7 +26,8 @@ def refused(cli):
     """Require exit status 2 and a message of one line, and return that."""
 
     def invoke(*words):
-        (line,) = cli(*words, status=2).splitlines()
+        line, outcome = cli(*words, status=2).splitlines()
+        assert outcome.startswith("ERROR ")
         return line
 
     return invoke

@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 
@@ -58,12 +59,26 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def small_model(project):
+    """The config of a Llama that is quick to check at every position."""
+    config = {
+        "model_type": "llama",
+        "hidden_size": 64,
+        "num_attention_heads": 4,
+        "max_position_embeddings": 1024,
+        "rope_theta": 500,
+    }
+    (project / "small.json").write_text(json.dumps(config))
+    return "small.json"
+
+
+@pytest.fixture
 def cli(project):
     def invoke(line, status):
         """Returns the output with its spacing evened out."""
         result = CliRunner().invoke(commands, line, catch_exceptions=False)
         assert result.exit_code == status, result.output
-        if status == 2 and not result.stdout:
+        if result.stdout == "ERROR ropecheck could not finish\n":
             assert len(result.stderr.splitlines()) == 1
         return " ".join(result.output.split())
 

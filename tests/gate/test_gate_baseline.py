@@ -3,11 +3,9 @@ import pytest
 from rope_ports import port, production
 from ropecheck import check
 from ropecheck.core.errors import InputError
+from ropecheck.options.gate import Growth
 from ropecheck.results import Shard
 from ropecheck.results.gate.api import compare_runs, run_trend
-from ropecheck.results.gate.baseline import Rules, with_baseline
-from ropecheck.results.gate.changes import Growth
-from ropecheck.results.trend import trend_of
 
 
 def kinds(run):
@@ -56,7 +54,7 @@ def test_each_kind_of_change(make_run, make_case, before, after, kind, contract)
         make_run(make_case(**fields), make_case("other"), contract=contract)
         for fields in (before, after)
     )
-    run = with_baseline(new, old)
+    run = compare_runs(new, old)
     assert kinds(run) == ([(kind, "a")] if kind else [])
     assert run.comparison.passed == (kind in (None, "better"))
     assert run.passed == (new.passed and run.comparison.passed)
@@ -64,7 +62,7 @@ def test_each_kind_of_change(make_run, make_case, before, after, kind, contract)
 
 def test_cases_match_by_id_and_never_by_name(make_run, make_case):
     old = make_run(make_case("a", id="1"), make_case("b", id="2"))
-    run = with_baseline(make_run(make_case("moved/a", id="1"), make_case("b", id="3")), old)
+    run = compare_runs(make_run(make_case("moved/a", id="1"), make_case("b", id="3")), old)
     assert kinds(run) == [("new", "b"), ("missing", "b")]
     assert (run.comparison.unchanged, run.exit_status) == (1, 1)
 
@@ -74,15 +72,15 @@ def test_each_occurrence_of_an_id_is_compared(make_run, make_case):
         return make_run(*(make_case(name, score, id="same") for name, score in scores.items()))
 
     old = run_of(x1=3, x2=0)
-    assert kinds(with_baseline(run_of(x2=0, x1=3), old)) == []
-    assert kinds(with_baseline(run_of(y1=3, y2=2), old)) == [("worse", "y2")]
-    assert kinds(with_baseline(run_of(x2=0), old)) == [("missing", "x1")]
+    assert kinds(compare_runs(run_of(x2=0, x1=3), old)) == []
+    assert kinds(compare_runs(run_of(y1=3, y2=2), old)) == [("worse", "y2")]
+    assert kinds(compare_runs(run_of(x2=0), old)) == [("missing", "x1")]
 
 
 def test_a_case_in_another_shard_is_not_missing(make_run, make_case):
     old = make_run(*map(make_case, "abc"))
     shard = Shard(index=1, count=2, elsewhere=("id of b",))
-    assert kinds(with_baseline(make_run(make_case("a"), shard=shard), old)) == [("missing", "c")]
+    assert kinds(compare_runs(make_run(make_case("a"), shard=shard), old)) == [("missing", "c")]
 
 
 @pytest.mark.parametrize(
@@ -91,13 +89,13 @@ def test_a_case_in_another_shard_is_not_missing(make_run, make_case):
 )
 def test_growth_is_allowed_up_to_its_limit(make_run, make_case, allowed, score, passed):
     old, new = (make_run(make_case(score=each), contract="pair-ulp") for each in (2, score))
-    assert with_baseline(new, old, rules=Rules(Growth.parse(allowed))).passed == passed
+    assert compare_runs(new, old, allow_growth=allowed).passed == passed
 
 
 def test_growth_excuses_neither_a_failure_nor_a_skip(make_run, make_case):
     old = make_run(*map(make_case, "ab"))
     new = make_run(make_case("a", **XFAIL), make_case("b", **SKIP))
-    run = with_baseline(new, old, rules=Rules(Growth(1e9)))
+    run = compare_runs(new, old, allow_growth=1e9)
     assert kinds(run) == [("newly-failing", "a"), ("worse", "b")]
 
 
@@ -111,8 +109,8 @@ def test_the_last_bits_of_a_budget_score_are_no_regression(make_run, make_case):
     old, same, worse = (
         make_run(make_case(score=score), contract="budget") for score in (0.2, 0.2 + 2e-6, 0.2001)
     )
-    assert with_baseline(same, old).passed
-    assert not with_baseline(worse, old).passed
+    assert compare_runs(same, old).passed
+    assert not compare_runs(worse, old).passed
 
 
 @pytest.mark.parametrize(
@@ -121,25 +119,26 @@ def test_the_last_bits_of_a_budget_score_are_no_regression(make_run, make_case):
 )
 def test_other_terms_are_refused_or_noted(make_run, make_case, terms):
     old, new = make_run(make_case(), **terms), make_run(make_case(score=1))
-    with pytest.raises(InputError, match=r"old\.json: made with .*--allow-mismatch"):
-        with_baseline(new, old, "old.json")
-    run = with_baseline(new, old, "old.json", Rules(allow_mismatch=True))
-    assert kinds(run) == [("worse", "a")]
-    assert "old.json was made with" in run.comparison.notes[0]
+    with pytest.raises(InputError, match=r"the baseline: made with .*--allow-mismatch"):
+        compare_runs(new, old)
+    run = compare_runs(new, old, allow_mismatch=True)
+    # Scores against another reference are not compared.
+    assert kinds(run) == ([] if "reference" in terms else [("worse", "a")])
+    assert "the baseline was made with" in run.comparison.notes[0]
 
 
 def test_another_port_is_compared_and_named(make_run, make_case):
     old, new = make_run(make_case(), port="kernel.py"), make_run(make_case())
-    run = with_baseline(new, old, "old.json")
+    run = compare_runs(new, old)
     assert run.passed
-    assert run.comparison.notes == ("old.json was made with the port kernel.py, not numpy.",)
-    assert with_baseline(old, old).comparison.notes == ()
+    assert run.comparison.notes == ("the baseline was made with the port kernel.py, not numpy.",)
+    assert compare_runs(old, old).comparison.notes == ()
 
 
 def test_scores_in_different_metrics_are_not_compared(make_run, make_case):
     old = make_run(*map(make_case, "ab"), contract="budget")
     new = make_run(make_case("a", 3), make_case("b", **SKIP))
-    run = with_baseline(new, old, rules=Rules(allow_mismatch=True))
+    run = compare_runs(new, old, allow_mismatch=True)
     assert kinds(run) == [("worse", "b")]
     assert "only statuses" in run.comparison.notes[1]
 
@@ -147,14 +146,14 @@ def test_scores_in_different_metrics_are_not_compared(make_run, make_case):
 def test_a_baseline_that_could_catch_too_little_is_refused(make_run, make_case):
     run = make_run(make_case())
     with pytest.raises(InputError, match="checked nothing"):
-        with_baseline(run, make_run(make_case(**SKIP)))
+        compare_runs(run, make_run(make_case(**SKIP)))
     with pytest.raises(InputError, match="only shard 1/2"):
-        with_baseline(run, make_run(make_case(), shard=Shard(index=1, count=2, elsewhere=("b",))))
+        compare_runs(run, make_run(make_case(), shard=Shard(index=1, count=2, elsewhere=("b",))))
 
 
 def test_a_new_baseline_replaces_the_old_comparison(make_run, make_case):
     run = make_run(make_case(score=1))
-    assert with_baseline(with_baseline(run, make_run(make_case())), run).passed
+    assert compare_runs(compare_runs(run, make_run(make_case())), run).passed
 
 
 @pytest.mark.parametrize(
@@ -172,33 +171,48 @@ def test_a_new_baseline_replaces_the_old_comparison(make_run, make_case):
 )
 def test_a_trend_names_the_first_worse_run(make_run, make_case, scores, allowed, first_worse):
     runs = [
-        (f"{step}.json", make_run(*[make_case(f"a{step}", score, id="1")] * (score is not None)))
+        make_run(*[make_case(f"a{step}", score, id="1")] * (score is not None))
         for step, score in enumerate(scores)
     ]
-    _, trend = trend_of(runs, growth=Growth(allowed))
+    _, trend = run_trend(runs, allow_growth=allowed)
     (case,) = trend.cases
     assert tuple(each and each.score for each in case.standings) == scores
     assert (case.first_worse, case.name) == (first_worse, f"a{len(scores) - 1}")
 
 
 def test_a_trend_over_other_terms_is_refused_or_noted(make_run, make_case):
-    runs = [("1.json", make_run(make_case(), reference="libm")), ("2.json", make_run(make_case()))]
+    runs = [make_run(make_case(), reference="libm"), make_run(make_case())]
     with pytest.raises(InputError, match="reference libm, not rounded"):
-        trend_of(runs)
-    assert "reference libm" in trend_of(runs, allow_mismatch=True)[0].notes[0]
+        run_trend(runs)
+    assert "reference libm" in run_trend(runs, allow_mismatch=True)[0].notes[0]
 
 
-def test_a_fault_that_appears_within_the_contract_is_a_regression(make_run, make_case):
-    old, new = make_run(make_case()), make_run(make_case(verdict="fault", blame="port"))
-    assert kinds(with_baseline(new, old)) == [("worse", "a")]
-    assert kinds(with_baseline(old, new)) == [("better", "a")]
-
-
-@pytest.mark.parametrize("now", [{"unchecked": 4}, {"verdict": "fault", "blame": "port"}])
-def test_what_only_a_later_revision_sees_is_no_regression(make_run, make_case, now):
+def test_what_only_a_later_revision_sees_is_no_regression(make_run, make_case):
     old = make_run(make_case(), revision=1)
-    assert kinds(with_baseline(make_run(make_case(**now)), old)) == []
-    assert kinds(with_baseline(make_run(make_case(score=1, **now)), old)) == [("worse", "a")]
+    assert kinds(compare_runs(make_run(make_case(unchecked=4)), old)) == []
+    assert kinds(compare_runs(make_run(make_case(score=1, unchecked=4)), old)) == [("worse", "a")]
+
+
+@pytest.mark.parametrize("later", [(), (SKIP | {"out_of_scope": True},)])
+def test_a_trend_is_incomplete_while_a_case_that_failed_is_not_checked_again(
+    make_run, make_case, later
+):
+    failed = make_run(make_case("a"), make_case("b", **FAIL), make_case("c"))
+    lacking = make_run(make_case("a"), *(make_case("b", **each) for each in later))
+    last, _ = run_trend([failed, lacking, lacking])
+    assert last.outcome == "INCOMPLETE"
+    assert [case.name for case in last.cases if case.incomplete] == ["b"]
+    assert "it failed in run 1" in last.cases[-1].reason
+    assert run_trend([failed, lacking], allow_missing=True)[0].passed
+    assert run_trend([failed, make_run(*map(make_case, "ab")), lacking])[0].passed
+
+
+def test_a_run_that_ended_in_an_error_decides_a_trend_only_if_it_is_the_latest(make_run, make_case):
+    good, broken = make_run(make_case()), make_run(error="no port")
+    assert run_trend([good, broken])[0].outcome == "ERROR"
+    last, trend = run_trend([good, broken, good])
+    assert (last.outcome, trend.cases[0].first_worse) == ("PASS", None)
+    assert "run 2 ended in an error" in last.notes[0]
 
 
 def test_missing_cases_can_be_allowed_and_are_then_noted(make_run, make_case):
@@ -244,7 +258,7 @@ def test_two_spellings_of_a_port_are_one_port(make_run, make_case):
 
 def test_a_case_that_the_baseline_skipped_is_not_missed(make_run, make_case):
     old = make_run(make_case("a"), make_case("large", **SKIP, id="stand-in"))
-    run = with_baseline(make_run(make_case("a"), make_case("large")), old)
+    run = compare_runs(make_run(make_case("a"), make_case("large")), old)
     assert (kinds(run), run.passed) == ([("new", "large")], True)
 
 
@@ -260,4 +274,4 @@ def test_under_rounding_neither_of_two_correct_ports_is_worse():
 
 def test_under_rounding_a_known_failure_can_still_get_worse(make_run, make_case):
     old, new = (make_run(make_case(status="xfail", score=s), contract="rounding") for s in (2, 9))
-    assert kinds(with_baseline(new, old)) == [("worse", "a")]
+    assert kinds(compare_runs(new, old)) == [("worse", "a")]

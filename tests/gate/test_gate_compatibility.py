@@ -9,12 +9,12 @@ import msgspec
 import pytest
 
 from rope_ports import port
-from ropecheck import RopeSpec, check, read_case
+from ropecheck import RopeSpec, check, read_case, write_run
 from ropecheck.cases import casefile
 from ropecheck.core.scalings import Yarn
 from ropecheck.diagnose.result import Diagnosis
-from ropecheck.results import FORMAT_VERSION
-from ropecheck.results.files import read_run, run_as_json, run_schema
+from ropecheck.results import FORMAT_VERSION, Report
+from ropecheck.results.files import read_matrix, read_run, report_as_json, run_schema
 from ropecheck.results.gate.api import compare_runs, merge_runs
 
 STORED = Path(__file__).parent / "stored"
@@ -73,7 +73,7 @@ def test_the_stored_case_is_gated_on_the_stored_run(cli):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("sweep-with-gap", "add --max-position 8192"), ("never-measured", "nothing was checked")],
+    [("sweep-with-gap", "--max-position 8192"), ("never-measured", "nothing was checked")],
 )
 def test_a_run_that_wrongly_passed_in_revision_1_opens_and_is_corrected(cli, name, cause):
     path = STORED / f"revision-1-{name}.json"
@@ -122,7 +122,67 @@ def test_a_diagnosis_of_format_1_keeps_every_field():
 @pytest.mark.parametrize("name", ["run-format-1", "outputs-format-1"])
 def test_a_run_of_format_1_keeps_every_field(name):
     path = STORED / f"{name}.json"
-    assert holds_all_of(json.loads(run_as_json(read_run(path))), json.loads(path.read_bytes()))
+    assert holds_all_of(
+        json.loads(report_as_json(Report.of(read_run(path)))), json.loads(path.read_bytes())
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome"), [("declined", "INCOMPLETE"), ("skipped", "PASS"), ("fault-passed", "FAIL")]
+)
+def test_a_run_of_revision_2_opens_whole_and_gets_today_s_outcome(tmp_path, name, outcome):
+    path = STORED / f"revision-2-{name}.json"
+    stored, run = json.loads(path.read_bytes()), read_run(path)
+    assert (stored["passed"], run.outcome) == (True, outcome)
+    write_run(run, tmp_path / "again.json")
+    assert read_run(tmp_path / "again.json") == run
+    for fields in (stored, *stored["cases"]):
+        for rejudged in ("passed", "complete", "status"):
+            fields.pop(rejudged, None)
+    assert holds_all_of(json.loads((tmp_path / "again.json").read_bytes()), stored)
+
+
+def test_a_matrix_of_format_1_opens_whole(cli):
+    path = STORED / "matrix-format-1.json"
+    stored, matrix = json.loads(path.read_bytes()), read_matrix(path)
+    statuses = [cell["status"] for cell in stored["cells"]]
+    assert [cell.status for cell in matrix.cells] == statuses
+    assert set(statuses) == {"pass", "xfail", "skip", "error"}
+    for cell, old in zip(matrix.cells, stored["cells"], strict=True):
+        assert (cell.verdict, cell.rerun) == (old["verdict"], old["rerun"])
+        assert cell.known_failure == old["known_failure"]
+        assert [finding.id for finding in cell.findings] == [each["id"] for each in old["findings"]]
+        assert old["run"] is not None or cell.reason == old["reason"]
+    cli(["matrix", "--merge", str(path), "--json", "again.json", "--html", "page.html"], 2)
+    assert read_matrix("again.json") == matrix
+
+
+def test_shards_of_a_matrix_of_format_1_merge_into_a_baseline(cli):
+    config = {"model_type": "llama", "head_dim": 16, "hidden_size": 64, "rope_theta": 500}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}
+    Path("plain.json").write_text(json.dumps(config | heads))
+    shards = map(str, STORED.glob("matrix-format-1-shard-*.json"))
+    cli(["matrix", "--merge", *shards, "--json", "base.json"], 0)
+    line = "matrix --model plain.json --dtype float32 float16 -k first-8 --in-process"
+    cli(f"{line} --baseline base.json --json now.json", 0)
+    assert [cell.run.comparison.unchanged for cell in read_matrix("now.json").cells] == [1, 1]
+    stored = str(STORED / "matrix-format-1.json")
+    cli(
+        [
+            "run",
+            "--model",
+            "plain.json",
+            "-k",
+            "first-8",
+            "--port",
+            "numpy",
+            "--contract",
+            "rounding",
+            "--baseline",
+            stored,
+        ],
+        0,
+    )
 
 
 def holds_all_of(new, old):

@@ -5,9 +5,12 @@ import ropecheck
 from rope_ports import port
 from ropecheck.core.contract import Contract
 from ropecheck.core.errors import InputError
-from ropecheck.results import Advice, Shard
-from ropecheck.results.gate.baseline import with_baseline
-from ropecheck.results.merge import merge_shards
+from ropecheck.results import Advice, Report, Shard
+from ropecheck.results.merge import merge_reports
+
+
+def merge_shards(labelled):
+    return merge_reports([(label, Report.of(run)) for label, run in labelled]).run
 
 
 @pytest.fixture
@@ -34,7 +37,8 @@ def test_real_shards_merge_into_the_whole_run_in_its_order():
     parts = [(str(i), ropecheck.check(port, select="n", shard=f"{i}/3")) for i in (3, 1, 2)]
     merged = merge_shards(parts)
     assert any("@" in case.name for case in whole.cases)
-    assert msgspec.structs.replace(merged, started=whole.started, seconds=whole.seconds) == whole
+    own = {name: getattr(whole, name) for name in ("started", "seconds", "rerun")}
+    assert merged.replace(**own) == whole
 
 
 def test_an_empty_shard_is_fine_but_not_all_of_them(shards):
@@ -67,7 +71,8 @@ def test_a_foreign_shard_is_named(shards):
         "commit b, not a": changed(two, commit="b"),
         "shard count 3": shards("a", "b", "")[1],
         "other cases": shards("a", "c")[1],
-        "only one of the two": (two[0], with_baseline(two[1], merge_shards([one, two]))),
+        "only one of the two": (two[0], ropecheck.compare_runs(two[1], merge_shards([one, two]))),
+        "ended in an error: no port": changed(two, error="no port"),
         "a whole run": changed(two, shard=None),
         "different ways": shards("b", "a")[1],
     }
@@ -85,7 +90,7 @@ def test_advice_survives_only_if_every_shard_gives_it(shards, make_case):
     one, two, empty = shards(*rounding, "")
     one = changed(one, advice=advice("--x", "It holds. It holds more too."))
     agreed = merge_shards([one, changed(two, advice=advice("--x", "It holds.")), empty])
-    assert agreed.advice == advice("--x", "It holds.")
+    assert agreed.advice == advice("--x", "The port holds budget with these flags.")
     passing = shards(rounding[0], "b", "")[1]
     for other in (changed(two, advice=advice("--y", "It holds.")), passing):
         merged = merge_shards([one, other, empty])
@@ -96,7 +101,7 @@ def test_advice_survives_only_if_every_shard_gives_it(shards, make_case):
 def test_a_gate_that_failed_in_the_shards_stays_failed(shards, make_run, make_case):
     baseline = make_run(*map(make_case, "abc"))
     parts = shards("a", [make_case("b", 1)])
-    merged = merge_shards([(label, with_baseline(run, baseline)) for label, run in parts])
-    assert merged == with_baseline(merge_shards(parts), baseline)
+    merged = merge_shards([(label, ropecheck.compare_runs(run, baseline)) for label, run in parts])
+    assert merged == ropecheck.compare_runs(merge_shards(parts), baseline)
     assert [change.kind for change in merged.comparison.changes] == ["worse", "missing"]
     assert merged.exit_status == 1

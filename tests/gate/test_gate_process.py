@@ -41,12 +41,12 @@ def test_closed_streams_change_no_status(report):
     assert Path("run.xml").read_text().endswith("</testsuites>\n")
 
 
-def test_a_report_that_cannot_be_written_keeps_the_old_file_and_the_verdict(report):
-    Path("run.xml").write_text("old")
+def test_a_report_that_cannot_be_written_is_an_error_and_leaves_no_earlier_one(report):
+    assert report("", "--junit", "run.xml").returncode == 0
     done = report(FULL_DISK, "--junit", "run.xml")
     assert (done.returncode, done.stderr) == (2, "ropecheck: --junit run.xml: File too large\n")
-    assert done.stdout.splitlines()[-1].startswith("PASS")
-    assert Path("run.xml").read_text() == "old"
+    assert [line.split()[0] for line in done.stdout.splitlines()[-2:]] == ["PASS", "ERROR"]
+    assert Path("run.xml").read_text() == ""
     assert not list(Path().glob(".ropecheck*"))
 
 
@@ -64,6 +64,6 @@ def test_standard_output_that_cannot_be_written_is_an_error(report):
     ],
 )
 def test_an_accident_is_no_verdict(report, accident, last_line, has_traceback):
-    done = report(f"import ropecheck.results.files as f; f.read_run = lambda path: {accident}")
+    done = report(f"import ropecheck.results.files as f; f.read_report = lambda path: {accident}")
     assert (done.returncode, done.stderr.splitlines()[-1]) == (2, last_line)
     assert ("Traceback" in done.stderr) == has_traceback

@@ -56,9 +56,9 @@ def session(project):
             check=False,
         )
         assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout
+        return done.stdout + done.stderr
 
-    Path("ropecheck.toml").write_text("cases = 'cases'\n")
+    Path("ropecheck.toml").write_text("port = 'numpy'\ncases = 'cases'\n")
     return run
 
 
@@ -78,23 +78,27 @@ def test_each_case_is_a_test_that_can_be_selected(session):
     assert "rerun:      ropecheck run cases/width-2.safetensors" in text
     text = session("--ropecheck -m ropecheck -k half", 0)
     assert "1 passed, 2 deselected" in text
-    assert "Port numpy against reference rounded, under ulp:4." in text
+    assert "the 1 of 3 cases that pytest ran" in text
 
 
 @pytest.mark.integration
 def test_a_known_failure_is_xfail_and_is_reported_once_it_is_mended(session):
-    Path("ropecheck.toml").write_text("cases = 'cases'\nknown-failures.width-2 = 'why'\n")
+    Path("ropecheck.toml").write_text(
+        "port = 'numpy'\ncases = 'cases'\nknown-failures.width-2 = 'why'"
+    )
     assert "2 passed, 1 xfailed" in session("--ropecheck-port ports.py:narrowest_broken", 0)
     assert "but now passes" in session("--ropecheck", 0)
 
 
 @pytest.mark.parametrize("xdist", ["", "-p xdist.plugin -n 2"])
 @pytest.mark.integration
-def test_a_session_that_checked_nothing_fails(session, xdist):
+def test_a_session_that_checked_nothing_is_incomplete(session, xdist):
     Path("test_own.py").write_text("def test_own():\n    pass\n")
-    text = session(f"--ropecheck-port ports.py:declines {xdist}", 1)
+    text = session(f"--ropecheck-port ports.py:declines {xdist}", 2)
+    assert "3 failed, 1 passed" in text
+    assert "INCOMPLETE " in text
+    text = session(f"--ropecheck-port ports.py:declines --ropecheck-no-complete {xdist}", 2)
     assert "1 passed, 3 skipped" in text
-    assert "Nothing was checked" in text
 
 
 @pytest.mark.integration
@@ -130,29 +134,34 @@ def test_a_fault_that_needs_earlier_calls_gets_a_command_that_makes_them(session
 @pytest.mark.integration
 def test_bad_input_is_one_line_and_no_pass(session):
     assert "ropecheck: contract 'x'" in session("--ropecheck-contract x", 2)
-    text = session("--ropecheck-port absent.py", 1)
+    text = session("--ropecheck-port absent.py", 2)
     assert "ropecheck: port absent.py: no such file" in text
     assert "Traceback" not in text
 
 
 @pytest.mark.integration
-def test_the_baseline_of_another_port_needs_a_port_to_be_named(session, cli):
-    cli("run --port ports.py:off_by_1 --json base.json", 0)
-    assert "add --ropecheck-port ports.py:off_by_1" in session("--ropecheck-baseline base.json", 2)
+def test_the_port_must_be_named(session):
+    assert "no port is named" in session("--ropecheck --ropecheck-no-config", 2)
+    Path("ropecheck.toml").write_text("cases = 'cases'")
+    assert "names no port" in session("--ropecheck", 2)
+    assert "more than once" in session("--ropecheck-port a.py --ropecheck-port b.py", 4)
 
 
 @pytest.mark.integration
-def test_what_went_unchecked_is_counted_and_fails_under_complete(session):
-    assert "1 case unchecked." in session("--ropecheck-skip half", 0)
-    text = session("--ropecheck-skip half --ropecheck-complete", 1)
-    assert "width-6-half is not complete: skipped" in text
+def test_settings_are_found_beside_the_tests_that_were_named(session):
+    Path("ropecheck.toml").unlink()
+    Path("pkg").mkdir()
+    Path("pkg/ropecheck.toml").write_text(
+        "port = '../ports.py:narrowest_broken'\ncases = '../cases'"
+    )
+    assert "1 failed, 2 passed" in session("pkg --ropecheck", 1)
 
 
 @pytest.mark.integration
-def test_known_failures_do_not_pass_a_port_that_gives_no_output(session):
-    Path("kernel.py").write_text("def port(q, k, positions, spec):\n    raise ValueError\n")
-    Path("ropecheck.toml").write_text("cases = 'cases'\nknown-failures.'*' = 'not yet'")
-    assert "Nothing was checked" in session("--ropecheck-port kernel.py --ropecheck-in-process", 1)
+def test_a_skip_that_was_asked_for_passes_and_another_test_s_failure_stays(session):
+    assert "2 passed, 1 skipped" in session("--ropecheck-skip half", 0)
+    Path("test_own.py").write_text("def test_own():\n    assert False\n")
+    session("--ropecheck-port ports.py:declines", 1)
 
 
 @pytest.mark.integration

@@ -10,7 +10,6 @@ import ropecheck
 from rope_ports import port
 from ropecheck.core.errors import InputError
 from ropecheck.results.files import MAX_RUN_BYTES, read_run, run_schema, write_run
-from ropecheck.results.gate.baseline import with_baseline
 
 HERE = Path(__file__).parent
 
@@ -28,7 +27,7 @@ def raises(q, k, positions, spec):
 def test_a_real_run_validates_and_comes_back_the_same(project, function, contract):
     baseline = ropecheck.check(port, "cases", contract=contract)
     run = ropecheck.check(function, "cases", contract=contract, shard="1/2")
-    run = with_baseline(run, baseline)
+    run = ropecheck.compare_runs(run, baseline)
     write_run(run, "run.json")
     assert read_run("run.json") == run
     jsonschema.validate(json.loads(Path("run.json").read_text()), run_schema())
@@ -109,7 +108,7 @@ def test_a_pass_that_its_cases_contradict_is_refused(tmp_path, make_run, make_ca
 @pytest.mark.parametrize("edits", [1, 2])
 def test_a_failed_gate_cannot_be_edited_into_a_pass(tmp_path, make_run, make_case, edits):
     path = tmp_path / "run.json"
-    write_run(with_baseline(make_run(make_case(score=1)), make_run(make_case())), path)
+    write_run(ropecheck.compare_runs(make_run(make_case(score=1)), make_run(make_case())), path)
     path.write_text(path.read_text().replace('"passed":false', '"passed":true', edits))
     with pytest.raises(InputError, match="contradicts itself"):
         read_run(path)

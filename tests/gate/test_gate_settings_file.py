@@ -2,17 +2,26 @@ import shlex
 from pathlib import Path
 
 import pytest
-from ropecheck.cli.run import run as run_command
 
 from ropecheck.core.errors import InputError
-from ropecheck.options.file import find_settings_file
-from ropecheck.options.settings import KnownFailure, Settings
+from ropecheck.options.file import find_settings_file, read_settings_file
+from ropecheck.options.known_failures import KnownFailure
+from ropecheck.options.resolve import given_flags, resolve_settings
+from ropecheck.options.settings import Settings
+from ropecheck.options.table import CommandOptions, options_in
 from ropecheck.results.files import read_run
+
+
+def found(**flags):
+    file = read_settings_file(find_settings_file())
+    has_port = "port" in file.values or "port" in flags
+    command = CommandOptions("any", Settings, without=[] if has_port else ["port"])
+    return resolve_settings(command, file, given_flags(command, flags))
 
 
 def settings(text, **flags):
     Path("ropecheck.toml").write_text(text)
-    return find_settings_file().settings(**flags)
+    return found(**flags)
 
 
 @pytest.fixture
@@ -36,16 +45,15 @@ def descend(project, monkeypatch):
 def test_either_file_is_read(project, name, head):
     Path(name).write_text(head + "cases = 'cases'\nin_process = true\ntimeout = 5\n")
     expected = Settings(cases=("cases",), in_process=True, timeout=5, source=name)
-    assert find_settings_file().settings() == expected
-    assert find_settings_file(ignore=True).settings() == Settings()
+    assert found() == expected
 
 
 def test_the_search_stops_at_the_repository_s_root(project, descend):
     Path("ropecheck.toml").write_text("jobs = 2")
     descend()
-    assert find_settings_file().path == Path("../../ropecheck.toml")
+    assert find_settings_file() == Path("../../ropecheck.toml")
     Path("../.git").mkdir()
-    assert find_settings_file().path is None
+    assert find_settings_file() is None
 
 
 @pytest.mark.parametrize(
@@ -74,7 +82,7 @@ def test_the_search_stops_at_the_repository_s_root(project, descend):
 def test_paths_are_relative_to_the_file(project, descend, key, written, seen):
     assert getattr(settings(f"{key} = '{written}'"), key) == written
     descend()
-    assert getattr(find_settings_file().settings(), key) == seen
+    assert getattr(found(), key) == seen
 
 
 def test_a_run_from_a_subdirectory_finds_a_package_its_cases_and_the_baseline(cli, descend):
@@ -136,7 +144,8 @@ def test_known_failures_are_a_table_or_a_list(project, text):
         ("port = 'kernel'", "port kernel: expected"),
         ("allow-growth = -1", "allowed growth"),
         ("known-failures = { a = ' ' }", "needs a reason"),
-        ("known-failures = [{ case = 'a' }]", "missing required field `reason`"),
+        ("known-failures = [{ case = 'a' }]", "needs a reason"),
+        ("known-failures.a = { reason = 'b', crash = true }", "has no key 'crash'"),
         ("[known-failures]\na = 'why'\nport = 'a.py'", "port is a setting.*move it above"),
         ("# nothing", "settings are empty"),
         ("port = ", "line 1|end of document"),
@@ -167,9 +176,9 @@ def test_a_known_failure_passes_the_run_and_is_reported_once_it_is_mended(cli):
 
 
 def test_the_file_s_baseline_is_replaced_only_on_purpose(cli):
-    settings("cases = 'cases'\nbaseline = 'base.json'\nallow-growth = 1")
+    settings("port = 'numpy'\ncases = 'cases'\nbaseline = 'base.json'\nallow-growth = 1")
     assert "add --no-baseline" in cli("run --json base.json", 2)
-    assert "overwrite the settings file" in cli("run --json ropecheck.toml", 2)
+    assert "ropecheck did not write" in cli("run --json ropecheck.toml", 2)
     cli("run --no-baseline --json base.json", 0)
     cli("run --port ports.py:off_by_1", 0)
     cli("run --port ports.py:off_by_1 --allow-growth 0", 1)
@@ -202,7 +211,6 @@ def test_misnamed_settings_are_not_passed_over(project, descend, name, head):
     descend()
     with pytest.raises(InputError, match=rf"{name}: .*ropecheck.*--no-config"):
         find_settings_file()
-    assert find_settings_file(ignore=True).path is None
 
 
 @pytest.mark.parametrize("text", ["complete = true", "[known-failures]\nedges = 'later'"])
@@ -218,15 +226,15 @@ def test_what_only_has_a_similar_name_is_left_alone(project):
     Path("ropecheck.yml").write_text("jobs:\n  check:\n    runs-on: any\n")
     Path("ropecheck.toml.bak").write_text("port = 'old.py'\n")
     Path("ropecheck").mkdir()
-    assert find_settings_file().path is None
+    assert find_settings_file() is None
 
 
-def test_every_setting_has_a_flag_and_a_key(project):
-    fields = set(Settings.__struct_fields__) - {"source"}
-    assert fields - {option.name for option in run_command.params} == {"known_failures", "engine"}
-    for field in fields - {"select", "shard"}:
+def test_every_option_but_those_of_one_call_is_a_key(project):
+    options = options_in(Settings).values()
+    assert {"select", "shard"} <= {each.name for each in options if not each.in_file}
+    for option in (each for each in options if each.in_file):
         with pytest.raises(InputError, match="Expected"):
-            settings(f"{field} = 1979-05-27")
+            settings(f"{option.key} = 1979-05-27")
 
 
 def test_how_a_port_is_called_is_read_and_goes_with_that_port(project, descend):
@@ -237,11 +245,11 @@ def test_how_a_port_is_called_is_read_and_goes_with_that_port(project, descend):
         args = ["q", "k", "pos"]
         skip = "yarn"
         op = "backward"
-        complete = true
+        complete = false
     """
-    assert settings(text, port="numpy") == Settings(complete=True, source="ropecheck.toml")
+    assert settings(text, port="numpy") == Settings(complete=False, source="ropecheck.toml")
     descend()
-    given = find_settings_file().settings()
+    given = found()
     assert (given.port, given.header) == ("../../k.so:rope", "../../rope.h")
     assert (given.python, given.args) == ("../../env/bin/python", "q,k,pos")
     assert (given.skip, given.op) == (("yarn",), "backward")

@@ -4,7 +4,7 @@ import textwrap
 import pytest
 from click.testing import CliRunner
 
-from ropecheck.cli.subcommands.matrix import matrix
+from ropecheck.cli import commands
 
 PRELUDE = """\
 import os
@@ -60,6 +60,19 @@ def port_file(tmp_path):
 @pytest.fixture
 def command():
     def command(*arguments):
-        return CliRunner().invoke(matrix, list(map(str, arguments)), catch_exceptions=False)
+        words = ["matrix", *map(str, arguments)]
+        return CliRunner().invoke(commands, words, catch_exceptions=False)
 
     return command
+
+
+@pytest.fixture
+def refused(command):
+    """Require exit status 2, and return the message."""
+
+    def refused(*arguments):
+        done = command(*arguments)
+        assert done.exit_code == 2, done.output
+        return done.stderr
+
+    return refused

@@ -1,13 +1,13 @@
-"""What each cell says, and how ports and rotations are reused."""
+"""What each cell says, and how a port's worker is reused."""
 
+import shlex
 from pathlib import Path
 
 import pytest
-from ropecheck.run.matrix.known import KnownCell
 
 import rope_ports
 import ropecheck
-from ropecheck import InputError, Unsupported
+from ropecheck import InputError, KnownCell, Unsupported
 from ropecheck.models import preset_names
 from ropecheck.run.matrix.driver import check_matrix
 from ropecheck.run.matrix.models import expand_models
@@ -19,6 +19,10 @@ def loses_theta(q, k, positions, spec):
 
 def declines(q, k, positions, spec):
     raise Unsupported("no such kernel")
+
+
+def raises(q, k, positions, spec):
+    raise ValueError
 
 
 def counting(calls, **traits):
@@ -60,8 +64,8 @@ def test_a_matrix_that_checks_nothing_does_not_pass(model):
     assert check_matrix(model("plain"), declines).exit_status == 2
 
 
-@pytest.mark.parametrize(("complete", "status"), [(False, 0), (True, 1)])
-def test_complete_fails_a_cell_that_is_not_supported(model, complete, status):
+@pytest.mark.parametrize(("complete", "status"), [(False, 0), (True, 2)])
+def test_a_column_that_was_not_checked_is_incomplete(model, complete, status):
     matrix = check_matrix(model("plain"), [rope_ports.port, declines], complete=complete)
     assert matrix.exit_status == status
 
@@ -83,30 +87,10 @@ def test_each_type_has_its_own_cell(model):
     }
 
 
-def test_a_copy_of_a_config_costs_no_call(model):
+def test_every_cell_is_checked_in_full(model):
     alone, both = [], []
-    check_matrix(model("one"), counting(alone))
-    matrix = check_matrix([model("one"), model("two")], counting(both))
-    assert both == alone
-    assert [(cell.same_as, cell.run.model) for cell in matrix.cells] == [
-        (None, "one.json"),
-        ("one.json", "two.json"),
-    ]
-
-
-def test_one_rotation_with_other_heads_repeats_only_the_short_cases(model):
-    alone, both = [], []
-    check_matrix(model("one"), counting(alone))
-    matrix = check_matrix([model("one"), model("two", num_attention_heads=8)], counting(both))
-    assert max(both[len(alone) :]) == 8
-    lone = ropecheck.check(rope_ports.port, model="two.json", contract="rounding")
-    assert [case.id for case in matrix.cells[1].run.cases] == [case.id for case in lone.cases]
-
-
-def test_a_port_that_declares_that_it_reads_the_config_gets_every_model(model):
-    alone, both = [], []
-    check_matrix(model("one"), counting(alone, reads_config=True))
-    check_matrix([model("one"), model("two", vocab_size=7)], counting(both, reads_config=True))
+    ropecheck.check(counting(alone), model=model("one"), contract="rounding")
+    check_matrix([model("one"), model("two")], counting(both))
     assert both == alone * 2
 
 
@@ -136,17 +120,21 @@ def test_a_worker_is_kept_and_a_crash_costs_one_cell(model, port_file):
     assert workers["100.0"] == workers["200.0"] != workers["400.0"]
 
 
-def test_no_verdict_depends_on_the_order(model, port_file):
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_failure_that_needs_an_earlier_model_is_a_failure(model, port_file, command, jobs):
     port = port_file("""
-        thetas = {}
+        scalings = {}
 
         def port(q, k, positions, spec):
-            theta = thetas.setdefault(spec.to_config().get("model_type"), spec.theta)
-            return right(q, k, positions, spec.replace(theta=theta))
+            scaling = scalings.setdefault((spec.theta, spec.rotary_dim), spec.scaling)
+            return right(q, k, positions, spec.replace(scaling=scaling))
     """)
-    matrix = check_matrix([model("one"), model("two", rope_theta=500)], port, max_tokens=8)
-    assert statuses(matrix) == ["pass", "pass"]
-    assert "keeps something from one model to the next" in matrix.cells[1].notes[0]
+    scaled = model("scaled", rope_scaling={"rope_type": "linear", "factor": 2})
+    matrix = check_matrix([model("plain"), scaled], port, select="first-8", jobs=jobs)
+    assert (statuses(matrix), matrix.outcome) == (["pass", "fail"], "FAIL")
+    cell = matrix.cells[1]
+    assert [finding.id for finding in cell.findings] == ["history"]
+    assert command(*shlex.split(cell.rerun)[2:]).exit_code == 1
 
 
 def test_jobs_change_no_result(model):
@@ -174,6 +162,28 @@ def test_a_known_failure_excuses_only_what_it_names(model, keys, status):
     known = [KnownCell(reason="reported", **keys)]
     matrix = check_matrix(model("long", rope_theta=500), loses_theta, known_cells=known)
     assert (statuses(matrix), matrix.passed) == ([status], status == "xfail")
+
+
+@pytest.mark.parametrize("port", ["absent.py", raises])
+def test_a_known_failure_never_excuses_a_cell_that_measured_nothing(model, port):
+    known = [KnownCell(reason="reported", port="bad", crashes=True)]
+    ports = {"right": rope_ports.port, "bad": port}
+    options = {"known_cells": known, "complete": False, "select": "first-8", "diagnose": False}
+    assert check_matrix(model("plain"), ports, **options).exit_status == 2
+
+
+def test_a_known_failure_that_matches_no_cell_is_reported(model):
+    known = [KnownCell(reason="reported", model=glob) for glob in ("pl*", "gone*")]
+    matrix = check_matrix(model("plain"), rope_ports.port, known_cells=known, max_tokens=8)
+    assert ["model gone*" in note for note in matrix.notes] == [True]
+
+
+def test_a_directory_with_only_a_params_json_is_a_model(model):
+    model("zoo/a")
+    Path("zoo/meta").mkdir()
+    Path("zoo/meta/params.json").write_text('{"dim": 64, "n_heads": 4, "rope_theta": 500}')
+    assert expand_models(["zoo"]) == ("zoo/a.json", "zoo/meta")
+    assert expand_models(["zoo/meta"]) == ("zoo/meta",)
 
 
 def test_models_come_from_presets_patterns_and_directories(model):

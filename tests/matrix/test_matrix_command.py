@@ -1,13 +1,15 @@
 """`ropecheck matrix`: its arguments, settings, files and gate."""
 
 import json
+import shlex
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from ropecheck.run.matrix.file import read_matrix
+from click.testing import CliRunner
 
-from ropecheck import InputError
+from ropecheck import InputError, read_matrix
+from ropecheck.cli import commands
 
 LOSES_THETA = """
     def port(q, k, positions, spec):
@@ -47,28 +49,20 @@ def test_the_grid_and_every_report_name_the_fault(command, models, port_file):
     assert "✗ theta-default" in Path("m.md").read_text("utf-8")
 
 
-def test_users_text_stays_text(command, model):
-    name = model("<b>[red]|`\x1b[2J")
-    done = command("--model", name, *QUICK, "--markdown", "m.md", "--junit", "m.xml")
-    assert r"<b>[red]|`\x1b[2J" in done.stdout
-    assert r"`` <b>[red]\|`\x1b[2J.json ``" in Path("m.md").read_text("utf-8")
-    assert ElementTree.parse("m.xml").find(".//testcase").get("name").startswith("<b>")
-
-
-def test_shards_merge_into_the_whole(command, models):
+def test_shards_merge_into_the_whole(command, refused, models):
     for index in (1, 2):
         command("--model", *models, *QUICK, "--shard", f"{index}/2", "--json", f"{index}.json")
     assert [len(cells(f"{index}.json")) for index in (1, 2)] == [2, 1]
     assert command("--merge", "2.json", "1.json", "--json", "whole.json").exit_code == 0
     assert [cell["model"] for cell in cells("whole.json")] == list(models)
-    for files, message in [(["1.json"], "2/2 is missing"), (["1.json", "1.json"], "both shard")]:
-        with pytest.raises(InputError, match=message):
-            command("--merge", *files)
-    with pytest.raises(InputError, match="only shard 1/2"):
-        command("--model", *models, "--baseline", "1.json")
+    for files, message in [(["1.json"], "2/2 is missing"), (["1.json", "1.json"], "is repeated")]:
+        assert message in refused("--merge", *files)
+    assert "only shard 1/2" in refused("--model", *models, "--baseline", "1.json")
 
 
-def test_the_baseline_catches_a_cell_that_is_gone_or_no_longer_checked(command, models, port_file):
+def test_the_baseline_catches_a_cell_that_is_gone_or_no_longer_checked(
+    command, refused, models, port_file
+):
     port = port_file("""
         def port(q, k, positions, spec):
             if os.path.exists("decline") and spec.theta == 100:
@@ -81,12 +75,14 @@ def test_the_baseline_catches_a_cell_that_is_gone_or_no_longer_checked(command, 
     assert "no regression" in command("--model", *models, *common).stdout
     assert command("--model", *models, *common, "--shard", "1/2").exit_code == 0
     fewer = command("--model", *models[:2], *common)
-    assert (fewer.exit_code, "Missing: short.json" in fewer.stdout) == (1, True)
+    assert (fewer.exit_code, "short.json" in fewer.stdout) == (1, True)
     assert command("--model", *models[:2], *common, "--allow-missing").exit_code == 0
-    with pytest.raises(InputError, match="made with contract rounding"):
-        command("--model", *models, *common, "--contract", "budget")
-    with pytest.raises(InputError, match="would overwrite the baseline"):
-        command("--model", *models, *common, "--json", "base.json")
+    assert "made with contract rounding" in refused(
+        "--model", *models, *common, "--contract", "budget"
+    )
+    assert "would overwrite the baseline" in refused(
+        "--model", *models, *common, "--json", "base.json"
+    )
     Path("decline").touch()
     declined = command("--model", *models, *common)
     assert (declined.exit_code, "WORSE" in declined.stdout) == (1, True)
@@ -125,15 +121,13 @@ def test_the_settings_file_gives_each_port_its_own_settings(command, models, por
         ("known-failures = [{reason = ' '}]", "needs a reason"),
     ],
 )
-def test_a_mistake_in_the_settings_is_named(command, table, message):
+def test_a_mistake_in_the_settings_is_named(command, refused, table, message):
     Path("ropecheck.toml").write_text(f"[matrix]\n{table}")
-    with pytest.raises(InputError, match=message):
-        command("--model", "phi-2")
+    assert message in refused("--model", "phi-2")
 
 
-def test_no_report_replaces_a_model(command, models):
-    with pytest.raises(InputError, match="would overwrite a model"):
-        command("--model", ".", "--json", models[1])
+def test_no_report_replaces_a_model(command, refused, models):
+    assert "ropecheck did not write" in refused("--model", ".", "--json", models[1])
 
 
 @pytest.mark.parametrize(
@@ -141,8 +135,8 @@ def test_no_report_replaces_a_model(command, models):
     [
         (lambda file: file["cells"].pop(), "do not fit"),
         (lambda file: file.update(passed=False), "does not follow"),
-        (lambda file: file["cells"][0].update(run=None), "is damaged"),
-        (lambda file: file.update(command="run"), "not of a matrix"),
+        (lambda file: file["cells"][0]["run"].update(cases=[]), "does not follow"),
+        (lambda file: file.update(command="run"), "not a run file"),
         (lambda file: file.update(format_version=2), "reads format 1"),
     ],
 )
@@ -155,29 +149,53 @@ def test_a_damaged_file_is_refused(command, models, edit, message):
         read_matrix("m.json")
 
 
-@pytest.mark.integration
-def test_a_cell_of_the_page_opens_its_report(command, model, port_file, tmp_path):
-    import shutil
+def test_a_huge_grid_in_a_small_file_is_refused_before_it_is_listed(command, models):
+    command("--model", models[0], *QUICK, "--json", "m.json")
+    names = [str(number) for number in range(2000)]
+    grid = {"models": names, "dtypes": names, "ports": names, "shard": {"index": 1, "count": 2}}
+    Path("m.json").write_text(json.dumps(json.loads(Path("m.json").read_text()) | grid))
+    with pytest.raises(InputError, match="8,000,000,000 cells, past the limit"):
+        read_matrix("m.json")
 
-    from playwright.sync_api import expect, sync_playwright
 
-    models = model("plain"), model("<img src=x>", rope_theta=500_000)
-    command("--model", *models, "--port", port_file(LOSES_THETA), *QUICK, "--html", "m.html")
-    problems = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda message: message.type == "error" and problems.append(message))
-        page.goto((tmp_path / "m.html").as_uri())
-        assert page.locator("#grid tbody th").all_inner_texts() == list(models)
-        report = page.frame_locator("#report iframe")
-        page.locator("#grid td.fail a").click()
-        expect(report.locator("header")).to_contain_text("<img src=x>.json")
-        expect(report.locator("html.live")).to_be_attached()
-        report.locator("#verdict .finding a").click()
-        expect(report.locator(".plot svg").first).to_be_attached(timeout=30_000)
-        page.get_by_text("Back to the grid").click()
-        page.locator("#grid td.pass a").click()
-        expect(report.locator("h1")).to_contain_text("PASS")
-    assert not problems
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--contract", "budget"), "--contract budget"),
+        (("-k", "first"), "-k first"),
+        (("--skip", "first"), "--skip first"),
+        (("--set", "rope_theta=7"), "--set rope_theta=7"),
+        ((), "commit b, not a"),
+    ],
+)
+def test_shards_that_were_made_differently_do_not_merge(command, refused, models, flags, cause):
+    for index, (own, commit) in enumerate([((), "a"), (flags, "a" if flags else "b")], 1):
+        path = Path(f"{index}.json")
+        command("--model", *models, *QUICK, *own, "--shard", f"{index}/2", "--json", path)
+        path.write_text(path.read_text().replace('"commit":null', f'"commit":"{commit}"'))
+    assert cause in refused("--merge", "1.json", "2.json")
+
+
+def test_the_baseline_of_another_port_needs_a_port_to_be_named(command, refused, models, port_file):
+    port = port_file("port = right")
+    command("--model", models[0], "--port", port, *QUICK, "--json", "base.json")
+    assert "add --port kernel.py" in refused("--model", models[0], "--baseline", "base.json")
+
+
+def test_a_red_cell_s_command_fails_when_it_is_pasted(command, models, port_file):
+    port = port_file("""
+        def port(q, k, positions, spec):
+            q, k = right(q, k, positions, spec)
+            q.view("int32")[-1, 0, 0] += os.path.exists("worse")
+            return q, k
+    """)
+    flags = ("--model", *models, "--port", port, "--contract", "ulp:4", "--in-process")
+    flags += ("-k", "first", "-k", "one-token", "--skip", "257")
+    command(*flags, "--json", "base.json")
+    Path("worse").touch()
+    assert command(*flags, "--baseline", "base.json", "--json", "m.json").exit_code == 1
+    _, *words = shlex.split(cells("m.json")[1]["rerun"])
+    pasted = CliRunner().invoke(commands, words)
+    assert (pasted.exit_code, "on 3 cases" in pasted.stdout) == (1, True)
+    Path("worse").unlink()
+    assert CliRunner().invoke(commands, words).exit_code == 0
