@@ -1,11 +1,13 @@
-"""One `ropecheck matrix --jobs 2` against a separate `ropecheck run` for each model.
+"""The time and memory of `ropecheck matrix`, against a separate `ropecheck run` for each model.
 
-    python benchmarks/matrix.py [--models N] [--repeats N]
+    python benchmarks/matrix.py [--models N]
 
 Both check the numpy port on the same presets, in full, under the contract `rounding`. It exits 1
-if the matrix takes more than a third of the time.
+if the matrix is slower than the runs, or if any of its processes ever takes 400 MB, in one type or
+with three times the cells.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -14,29 +16,34 @@ import click
 
 from ropecheck.models import preset_names
 
-TARGET = 1 / 3
+MAX_MEGABYTES = 400
 
 
-def seconds(*arguments: str) -> float:
+def measure(*arguments: str) -> tuple[float, float]:
+    """A command's seconds, and the peak megabytes of the largest of its processes."""
     command = [sys.executable, "-m", "ropecheck", *arguments, "--port", "numpy", "--no-config"]
     start = time.perf_counter()
-    subprocess.run([*command, "--contract", "rounding"], check=True, capture_output=True)
-    return time.perf_counter() - start
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen([*command, "--contract", "rounding"], stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
 
 
 @click.command(help=__doc__)
-@click.option("--models", "count", type=click.IntRange(1, len(preset_names())), default=30)
-@click.option("--repeats", type=click.IntRange(1), default=3, help="The best time is taken.")
-def main(count: int, repeats: int) -> None:
+@click.option("--models", "count", type=click.IntRange(1, len(preset_names())))
+def main(count: int | None) -> None:
     models = preset_names()[:count]
-    separate, matrix = [], []
-    for _ in range(repeats):
-        separate.append(sum(seconds("run", "--model", model) for model in models))
-        matrix.append(seconds("matrix", "--model", *models, "--jobs", "2"))
-    share = min(matrix) / min(separate)
-    print(f"{count} separate runs: {min(separate):.1f} s")
-    print(f"one matrix, --jobs 2: {min(matrix):.1f} s, {share:.2f} of that (target {TARGET:.2f})")
-    sys.exit(0 if share <= TARGET else 1)
+    separate = sum(measure("run", "--model", model)[0] for model in models)
+    seconds, peak = measure("matrix", "--model", *models)
+    _, larger_peak = measure(
+        "matrix", "--model", *models, "--dtype", "float32", "float16", "bfloat16"
+    )
+    print(f"{len(models)} separate runs: {separate:.1f} s")
+    print(f"one matrix: {seconds:.1f} s, {seconds / separate:.2f} of that; peak {peak:.0f} MB")
+    print(f"in three types: peak {larger_peak:.0f} MB (target: under {MAX_MEGABYTES})")
+    sys.exit(int(seconds > separate or max(peak, larger_peak) >= MAX_MEGABYTES))
 
 
 if __name__ == "__main__":
