@@ -16,7 +16,9 @@ def test_a_thousand_failing_cases_stay_under_ten_megabytes(thousand):
     run, trend = thousand
     assert run.counts == {"fail": 1000}
     assert len({case.error_map.cells for case in run.cases}) == 1000
-    assert len(render_html(run, trend).encode()) < 10_000_000
+    size = len(render_html(run, trend).encode())
+    print(f"{size:,} bytes")
+    assert size < 10_000_000
 
 
 def test_the_same_run_gives_the_same_file(mixed):
