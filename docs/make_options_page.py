@@ -9,7 +9,6 @@ from ropecheck.cli import commands
 from ropecheck.cli.flags import GroupedOption
 from ropecheck.options.gate import GateOptions
 from ropecheck.options.settings import Settings
-from ropecheck.options.table import options_in
 
 PAGE = Path(__file__).parent / "reference" / "options.md"
 _INTRODUCTION = """\
@@ -51,7 +50,7 @@ def _rows_by_group(every: dict[str, click.Command]) -> dict[str, dict[str, list[
 
 
 def _rows(command: click.Command) -> Iterator[tuple[str | None, str]]:
-    keys = {**options_in(Settings), **options_in(GateOptions)}
+    keys = {**Settings.options, **GateOptions.options}
     context = click.Context(command)
     for option in command.params:
         if isinstance(option, click.Option) and (record := option.get_help_record(context)):

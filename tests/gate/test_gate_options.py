@@ -15,7 +15,6 @@ from ropecheck.options.commands import PYTEST, RUN
 from ropecheck.options.file import SettingsFile
 from ropecheck.options.resolve import given_flags, resolve_settings
 from ropecheck.options.settings import Settings
-from ropecheck.options.table import options_in
 
 
 def a_value_for(option):
@@ -25,7 +24,7 @@ def a_value_for(option):
 
 
 def test_a_rerun_command_gives_back_every_option_that_affects_the_result():
-    options = [each for each in options_in(Settings).values() if each.name in RUN.options]
+    options = [each for each in Settings.options.values() if each.name in RUN.options]
     values = {each.name: a_value_for(each) for each in options if each.affects_result}
     settings = Settings(**values | {"cases": "a b"})
     _, name, *words = shlex.split(command_line(RUN, settings))

@@ -47,6 +47,7 @@ def test_a_port_that_cannot_be_loaded_leaves_the_error_in_every_report(cli):
         (RUN, "jobs = 2", "names no port"),
         (f"{RUN} --baseline absent.json", None, "absent.json"),
         (f"{RUN} --contract tight", None, "the metrics are"),
+        (f"{RUN} --port kernel", None, "expected module:function"),
         ("sweep", None, "needs --model"),
         ("audit --model phi-2 --engine absent.py:keys", None, "absent.py"),
         ("judge --model phi-2 --before a.npy --after b.npy --positions 0:4", None, "a.npy"),

@@ -8,7 +8,7 @@ from ropecheck.options.file import find_settings_file, read_settings_file
 from ropecheck.options.known_failures import KnownFailure
 from ropecheck.options.resolve import given_flags, resolve_settings
 from ropecheck.options.settings import Settings
-from ropecheck.options.table import CommandOptions, options_in
+from ropecheck.options.table import CommandOptions
 from ropecheck.results.files import read_run
 
 
@@ -230,7 +230,7 @@ def test_what_only_has_a_similar_name_is_left_alone(project):
 
 
 def test_every_option_but_those_of_one_call_is_a_key(project):
-    options = options_in(Settings).values()
+    options = Settings.options.values()
     assert {"select", "shard"} <= {each.name for each in options if not each.in_file}
     for option in (each for each in options if each.in_file):
         with pytest.raises(InputError, match="Expected"):

@@ -57,9 +57,9 @@ class Invocation:
         with suppress(InputError):
             return self.settings
         known = Settings.among(self.command.defaults)
-        for name, value in Settings.own_values(self.given).items():
+        for name, value in self.given.items():
             with suppress(InputError):
-                known = known.replace(**{name: value})
+                known = Settings.among(known.changed() | {name: value})
         return known
 
     def baseline_being_recorded(self) -> Path | None:

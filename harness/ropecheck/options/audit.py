@@ -1,7 +1,5 @@
 """The options of an audit."""
 
-from dataclasses import dataclass
-
 from ropecheck.options.check import CheckOptions, StorageOptions
 from ropecheck.options.gate import GateOptions
 from ropecheck.options.model import ModelOptions
@@ -12,7 +10,6 @@ from ropecheck.options.scope import CaseOptions, ScopeOptions
 from ropecheck.options.table import CommandOptions, OptionGroup, option, some_of
 
 
-@dataclass(frozen=True, kw_only=True)
 class EngineOptions(OptionGroup):
     title = "The engine"
 

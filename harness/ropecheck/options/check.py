@@ -1,7 +1,5 @@
 """The options that say how outputs are judged."""
 
-from dataclasses import dataclass
-
 from ropecheck.core.choices import StoredFormat
 from ropecheck.options.known_failures import KnownFailure
 from ropecheck.options.paths import locate_command, locate_reference
@@ -14,7 +12,6 @@ def _check_contract(text: str) -> None:
     Contract.parse(text)
 
 
-@dataclass(frozen=True, kw_only=True)
 class CheckOptions(OptionGroup):
     title = "The check"
 
@@ -45,7 +42,6 @@ class CheckOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class StorageOptions(OptionGroup):
     title = CheckOptions.title
 
@@ -54,7 +50,6 @@ class StorageOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class CompilerOptions(OptionGroup):
     title = CheckOptions.title
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ropecheck.options.settings import Settings
-from ropecheck.options.table import CommandOptions, OptionGroup, options_in
+from ropecheck.options.table import CommandOptions, OptionGroup
 
 
 def command_line(command: CommandOptions, settings: Settings, *more: str) -> str:
@@ -31,7 +31,7 @@ def flags_of(group: OptionGroup, *, shared_by_shards: bool = False) -> list[str]
 
     With `shared_by_shards`, only those in which the shards of one run must agree.
     """
-    options = options_in(type(group))
+    options = group.options
     return [
         word
         for name, value in group.changed().items()

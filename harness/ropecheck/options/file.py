@@ -13,10 +13,10 @@ from ropecheck.options.gate import GateOptions
 from ropecheck.options.known_failures import KnownFailure, read_known_failures
 from ropecheck.options.misnamed import refuse_misnamed_files, refuse_misnamed_tables
 from ropecheck.options.settings import Settings
-from ropecheck.options.table import Option, options_in
+from ropecheck.options.table import Option
 
 _OPTIONS = [
-    each for group in (Settings, GateOptions) for each in options_in(group).values() if each.in_file
+    each for group in (Settings, GateOptions) for each in group.options.values() if each.in_file
 ]
 # A key may be spelled as its flag, or as its field.
 _SPELLINGS = {spelling: each for each in _OPTIONS for spelling in (each.key, each.name)}

@@ -1,7 +1,6 @@
 """The options that hold a run to a baseline."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ropecheck.core.errors import InputError
@@ -39,7 +38,6 @@ class Growth(NamedTuple):
 NO_GROWTH = Growth()
 
 
-@dataclass(frozen=True, kw_only=True)
 class GateOptions(OptionGroup):
     title = "The baseline"
 

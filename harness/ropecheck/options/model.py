@@ -1,13 +1,10 @@
 """The options that say which rotation is checked."""
 
-from dataclasses import dataclass
-
 from ropecheck.core.choices import DType, Pairing
 from ropecheck.options.paths import locate_model
 from ropecheck.options.table import OptionGroup, option
 
 
-@dataclass(frozen=True, kw_only=True)
 class ModelOptions(OptionGroup):
     title = "The model"
 

@@ -1,18 +1,16 @@
 """The options that say which reports are written, and whether the settings file is read."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ropecheck.options.paths import beside
-from ropecheck.options.table import OptionGroup, option, options_in
+from ropecheck.options.table import OptionGroup, option
 
 
 def _report_file(help: str) -> Any:
     return option(None, help, metavar="FILE", only_once=True, in_file=False, locate=beside)
 
 
-@dataclass(frozen=True, kw_only=True)
 class OutputOptions(OptionGroup):
     title = "Reports"
 
@@ -30,12 +28,11 @@ class OutputOptions(OptionGroup):
         given = self.changed()
         return {
             name: Path(given[name])
-            for name, each in options_in(OutputOptions).items()
+            for name, each in OutputOptions.options.items()
             if name in given and each.locate
         }
 
 
-@dataclass(frozen=True, kw_only=True)
 class ConfigOptions(OptionGroup):
     title = "The settings file"
 

@@ -1,7 +1,6 @@
 """The options that say what the port is, what it computes, and how it is run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from ropecheck.core.choices import Framework, Layout, NormOrder, Operation
@@ -12,7 +11,6 @@ from ropecheck.options.table import OptionGroup, option
 _MAX_TIMEOUT = 1e6
 
 
-@dataclass(frozen=True, kw_only=True)
 class PortOptions(OptionGroup):
     """From Python, `port` may also be a function, which is then called in this process."""
 
@@ -57,7 +55,6 @@ class PortOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class OperationOptions(OptionGroup):
     title = "What the port computes"
 
@@ -89,7 +86,6 @@ def _check_timeout(seconds: float) -> None:
         raise InputError(f"timeout must be above 0 and at most 1e6 seconds, got {seconds}")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ProcessOptions(OptionGroup):
     title = "Where it runs"
 

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,21 @@ from ropecheck.options.commands import MATRIX
 from ropecheck.options.file import SettingsFile
 from ropecheck.options.gate import GateOptions
 from ropecheck.options.settings import Settings
-from ropecheck.options.table import CommandOptions, options_in
+from ropecheck.options.table import CommandOptions
 
 # The other commands have cases of their own, which the baseline of `run` lacks.
 _SHARE_THE_BASELINE = ("run", "diagnose", "pytest")
 
 
 def given_flags(command: CommandOptions, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `flags` that are the command's options and were given."""
+    """Those of `flags` that are the command's options and were given, with `~/` expanded."""
     given = {}
     for name, value in flags.items():
         if (option := command.options.get(name)) and value not in (None, (), []):
-            given[name] = option.located(value, Path())
+            given[name] = value
+            # A value that cannot be parsed is refused where it is used, and so gets its reports.
+            with suppress(ValueError):
+                given[name] = option.located(value, Path()) if "~/" in str(value) else value
     return given
 
 
@@ -127,6 +131,6 @@ def resolve_gate(
 
 def reject_unused_gate_flags(given: Mapping[str, Any], prefix: str = "--") -> None:
     """For a command that has nothing to compare with."""
-    for name, option in options_in(GateOptions).items():
+    for name, option in GateOptions.options.items():
         if name in given and name in ("allow_growth", "allow_missing"):
             raise InputError(f"{prefix}{option.key} needs a baseline")

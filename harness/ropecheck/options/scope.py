@@ -1,7 +1,6 @@
 """The options that say which cases there are, and which of them are in scope."""
 
 import re
-from dataclasses import dataclass
 
 from ropecheck.core.errors import InputError
 from ropecheck.options.paths import beside
@@ -12,7 +11,6 @@ _MAX_JOBS = 256
 _MAX_SEARCH_SECONDS = 10**6
 
 
-@dataclass(frozen=True, kw_only=True)
 class CaseOptions(OptionGroup):
     """With neither `cases` nor a model, the bundled cases are checked."""
 
@@ -43,7 +41,6 @@ class CaseOptions(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScopeOptions(OptionGroup):
     """What these take out is not missed: the run can still pass, and its last line names them."""
 
@@ -88,7 +85,6 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-@dataclass(frozen=True, kw_only=True)
 class ParallelOptions(OptionGroup):
     title = "Sharing the work"
 

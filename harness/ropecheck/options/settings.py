@@ -1,7 +1,6 @@
 """`Settings`: the options that say what to check and how, as one value."""
 
 import os
-from dataclasses import dataclass
 from typing import Any
 
 from ropecheck.core.errors import InputError
@@ -11,10 +10,9 @@ from ropecheck.options.model import ModelOptions
 from ropecheck.options.paths import is_reference_file
 from ropecheck.options.port import OperationOptions, PortOptions, ProcessOptions
 from ropecheck.options.scope import CaseOptions, ParallelOptions, ScopeOptions
-from ropecheck.options.table import CommandOptions
+from ropecheck.options.table import CommandOptions, option
 
 
-@dataclass(frozen=True, kw_only=True)
 class Settings(
     CaseOptions,
     ModelOptions,
@@ -28,13 +26,11 @@ class Settings(
     CompilerOptions,
     ParallelOptions,
 ):
-    """Each field is declared, with its meaning, in one of the groups that this inherits.
+    """Each field is declared, with its meaning, in one of the groups that this inherits."""
 
-    Attributes:
-        source: the settings file that was read, if any.
-    """
-
-    source: str | None = None
+    source: str | None = option(
+        None, "The settings file that was read.", flag="", in_file=False, affects_result=False
+    )
 
     @property
     def in_this_process(self) -> bool:
@@ -78,6 +74,6 @@ def settings_with_cases(
 
 def reject_unused_options(command: CommandOptions, settings: Settings) -> Settings:
     """An option that changed nothing would let the user believe that it had been tested."""
-    if unused := [name for name in settings.changed() if name not in command.options]:
+    if unused := [name for name in settings.changed() if name not in (*command.options, "source")]:
         raise InputError(f"{command.name} has no use for {', '.join(unused)}; leave it out")
     return settings

@@ -5,19 +5,24 @@ the settings file, its part of a rerun command and its row in the reference all 
 field. Every pytest session imports the groups, so they need only the standard library.
 """
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
 from pathlib import Path, PurePath
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import (
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 from ropecheck.core.errors import InputError
 
-_METADATA_KEY = "option"
-_OPTIONS_IN: dict[type, dict[str, "Option"]] = {}
 
-
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     """One option. The first five fields come from its field and its group.
 
     Attributes:
@@ -76,7 +81,7 @@ class Option:
         return tuple(choice for literal in literals for choice in get_args(literal))
 
     @property
-    def value_type(self) -> type:
+    def value_type(self) -> Any:
         """That of one value, as the command line or a settings file gives it."""
         first = self._value_types[0]
         return first if first in (bool, int, float) else str
@@ -132,67 +137,68 @@ class Option:
 
 def option(default: Any, help: str, **properties: Any) -> Any:
     """Declare a field of a group. `properties` are attributes of `Option`."""
-    return field(default=default, metadata={_METADATA_KEY: Option(help=help, **properties)})
+    return Option(default=default, help=help, **properties)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(kw_only_default=True, frozen_default=True)
 class OptionGroup:
-    """Options that `--help` lists under one `title`. Its values are validated when it is made."""
+    """Options that `--help` lists under one `title`, as a frozen value that is validated when made.
+
+    It acts as a dataclass does. Making a dozen real ones would take a twentieth of a whole run.
+    """
 
     title: ClassVar[str] = ""
+    # By name, with those of the groups that it inherits from.
+    options: ClassVar[dict[str, Option]] = {}
 
-    def __post_init__(self) -> None:
-        for name, each in options_in(type(self)).items():
-            value = getattr(self, name)
-            if value is not each.default:
-                valid = each.default if value is None else each.validated(value)
-                object.__setattr__(self, name, valid)
+    def __init_subclass__(cls) -> None:
+        groups = (base for base in cls.__bases__ if issubclass(base, OptionGroup))
+        cls.options = {name: each for base in groups for name, each in base.options.items()}
+        for name, annotation in inspect.get_annotations(cls).items():
+            declared = vars(cls)[name]
+            flag = "--" + name.replace("_", "-") if declared.flag is None else declared.flag
+            cls.options[name] = declared._replace(
+                name=name, type=annotation, group=cls.title, flag=flag
+            )
+            setattr(cls, name, declared.default)
+
+    def __init__(self, **values: Any) -> None:
+        for name, value in values.items():
+            if name not in self.options:
+                raise TypeError(f"there is no option {name!r}")
+            if value is not None and value != self.options[name].default:
+                vars(self)[name] = self.options[name].validated(value)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen; use its `replace`")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.changed() == other.changed()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.changed().items()))
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in self.changed().items())
+        return f"{type(self).__name__}({values})"
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
         """The group, from those of `values` that are its own."""
-        return cls(**cls.own_values(values))
-
-    @classmethod
-    def own_values(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: values[name] for name in options_in(cls) if name in values}
+        return cls(**{name: values[name] for name in cls.options if name in values})
 
     def changed(self) -> dict[str, Any]:
-        """The values that are not the default."""
-        values = ((each, getattr(self, each.name)) for each in options_in(type(self)).values())
+        """The values that are not the default, in the order of the options."""
+        values = ((each, getattr(self, name)) for name, each in self.options.items())
         return {each.name: value for each, value in values if value != each.default}
 
     def replace(self, **changes: Any) -> Self:
-        return replace(self, **changes)
-
-
-def options_in(group: type[OptionGroup]) -> dict[str, Option]:
-    """The options of a group, and of the groups that it inherits from, by name."""
-    if group not in _OPTIONS_IN:
-        _OPTIONS_IN[group] = _read_options(group)
-    return _OPTIONS_IN[group]
-
-
-def _read_options(group: type[OptionGroup]) -> dict[str, Option]:
-    inherited = (base for base in group.__bases__ if issubclass(base, OptionGroup))
-    found = {name: each for base in inherited for name, each in options_in(base).items()}
-    for each in fields(group):
-        if each.name not in found and (declared := each.metadata.get(_METADATA_KEY)):
-            flag = "--" + each.name.replace("_", "-") if declared.flag is None else declared.flag
-            found[each.name] = replace(
-                declared,
-                name=each.name,
-                type=each.type,
-                default=each.default,
-                group=group.title,
-                flag=flag,
-            )
-    return found
+        return type(self)(**vars(self) | changes)
 
 
 def some_of(group: type[OptionGroup], /, *names: str, **changes: Any) -> list[Option]:
     """For a command that takes only part of a group. `changes` may give one its own `help`."""
-    return [replace(options_in(group)[name], **changes) for name in names]
+    return [group.options[name]._replace(**changes) for name in names]
 
 
 class CommandOptions:
@@ -217,10 +223,10 @@ class CommandOptions:
         self.name, self.defaults, self.of_a_port = name, dict(defaults or {}), of_a_port
         self.options: dict[str, Option] = {}
         for part in parts:
-            listed = part if isinstance(part, list) else options_in(part).values()
+            listed = part if isinstance(part, list) else part.options.values()
             self.options |= {each.name: each for each in listed if each.name not in without}
         for each, value in self.defaults.items():
-            self.options[each] = replace(self.options[each], default_text=str(value))
+            self.options[each] = self.options[each]._replace(default_text=str(value))
 
 
 def between(name: str, lowest: float, highest: float) -> Callable[[float], None]:

@@ -7,7 +7,6 @@ from ropecheck.options.command_line import command_line
 from ropecheck.options.commands import RUN
 from ropecheck.options.model import ModelOptions
 from ropecheck.options.settings import Settings
-from ropecheck.options.table import options_in
 
 
 class Reruns:
@@ -16,7 +15,7 @@ class Reruns:
         self._settings = settings
         self._ambiguous = _parts_of_others(names)
         self._of_model = settings.replace(cases=(), select=(), skip=(), shard=None, search=None)
-        self._of_files = self._of_model.replace(**dict.fromkeys(options_in(ModelOptions)))
+        self._of_files = self._of_model.replace(**dict.fromkeys(ModelOptions.options))
 
     def of_case(self, source: Source, case_id: str) -> str:
         """A case of an ordered group is repeated with its group, since it depends on the order."""

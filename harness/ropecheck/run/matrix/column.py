@@ -12,7 +12,6 @@ from ropecheck.options.command_line import command_line
 from ropecheck.options.commands import MATRIX, RUN
 from ropecheck.options.model import ModelOptions
 from ropecheck.options.settings import Settings
-from ropecheck.options.table import options_in
 from ropecheck.ports.factory import open_runner
 from ropecheck.ports.protocol import Runner
 from ropecheck.results import Cell, CellKey, Run
@@ -98,7 +97,7 @@ class Column:
         """`run`, whose failures happen only after the other cells of `keys`."""
         from ropecheck.diagnose.findings.calls import HISTORY
 
-        options = options_in(ModelOptions)
+        options = ModelOptions.options
         words = [
             word
             for name in ("model", "dtype")
