@@ -38,6 +38,7 @@ def photograph(report: Path) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": WIDTH, "height": 2000})
+        page.set_default_timeout(120_000)
         page.goto(report.as_uri())
         page.get_by_role("searchbox").fill(CASE)
         page.get_by_role("button", name=CASE, exact=True).click()

@@ -121,6 +121,7 @@ def test_text_stays_text_in_markdown(every_state, text):
 def test_a_formula_in_markdown_is_not_cut_into_pieces_of_code():
     formula = "f = 500000^(−2i/128), and s·f + (1 − s)·f / 8.5."
     assert prose(formula) == formula
+    assert prose("Read rope_theta.") == "Read `rope_theta`."
 
 
 def test_markdown_is_bounded_and_starts_with_the_outcome(make_run, make_case, compared):

@@ -141,7 +141,7 @@ def _merged(group: Group[CaseResult]) -> CaseResult:
         return worst
     description = worst.description
     if worst.measured:
-        shown = f"the details are those of the worst layer, {worst.layer}"
+        shown = f"the details are those of layer {worst.layer}, the worst"
         description = f"{description}; {shown}" if description else shown
     return msgspec.structs.replace(
         worst,

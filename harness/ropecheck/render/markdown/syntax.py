@@ -60,12 +60,16 @@ def code(text: str, limit: int = _MAX_NAME) -> str:
 
 def prose(text: str, limit: int = _MAX_CELL) -> str:
     """A sentence that may hold users' text: each word that is not plain becomes code."""
-    line = " ".join(
-        word if _PLAIN_WORD.fullmatch(word) or _FORMULA.fullmatch(word) else code(word, limit)
-        for word in _clipped(printable(text), limit).split()
-    )
+    line = " ".join(_word(word, limit) for word in _clipped(printable(text), limit).split())
     # "1. " or "+ " would start a list.
     return re.sub(r"^(\d*)([.)+])(?= |$)", r"\1\\\2", line)
+
+
+def _word(word: str, limit: int) -> str:
+    if _PLAIN_WORD.fullmatch(word) or _FORMULA.fullmatch(word):
+        return word
+    ends_a_clause = len(word) > 1 and word[-1] in ".,;"
+    return code(word[:-1], limit) + word[-1] if ends_a_clause else code(word, limit)
 
 
 def fenced(lines: Sequence[str]) -> str:
