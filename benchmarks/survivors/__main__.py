@@ -32,8 +32,9 @@ from .edits import Edit, edits
 ROOT = Path(__file__).parents[2]
 _ORACLE = ("budget", "drift", "frequencies", "fused", "rotation")
 _JUDGE = (
-    *("bias", "bias/drift", "bias/gain", "bias/sample", "channels", "definition", "fast_sine"),
-    *("judgement", "rounding", "scores", "verdict", "yardstick"),
+    *("bias", "bias/drift", "bias/gain", "bias/pair_gain", "bias/sample", "channels"),
+    *("definition", "fast_sine", "judgement", "rounding", "scores", "tensor_check", "verdict"),
+    "yardstick",
 )
 _ORACLE_TESTS = [
     f"tests/core/test_{name}.py" for name in ("oracle", "budget_terms", "output_bound")

@@ -284,3 +284,12 @@ def test_an_angle_drifts_with_its_position_and_takes_on_that_rounding():
     assert oracle.angle_budget(PLAIN, np.array([-5, far]), ROUNDED) == close(expected)
     shared = oracle.angle_budget(PLAIN, np.array([0.5], np.float32), ROUNDED, shared=True)
     assert shared[0] == close(0.5 * SHARED * EPS * G)
+
+
+def test_a_coarse_sine_adds_its_error_on_both_members_of_a_pair():
+    spec = RopeSpec(head_dim=2, rotary_dim=2)
+    fine, coarse = (
+        oracle.rounding_budget(spec, "float32", Profile(sine=sine)).length
+        for sine in ("fine", "coarse")
+    )
+    assert coarse - fine == pytest.approx(math.sqrt(2) * 2.0**-11)

@@ -9,10 +9,10 @@ import pytest
 from ropecheck import RopeSpec, oracle
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import bits, numpy_dtype
-from ropecheck.core.profile import Profile
+from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.core.scalings import Yarn
 from ropecheck.core.spec import Norm
-from ropecheck.judge.bias import fit_drifts, fit_gain, is_shortened, pooled_bias
+from ropecheck.judge.bias import fit_drifts, fit_gain, fit_pair_gains, is_shortened, pooled_bias
 
 pytestmark = pytest.mark.filterwarnings("error")
 V = 2.0**-8
@@ -382,3 +382,53 @@ def test_a_norm_is_not_taken_for_a_gain():
 def test_zeros_raise_no_warning():
     assert pooled_bias(turned(ANGLES / 2, x=0), "k") is None
     assert not is_shortened(turned(ANGLES, x=0), "k")
+
+
+# A gain on single pairs
+
+# Every pair's angle is its position.
+FIVE = RopeSpec(head_dim=10, rotary_dim=10, pairing="interleaved", exponents=(0.0,) * 5)
+# The first and the last 8 bins that are far enough from an axis.
+AWAY = (np.r_[32:40, 216:224] + 0.5) * BIN
+
+
+def pair_gains(gains, angles=AWAY, noise=0, heads=1, profile=ROUNDED):
+    """`gains` and `noise` are in v. The noise changes its sign from token to token."""
+    signs = np.resize([1, -1], len(angles))[:, None, None]
+    errors = (np.array(gains, float) + signs * noise) * V
+    return fit_pair_gains(turned(angles, errors, spec=FIVE, heads=heads), "k", profile)
+
+
+@pytest.mark.parametrize(("noise", "spread"), [(0.2, 0.3), (0.8, 0.8)])
+def test_a_pairs_gain_is_held_to_half_of_v_and_seven_standard_errors(noise, spread):
+    fitted = pair_gains([0, 0, -2, 0, 0], noise=noise)[2]
+    assert (fitted.kind, fitted.pair) == ("pair-gain", 2)
+    assert (fitted.size, fitted.score) == close((-2 * V, 2 / (0.5 + 7 * spread / 4)))
+
+
+@pytest.mark.parametrize(
+    ("gains", "shared"), [([1, 2, 3, 4, 5], 2), ([-5, -4, -3, -2, -1], -2), ([-2, -1, 1, 2, 3], 0)]
+)
+def test_the_gain_that_pairs_share_is_the_one_nearest_to_0_in_their_middle_half(gains, shared):
+    scores = [each.score for each in pair_gains(gains)]
+    assert scores == pytest.approx([abs(gain - shared) / 1.025 for gain in gains], abs=1e-3)
+
+
+@pytest.mark.parametrize("last_bin", [31, 224, 33])
+def test_a_pairs_gain_needs_16_bins_that_are_not_next_to_an_axis(last_bin):
+    assert pair_gains([0] * 5, np.append(AWAY[:-1], (last_bin + 0.5) * BIN)) == []
+
+
+def test_a_pairs_gain_is_fitted_to_4_heads_of_128_tokens():
+    by_head = np.zeros((1, 5, 5))
+    by_head[0, 3:, 0] = 4
+    assert pair_gains(by_head, heads=5)[0].size == close(V)
+    for tokens, gain in ((128, 1), (129, 0)):
+        angles = (np.arange(tokens) + 40.5) * BIN
+        by_token = np.resize([0, 2], tokens)[:, None, None]
+        assert pair_gains(by_token, angles)[0].size == pytest.approx(gain * V, abs=1e-6)
+
+
+def test_a_coarse_sine_widens_the_limit_of_a_pairs_gain():
+    fitted = pair_gains([2, 0, 0, 0, 0], profile=Profile(sine="coarse"))[0]
+    assert fitted.score == close(2 / (1.025 + math.sqrt(2) / 8))
