@@ -173,7 +173,7 @@ def _observe(
         raise InputError("its shape is {} before and {} after".format(*shapes))
     saved = [as_floats(tensor, settings.dtype) for tensor in (match.before, match.after)]
     is_quantised = settings.stored_as is not None and match.role == "k"
-    dtype, note = computed_type(*saved, settings.dtype, is_quantised=is_quantised)
+    dtype, note = computed_type(saved[0], saved[1], settings.dtype, is_quantised=is_quantised)
     with np.errstate(over="ignore"):
         before, after = ({match.role: x.astype(numpy_dtype(dtype), copy=False)} for x in saved)
     observation = observation_of(before, after, positions, spec, settings.layout or "thd")

@@ -33,7 +33,7 @@ def match_tensors(
     inputs = _one_side([name for name in before if name not in left_out], min)
     outputs = _one_side([name for name in after if name not in left_out], max)
     if len(inputs) == len(outputs) == 1:
-        return [Match(*inputs, *outputs, before[inputs[0]], after[outputs[0]])], left_out
+        return [Match(inputs[0], outputs[0], before[inputs[0]], after[outputs[0]])], left_out
 
     matches = []
     for name in inputs:

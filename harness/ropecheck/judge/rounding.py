@@ -31,12 +31,6 @@ def granted(profile: Profile) -> Profile:
     return GRANTED.replace(frequency=profile.frequency, store=profile.store, sine=profile.sine)
 
 
-def is_rounding(observation: Observation, profile: Profile = ROUNDED) -> bool:
-    from ropecheck.judge import verdict
-
-    return verdict.is_rounding(observation, profile)
-
-
 def score_as_rounding(
     observation: Observation, name: str, profile: Profile, rows: Rows | None = None
 ) -> Scores:

@@ -212,4 +212,4 @@ def unresolved_elements(observation: Observation, name: str) -> int:
         tokens, heads, _ = rows.value.shape
         signal = np.mean(np.abs(rows.value) ** 2 / _allowed_squares(rows), axis=(0, 1))
     resolved = (signal > 1) & (tokens * heads >= _FEWEST_SAMPLES)
-    return observation.after[name].size - 2 * tokens * heads * int(np.count_nonzero(resolved))
+    return int(observation.after[name].size - 2 * tokens * heads * np.count_nonzero(resolved))

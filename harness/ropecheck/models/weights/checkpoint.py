@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from ropecheck.core import tensorfile
 from ropecheck.core.arrays import Array
@@ -65,9 +66,15 @@ def open_checkpoint(source: str | Path) -> Checkpoint | None:
     if files := sorted(directory.glob("[!.]*.safetensors")):
         readers = [file_reader(file) for file in files]
         return _checkpoint(_safetensors_matrices(readers, lambda: config))
-    if path.is_dir() and not config.exists() and len(models := gguf_models(path)) == 1:
+    # Beside a real config, a GGUF is a conversion, and not the model's own weights.
+    if path.is_dir() and len(models := gguf_models(path)) == 1 and not _describes_a_model(config):
         return _checkpoint(_local_gguf(models[0]))
     return None
+
+
+def _describes_a_model(config: Path) -> bool:
+    """Repositories of GGUF files often hold a config.json with nothing but the model's type."""
+    return config.is_file() and b"hidden_size" in config.read_bytes()
 
 
 def _checkpoint(named: Iterable[tuple[str, Matrix]], is_remote: bool = False) -> Checkpoint | None:
@@ -97,7 +104,7 @@ def _safetensors_matrices(
         for name, entry in tensorfile.read_header(read).items():
             if (dtype := entry.dtype) is None or not entry.shape:
                 continue
-            stored[name] = partial(_stored_rows, read, entry)
+            stored[name] = partial(_stored_rows, read, entry, dtype)
             if entry.type_code == "U32" and _key(name):
                 packed[name] = entry.shape[0]
             elif dtype.kind not in "biu":
@@ -108,9 +115,11 @@ def _safetensors_matrices(
             yield name, matrix
 
 
-def _stored_rows(read: ReadBytes, entry: TensorEntry, start: int, stop: int) -> Array:
+def _stored_rows(
+    read: ReadBytes, entry: TensorEntry, dtype: np.dtype[Any], start: int, stop: int
+) -> Array:
     row_bytes = (entry.stop - entry.start) // entry.shape[0]
-    return byte_rows(read, entry.start, row_bytes)(start, stop).view(entry.dtype)
+    return np.asarray(byte_rows(read, entry.start, row_bytes)(start, stop).view(dtype))
 
 
 class _MlxConfig(msgspec.Struct):

@@ -48,10 +48,11 @@ def mlx_matrix(
 def _unpacked(packed: Array, bits: int, count: int) -> Array:
     """Each row is one stream of bits, the lowest first, so a code may span two words."""
     stream = np.unpackbits(packed, axis=1, count=count * bits, bitorder="little")
-    return np.packbits(stream.reshape(len(packed), count, bits), axis=2, bitorder="little")[..., 0]
+    codes = np.packbits(stream.reshape(len(packed), count, bits), axis=2, bitorder="little")
+    return np.asarray(codes[..., 0])
 
 
 def _floats(codes: Array, name: str) -> Array:
     import ml_dtypes
 
-    return np.ascontiguousarray(codes).view(getattr(ml_dtypes, name)).astype(np.float32)
+    return np.asarray(np.ascontiguousarray(codes).view(getattr(ml_dtypes, name)), np.float32)

@@ -15,7 +15,7 @@ from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
 from ropecheck.core.spec import RopeSpec
 from ropecheck.models import Model
-from ropecheck.models.weights.checkpoint import Checkpoint, Key, open_checkpoint
+from ropecheck.models.weights.checkpoint import Checkpoint, Key, Role, open_checkpoint
 from ropecheck.results import Finding
 
 # The cosine of a row and its copy is above 0.9 even at two bits a weight.
@@ -57,6 +57,10 @@ class _Copy(NamedTuple):
         layouts = {(spec.head_dim, spec.rotary_dim, spec.pairing) for spec in self.model.specs}
         return self.model.specs[0] if len(layouts) == 1 else None
 
+    def has_rows(self, layer: int, tensor: Literal["q", "k"]) -> bool:
+        roles: tuple[Role, ...] = (tensor, "qkv", "latent_k") if tensor == "k" else (tensor, "qkv")
+        return any(Key(layer, role) in self.checkpoint.matrices for role in roles)
+
     def rotated_rows(self, layer: int, tensor: Literal["q", "k"], spec: RopeSpec) -> Array | None:
         """The rows that make each head's rotated block, of length 1; `[heads, rows, columns]`."""
         matrices, model = self.checkpoint.matrices, self.model
@@ -78,7 +82,7 @@ class _Copy(NamedTuple):
             rows = np.nan_to_num(matrix.read(start, start + heads * stride, _COLUMNS))
         rows = rows.reshape(heads, stride, -1)[:, offset : offset + spec.rotary_dim]
         lengths = np.linalg.norm(rows.astype(np.float64), axis=2, keepdims=True)
-        return (rows / np.where(lengths > 0, lengths, 1)).astype(np.float32)
+        return np.asarray(rows / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 def check_order(
@@ -115,6 +119,8 @@ def _orders(first: _Copy, second: _Copy) -> dict[str, Order | None]:
         f"layer {layer} {tensor}": _order(first, second, layer, tensor)
         for layer in layers
         for tensor in tensors
+        # A layer that shares an earlier one's keys has no K in either copy.
+        if any(copy.has_rows(layer, tensor) for copy in (first, second))
     }
 
 
