@@ -96,6 +96,13 @@ class KeyReader:
         self.read_paths.add((name,))
         return name in self.values and self.values[name] is None
 
+    def refuse_null(self, name: str) -> None:
+        """The libraries pass a null on to their code, so it does not stand for the default."""
+        if self.is_null(name):
+            raise InputError(
+                f"{self.label(name)} is null, which does not mean its default; pass --set {name}=N"
+            )
+
     def accept(self, *path: str) -> None:
         """Count a key, and every key inside it, as understood."""
         if (found := self.find(*path)) and isinstance(found.value, dict):

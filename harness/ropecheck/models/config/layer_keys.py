@@ -80,11 +80,8 @@ class LayerKeys:
                 return found
         if name in _DERIVED_IF_NULL and self.config.is_null(own):
             return None
-        if name in _REFUSED_IF_NULL and self.config.is_null(own):
-            raise InputError(
-                f"{self.config.label(own)} is null, which does not mean its default; "
-                f"pass --set {own}=N"
-            )
+        if name in _REFUSED_IF_NULL:
+            self.config.refuse_null(own)
         return self.default(name)
 
     def states(self, name: str) -> bool:

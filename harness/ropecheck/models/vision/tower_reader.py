@@ -42,11 +42,15 @@ def _theta(tower: Tower, keys: KeyReader, table: KeyReader | None = None) -> flo
     """Theta from the rope table, or else from rope_theta. Any scaling is refused."""
     flat = keys.get(float, tower.theta, "rope_theta")
     if not tower.has_table:
+        keys.refuse_null("rope_theta")
         return flat
     table = table or keys.table("rope_scaling", "rope_parameters")
     table.expect("rope_type", "default", "axial")
     table.expect("type", "default", "axial")
     theta = table.get(float, flat, "rope_theta")
+    if not (table.find("rope_theta") or keys.find("rope_theta")):
+        table.refuse_null("rope_theta")
+        keys.refuse_null("rope_theta")
     table.refuse_unread(every_key=True)
     return theta
 

@@ -40,4 +40,5 @@ def read_generator(class_name: str, keys: KeyReader) -> VisionPart:
         )
     part = READERS[class_name](keys)
     keys.refuse_unread()
+    keys.refuse_null("rope_theta")
     return part
