@@ -19,11 +19,11 @@ from ropecheck import InputError
 from ropecheck.cases.positions import as_positions, on_grid
 from ropecheck.models import load_model
 from ropecheck.models.vision import vision_parts
-from ropecheck.models.vision.towers import table
+from ropecheck.models.vision.towers import tower_table
 
 pytestmark = pytest.mark.integration
 
-READ = [name for tower in table().tower if not tower.refusal for name in tower.types]
+READ = [name for tower in tower_table().tower if not tower.refusal for name in tower.types]
 # These rotate, though their configs have no patch size or no rope key to find them by.
 UNMARKED = {"deepseek_ocr2_encoder", "efficientloftr", "lightglue", "molmo3", "vjepa2"}
 ROWS, COLUMNS, PATCH, THETA = 4, 6, 2, 321.0
@@ -267,7 +267,7 @@ def test_nine_in_ten_are_understood_and_the_others_say_why(configs):
 
 
 def test_every_model_that_holds_a_tower_finds_it_though_it_states_no_type(configs):
-    known = {name for tower in table().tower for name in tower.types}
+    known = {name for tower in tower_table().tower for name in tower.types}
     checked = 0
     for model_type, config_class in configs.items():
         inner = config_class.sub_configs_defaults.get("vision_config")
