@@ -97,6 +97,12 @@ def test_an_export_beside_a_config_leaves_a_diff_incomplete(file, folder):
     assert diff_models(CONFIG | {"rope_theta": 5}, path).outcome == "FAIL"
 
 
+def test_an_export_beside_a_checkpoint_is_out_of_scope_and_the_last_line_says_so(folder):
+    path = folder({"config.json": CONFIG, "model.safetensors": save({}), "onnx/model.onnx": b"0"})
+    found = diff_models(CONFIG, path)
+    assert (found.outcome, found.scope[-1]) == ("PASS", "without B's onnx/model.onnx")
+
+
 def test_a_config_may_be_compared_with_the_gguf_beside_it(folder):
     path = folder({"config.json": CONFIG, "model.gguf": GGUF})
     assert diff_models(path, path / "model.gguf").outcome == "PASS"

@@ -83,6 +83,14 @@ def test_a_remote_split_gguf_has_its_scaling_in_any_part(hub):
     assert load_model("maker/split").specs[0].scaling.long_factor == tuple(range(1, 9))
 
 
+def test_a_cached_placeholder_config_is_not_read_offline(hub, monkeypatch):
+    hub.add("maker/gguf", {"config.json": {"model_type": "llama"}, "m.gguf": with_theta(5)})
+    HubRepository("maker/gguf").download("config.json")
+    go_offline(monkeypatch)
+    with pytest.raises(InputError, match="placeholder"):
+        load_model("maker/gguf")
+
+
 def test_a_repository_with_no_config_says_what_it_holds(hub):
     hub.add("maker/ov", {"openvino_model.xml": b"<net/>", "openvino_model.bin": b"0"})
     with pytest.raises(InputError, match="exported for OpenVINO"):

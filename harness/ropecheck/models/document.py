@@ -31,8 +31,8 @@ class Document(msgspec.Struct, frozen=True):
         start: the path from `root` to the config of the part that is being read.
         engine_overrides: the overrides that give llama.cpp's reading, where it ignores the file.
         has_weights: the source has weights as well as a config.
-        unread_export: the model that the source's folder holds, if that has a rotation of its own
-            which need not match the config.
+        unread_export: an exported model in the source's folder. Its rotation is built in, and
+            need not match the config.
     """
 
     name: str

@@ -77,9 +77,10 @@ def find_config(names: Collection[str]) -> str | None:
 
 
 def has_checkpoint(names: Sequence[str]) -> bool:
-    """Whether a folder holds weights as transformers, MLX or a model's makers save them."""
-    top_level = [name for name in names if "/" not in name]
-    return any(fnmatch(name, pattern) for name in top_level for pattern in _CHECKPOINTS)
+    """Whether a folder holds a model's original weights, as opposed to a GGUF or an export."""
+    files = (name.removeprefix("transformer/") for name in names)
+    own = [name for name in files if "/" not in name]
+    return any(fnmatch(name, pattern) for name in own for pattern in _CHECKPOINTS)
 
 
 def find_export(names: Sequence[str]) -> Export | None:

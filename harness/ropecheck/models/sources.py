@@ -110,15 +110,19 @@ def _read_repository(name: str, repository: HubRepository) -> Document:
     if config is None and repository.listing.is_complete:
         raise _no_config_error(names)
     document = _with_files(read_json(name, repository.download(config or "config.json")), names)
+    if repository.listing.is_complete:
+        return document
+    if document.root.keys() <= _PLACEHOLDER_KEYS:
+        raise InputError("the hub cannot be reached, and the cached config.json is a placeholder")
     # Offline, weights that were never downloaded cannot be told from no weights.
-    return document if repository.listing.is_complete else replace(document, has_weights=True)
+    return replace(document, has_weights=True)
 
 
 def _with_files(document: Document, names: Sequence[str]) -> Document:
     """Record what lies beside a folder's config."""
     export = find_export(names)
     if export is None or has_checkpoint(names):
-        return replace(document, has_weights=has_checkpoint(names))
+        return replace(document, has_weights=has_checkpoint(names), unread_export=export)
     if export.engine == "CTranslate2" and "model_type" not in document.root:
         raise _export_error(export)  # Its config.json holds only the tokenizer's settings.
     if export.engine == "MLC":  # It compiles its rotation from its config.

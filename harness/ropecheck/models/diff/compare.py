@@ -16,6 +16,8 @@ from ropecheck.models.read_options import ReadOptions
 from ropecheck.models.sources import ModelSource, find_document, source_name
 from ropecheck.results.outcome import Outcome, overall
 
+_EXPORT_ADVICE = {"GGUF": "name that file to compare it", "ONNX": "`ropecheck audit` can run it"}
+
 
 class _LoadedModel(NamedTuple):
     """One of the two models. `parts` has each part or the error that it raised, the main first."""
@@ -69,7 +71,8 @@ def diff_models(
     for name in a.parts | b.parts:
         _compare_part(name, a.parts.get(name), b.parts.get(name), found)
     _compare_weights(a, b, found)
-    found.unchecked += filter(None, (_unread_export("A", a, b), _unread_export("B", b, a)))
+    _report_export("A", a, b, found)
+    _report_export("B", b, a, found)
 
     is_misordered = found.weights is not None and found.weights.status == "fail"
     outcomes: list[Outcome] = ["FAIL" if found.layers or is_misordered else "PASS"]
@@ -193,18 +196,21 @@ def _count_layers(compared: int, a: Model, b: Model, found: _Findings) -> None:
         found.scope.append(f"the weights of {compared} of {rotating} layers")
 
 
-def _unread_export(label: str, reading: _LoadedModel, other: _LoadedModel) -> str | None:
+def _report_export(label: str, model: _LoadedModel, other: _LoadedModel, found: _Findings) -> None:
     """A folder's config says nothing of the rotation that is built into an export beside it."""
-    export = reading.document.unread_export
+    export = model.document.unread_export
     if export is None:
-        return None
-    if export.engine != "GGUF":
-        advice = "`ropecheck audit` runs it" if export.engine == "ONNX" else "it cannot be read"
-        return f"the rotation in {label}'s {export.engine} model, {export.file}: {advice}"
-    path = Path(reading.document.name, export.file).expanduser()
+        return
+    path = Path(model.document.name, export.file).expanduser()
     if path.resolve() == Path(other.document.name).expanduser().resolve():
-        return None
-    return f"the rotation in {label}'s {export.file}: name that file to compare it"
+        return
+    if model.document.has_weights:  # The folder means its checkpoint, which was compared.
+        found.scope.append(f"without {label}'s {export.file}")
+        return
+    advice = _EXPORT_ADVICE.get(export.engine, "ropecheck cannot read that format")
+    found.unchecked.append(
+        f"the rotation in {label}'s {export.engine} model, {export.file}: {advice}"
+    )
 
 
 def _warnings(label: str, reading: _LoadedModel) -> list[str]:
