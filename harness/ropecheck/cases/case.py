@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,6 +17,9 @@ from ropecheck.core.arrays import Array, numpy_dtype
 from ropecheck.core.errors import InputError
 from ropecheck.core.profile import Profile
 from ropecheck.core.spec import RopeSpec
+
+if TYPE_CHECKING:
+    from ropecheck.cases.sequence import CallSequence
 
 MAX_TOKENS = 2**20
 MAX_ELEMENTS = 2**27
@@ -149,6 +152,7 @@ class Source:
             an earlier release lacks it.
         beyond_budget: it is built to have elements that the budget cannot check.
         out_of_scope: why the settings leave nothing of it, if so.
+        sequence: set if it is a sequence of calls. `load` then gives only the first of them.
     """
 
     name: str
@@ -161,6 +165,7 @@ class Source:
     added: str | None = None
     beyond_budget: bool = False
     out_of_scope: str | None = None
+    sequence: "CallSequence | None" = None
 
     def __post_init__(self) -> None:
         if not self.group:
@@ -168,7 +173,7 @@ class Source:
 
     @cached_property
     def id(self) -> str:
-        return self.load().id
+        return self.load().id if self.sequence is None else self.sequence.id
 
     @property
     def marks(self) -> Marks:

@@ -18,7 +18,7 @@ from ropecheck.reference import Plan
 InputKind = Literal["normal", "wide", "basis", "cancel", "small", "subnormal", "nonfinite"]
 Shape = tuple[int, int, int]
 # Larger arrays repeat. A prime period keeps any two heads and nearby tokens different.
-_PERIOD = 262_139
+PERIOD = 262_139
 
 
 class Stream:
@@ -40,7 +40,7 @@ class Stream:
 
     def normal(self, shape: tuple[int, ...]) -> Array:
         """float32, close to standard normal: the sum of twelve uniform numbers."""
-        count = min(math.prod(shape), _PERIOD)
+        count = min(math.prod(shape), PERIOD)
         total = sum(self._raw(count) >> np.uint64(16) for _ in range(12))
         values = np.ldexp(np.asarray(total, np.float64), -48) - 6
         return np.resize(values.astype(np.float32), shape)

@@ -37,7 +37,9 @@ class Selection(NamedTuple):
     added: list[Source]
 
 
-def select_cases(settings: Settings) -> Selection:
+def select_cases(settings: Settings, *, sequences: bool = False) -> Selection:
+    """With `sequences`, a model's single calls are followed by its sequences of calls."""
+    _reject_unused_sequence_options(settings)
     model = settings_model(settings)
     found, notes = find_cases([Path(path) for path in settings.cases])
     if model is None and not settings.cases:
@@ -46,13 +48,34 @@ def select_cases(settings: Settings) -> Selection:
         found = [replace(source, path=None) for source in find_cases([BUNDLED_CASES]).sources]
     found = [fitted_source(source, settings) for source in found]
     if model is not None:
-        found += model_sources(model, settings)
+        if settings.calls is None:
+            found += model_sources(model, settings)
+        if sequences:
+            found += sequence_sources(model, settings)
         notes += model_notes(model, settings)
     chosen = narrow(found, settings, lambda source: source.id, _left_out_id)
     names = [source.name for source in found]
     added = [source for source in found if source.added]
     notes += chosen.notes
     return Selection(chosen.kept, names, model, chosen.shard, chosen.left_out, notes, added)
+
+
+def sequence_sources(model: "Model", settings: Settings) -> list[Source]:
+    from ropecheck.cases.model_sequences import model_sequences
+
+    request = settings_request(settings, model)
+    return [sequence.source() for sequence in model_sequences(model, settings, request)]
+
+
+def _reject_unused_sequence_options(settings: Settings) -> None:
+    given = {"--calls": settings.calls, "--search": settings.search, "--seed": settings.seed}
+    flags = [flag for flag, value in given.items() if value is not None]
+    if flags and settings.model is None:
+        raise InputError(f"{flags[0]} needs --model: sequences of calls are made for a model")
+    if settings.calls is not None and len(flags) > 1:
+        raise InputError(f"--calls makes only the given calls, so it cannot go with {flags[1]}")
+    if flags == ["--seed"]:
+        raise InputError("--seed needs --search: the other sequences are fixed, to keep their ids")
 
 
 def settings_limits(settings: Settings) -> PositionLimits:
@@ -66,7 +89,7 @@ def fitted_source(source: Source, settings: Settings) -> Source:
 
 def _left_out_id(source: Source) -> str:
     """The case's own id, or a placeholder if the case is too large to build just for its id."""
-    if source.elements <= _QUICKLY_BUILT:
+    if source.sequence is not None or source.elements <= _QUICKLY_BUILT:
         return source.id
     return digest("left out", source.name, source.tokens, source.elements)
 

@@ -60,12 +60,14 @@ def check_session(session: Session, progress: Progress | None = None) -> Checked
             progress(len(records), len(sources))
     explanation, results = None, [record.result for record in records]
     # Diagnosis comes last, because its probes would disturb a port that keeps state.
-    if settings.diagnose and any(map(shows_fault, results)):
+    if settings.diagnose and any(shows_fault(each.result) and each.observation for each in records):
         profile = session.builder.profile
         explanation, results = explain(records, profile, session.probe, session.decoy_calls)
     # Without a diagnosis, any fault may be one that needs the calls before it.
     if not settings.diagnose or _needs_earlier_calls(results):
         results = _with_rerun(results, session.reruns.of_whole_run())
+    if settings.diagnose:
+        results = session.with_shrunk_sequences(results)
     results += map(left_out, session.selection.left_out)
     return Checked(session.conclude_cases(results, records), records, explanation)
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from ropecheck.cases.case import Case
 from ropecheck.cases.casefile import write_case
 from ropecheck.core.float_mode import standard_mode
 from ropecheck.core.profile import Profile
 from ropecheck.core.redaction import redacted
 from ropecheck.core.tensorfile import SUFFIX
-from ropecheck.diagnose import Explanation
 from ropecheck.diagnose.result import Diagnosis
 from ropecheck.options.commands import DIAGNOSE
 from ropecheck.options.settings import Settings, settings_with_cases
@@ -44,28 +44,34 @@ def run_diagnosis(
             for source, record in zip(session.selection.sources, records, strict=False)
             if record.observation is not None
         ]
-        if not called:
-            return run, diagnosis
         explanation = explanation or explain(records, profile, session.probe)[0]
-        like = max(called, key=lambda source: source.representative).load()
         of_cases = [finding for case in run.cases for finding in case.findings]
+        # Shrinking a sequence may have replaced a case's finding with the true condition.
+        shrunk = session.sequences.smallest_calls
+        standing = [each for each in explanation.findings if each in of_cases or not shrunk]
         findings: dict[str, Finding] = {}
-        for finding in (*explanation.findings, *of_cases):
+        for finding in (*standing, *of_cases):
             findings.setdefault(finding.id, finding)
+        saved: tuple[str, ...] = ()
+        if save and findings:
+            top = next(iter(findings))
+            is_of_case = bool(standing) and standing[0] == explanation.findings[0]
+            calls = explanation.smallest_calls() if is_of_case else shrunk.get(top)
+            saved = _save(top, calls, Path(save), profile) if calls else ()
+        like = max(called, key=lambda source: source.representative, default=None)
         diagnosis = msgspec.structs.replace(
             diagnosis,
             findings=tuple(findings.values()),
-            measurements=explanation.measurements(like),
-            saved=_save(explanation, Path(save), profile) if save and explanation.findings else (),
+            measurements=() if like is None else explanation.measurements(like.load()),
+            saved=saved,
             notes=(*diagnosis.notes, *explanation.notes),
         )
         return run, redacted(diagnosis)
 
 
-def _save(explanation: Explanation, target: Path, profile: Profile) -> tuple[str, ...]:
-    """A fault that needs an earlier call is saved as a group of two, which run in order."""
-    calls = explanation.smallest_calls()
-    stem = target / f"{explanation.findings[0].id}-{calls[-1].id[:8]}"
+def _save(finding_id: str, calls: list[Case], target: Path, profile: Profile) -> tuple[str, ...]:
+    """A fault that needs earlier calls is saved as a group of cases, which run in order."""
+    stem = target / f"{finding_id}-{calls[-1].id[:8]}"
     if target.suffix.lower() == SUFFIX:
         stem = target.with_suffix("")
     paths = []

@@ -14,8 +14,9 @@ class Reruns:
         """`names` are those of all cases, which a command must tell one from."""
         self._settings = settings
         self._ambiguous = _parts_of_others(names)
-        self._of_model = settings.replace(cases=(), select=(), skip=(), shard=None, search=None)
-        self._of_files = self._of_model.replace(**dict.fromkeys(ModelOptions.options))
+        self._of_search = settings.replace(cases=(), select=(), skip=(), shard=None)
+        self._of_model = self._of_search.replace(search=None, seed=None)
+        self._of_files = self._of_model.replace(calls=None, **dict.fromkeys(ModelOptions.options))
 
     def of_case(self, source: Source, case_id: str) -> str:
         """A case of an ordered group is repeated with its group, since it depends on the order."""
@@ -23,11 +24,16 @@ class Reruns:
         unsafe = source.group.startswith("-") or not source.group.isprintable()
         select = case_id if ambiguous or unsafe else source.group
         if source.path is None:
-            return command_line(RUN, self._of_model, "-k", select)
+            is_search = source.sequence is not None and source.sequence.draw is not None
+            return command_line(RUN, self._of_search if is_search else self._of_model, "-k", select)
         paths = self._settings.cases if source.ordered else source.path
         is_alone = source.path.suffix.lower() != ".toml" and not source.ordered
         settings = self._of_files.replace(cases=paths)
         return command_line(RUN, settings, *([] if is_alone else ["-k", select]))
+
+    def of_calls(self, calls: str, select: Sequence[str]) -> str:
+        """For the calls that a failing sequence was shrunk to."""
+        return command_line(RUN, self._of_model.replace(calls=calls, select=tuple(select)))
 
     def of_whole_run(self) -> str:
         """For a failure that needs the calls before it."""

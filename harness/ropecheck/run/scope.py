@@ -17,8 +17,11 @@ def scope_phrases(settings: Settings, model: "Model | None", traits: Traits) -> 
         phrases.append(f"{model.part} part only")
     if settings.layer_type is not None:
         phrases.append(f"{settings.layer_type} layers only")
-    if settings.max_position is not None:
-        phrases.append(f"positions below {settings.max_position}")
+    limits = [settings.max_position]
+    if model is not None and model.beyond_context is not None:
+        limits += [spec.max_position for spec in model.specs]
+    if any(limits):
+        phrases.append(f"positions below {min(filter(None, limits))}")
     if settings.text_only:
         phrases.append("text positions only")
     if settings.max_tokens is not None:

@@ -1,6 +1,5 @@
 """Checking one segment of a sweep."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -8,12 +7,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from ropecheck.cases.case import Case
 from ropecheck.cases.observation import Observation
 from ropecheck.cases.positions import first_axis
 from ropecheck.cases.segments import Segment, Series
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.float_mode import standard_mode
+from ropecheck.core.refusal import first_refused
 from ropecheck.judge import Judgement, merged
 from ropecheck.judge.heatmap import Spans, spans_over
 from ropecheck.judge.rounding import first_fault_position
@@ -34,6 +35,7 @@ class Swept(NamedTuple):
         samples: a few tokens of its first failing call and of its last, kept for advice.
         telling: the tokens that show what went wrong first; all of a call's, for a bias.
         failure: of the call that begins at the first telling token, if nothing failed before it.
+        declined: the call that the port declined.
     """
 
     segment: Segment
@@ -41,6 +43,7 @@ class Swept(NamedTuple):
     samples: list[Observation]
     telling: range | None = None
     failure: PortFailure | None = None
+    declined: Case | None = None
 
 
 class _Judging:
@@ -118,12 +121,22 @@ def _call(builder: RunBuilder, runner: Runner, series: Series, tokens: range) ->
 
 @standard_mode()
 def sweep_segment(
-    builder: RunBuilder, runner: Runner, segment: Segment, advance: Callable[[int], None]
+    builder: RunBuilder,
+    runner: Runner,
+    segment: Segment,
+    advance: Callable[[int], None],
+    require_reachable: Callable[[Case], None] = lambda _: None,
 ) -> Swept:
-    """`advance` is told of each number of positions that is done with."""
+    """
+    Args:
+        advance: is told of each number of positions that is done with.
+        require_reachable: raises `Unsupported` for a call that the port cannot be asked to make.
+    """
     judging = _Judging(builder, segment, advance)
     calls = ((_call(builder, runner, segment.series, tokens), tokens) for tokens in segment.calls())
     try:
+        first = next(segment.calls())
+        require_reachable(segment.series.case(first.start, first.stop))
         # Calls are judged while the port works on the next. Two at once, since a failing call can
         # take longer to judge than the port took to answer it.
         for judged in ordered_map(judging.judge, calls, 2):
@@ -144,7 +157,10 @@ def _cut_short(segment: Segment, judging: _Judging, problem: Exception) -> Swept
     position = _position_of(series, start)
     if not isinstance(problem, PortFailure):
         result = msgspec.structs.replace(result, first_unchecked_position=position)
-        return Swept(segment, result, [])
+        call = series.case(start, min(start + series.call_tokens, segment.positions.stop))
+        return Swept(
+            segment, result, [], declined=call if isinstance(problem, Unsupported) else None
+        )
 
     last = _position_of(series, min(start + series.call_tokens, segment.positions.stop) - 1)
     anchor = "" if series.spec.anchor is None else f" and {series.spec.anchor}"
@@ -172,8 +188,7 @@ def pinpoint(builder: RunBuilder, runner: Runner, swept: Swept) -> Swept:
         return seen.failure is not None
 
     with suppress(Unsupported):
-        # The whole call is known to fail, so its last token needs no try.
-        token = tokens[bisect_left(tokens[:-1], True, key=fails_up_to)]
+        token = first_refused(tokens, fails_up_to)
         position, result = _position_of(series, token), swept.result
         if result.first_failing_position == result.first_fault_position:
             result = msgspec.structs.replace(result, first_failing_position=position)

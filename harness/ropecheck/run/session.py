@@ -17,6 +17,7 @@ from ropecheck.core.errors import Unsupported
 from ropecheck.core.float_mode import standard_mode
 from ropecheck.core.port_target import port_name
 from ropecheck.options.settings import Settings
+from ropecheck.ports.call.call_plan import reachable_tokens
 from ropecheck.ports.call.given_tables import call_for, notes_on
 from ropecheck.ports.factory import open_runner
 from ropecheck.ports.observe import observe, probe_of
@@ -33,6 +34,7 @@ from ropecheck.run.scope import scope_phrases
 
 if TYPE_CHECKING:
     from ropecheck.models.model import Model
+    from ropecheck.run.serving.checker import SequenceChecker
 
 # The traits that decide which cases a port gets, unless a flag says otherwise.
 _TRAITS_OF_CASES = ("heads", "op", "norm", "query_scale", "max_position", "text_only")
@@ -74,9 +76,9 @@ class Session:
     @standard_mode()
     def selection(self) -> Selection:
         # The port loads meanwhile, and most ports declare nothing that changes the cases.
-        selection = select_cases(self.settings)
+        selection = select_cases(self.settings, sequences=True)
         declared = self.declared_settings
-        return selection if declared == self.settings else select_cases(declared)
+        return selection if declared == self.settings else select_cases(declared, sequences=True)
 
     @cached_property
     def reruns(self) -> Reruns:
@@ -88,14 +90,20 @@ class Session:
         probe = probe_of(self.runner, self.builder.profile, self.settings.max_tokens, limits)
         if probe is None:
             return None
-        as_declared = self.builder.as_declared
-        return probe._replace(call=lambda case, thorough: as_declared(probe.call(case, thorough)))
+
+        def call(case: Case, thorough: bool) -> Observation:
+            self.require_reachable(case)
+            return self.builder.as_declared(probe.call(case, thorough))
+
+        return probe._replace(call=call)
 
     @cached_property
     def decoy_calls(self) -> list[Observation]:
         """The decoys' inputs. The calls are made when this is first read, before any case."""
         selection, traits = self.selection, self.runner.traits
         if selection.model is None or not selection.sources or traits.recorded or traits.tables:
+            return []
+        if self.settings.calls is not None:
             return []
         like = selection.sources[0].load()
         made = []
@@ -142,13 +150,49 @@ class Session:
             return False
         return release_order(source.added) > release_order(self._exported_by)
 
+    @cached_property
+    def sequences(self) -> "SequenceChecker":
+        from ropecheck.run.serving.checker import SequenceChecker
+
+        return SequenceChecker(self.runner, self.builder, self._archive, self.scope_flags)
+
+    @cached_property
+    def _search_seconds(self) -> float:
+        """`--search`, shared among the layer types."""
+        searches = sum(
+            bool(each.sequence and each.sequence.draw) for each in self.selection.sources
+        )
+        return (self.settings.search or 0) / max(searches, 1)
+
+    def _reachable(self, case: Case) -> Case:
+        """`case`, without the tokens that the port's signature cannot be asked about."""
+        if self._model is not None and self._model.length == "configured":
+            return case
+        tokens = reachable_tokens(case.spec, case.positions, self.runner.traits)
+        return case if tokens.all() or not tokens.any() else case.take(tokens)
+
+    def require_reachable(self, case: Case) -> None:
+        """For a call that cannot be cut, such as a probe or a part of a sweep."""
+        if self._reachable(case) is not case:
+            raise Unsupported(
+                "the port takes the length from one token's position, and these tokens are part "
+                "of a longer call"
+            )
+
     @standard_mode()
     def call(self, source: Source) -> tuple[Case, Observation | CaseResult]:
-        """The case, and what the port made of it. A case that it did not take is a result."""
+        """The case, and what the port made of it.
+
+        That is already a result for a case that the port did not take, and for a sequence, whose
+        calls are judged as they come.
+        """
         _ = self.decoy_calls
         case = source.load()
         if case.name != source.name:
             case = replace(case, name=source.name)
+        if source.sequence is not None:
+            return case, self.sequences.check(source.sequence, self._search_seconds)
+        case = self._reachable(case)
         elements = case.q.size + case.k.size
         if self._is_newer_than_outputs(source):
             reason = "these outputs were exported before ropecheck had this case"
@@ -175,11 +219,13 @@ class Session:
             result = self.builder.result_of(seen, case.id)
             same = result.max_ulp == 0 and result.verdict == "match" and not seen.other_ways
             recomputable = same and self.builder.reference.is_installed
-            kept = self._archive.keep(seen, source.load, recomputable=recomputable)
+            kept = self._archive.keep(
+                seen, lambda: self._reachable(source.load()), recomputable=recomputable
+            )
         result = msgspec.structs.replace(
             result,
-            description=case.describe(),
-            rerun=self.reruns.of_case(source, case.id),
+            description=result.description or case.describe(),
+            rerun=self.reruns.of_case(source, result.id),
             group=source.group,
             beyond_budget=source.beyond_budget,
         )
@@ -187,6 +233,16 @@ class Session:
 
     def check(self, source: Source) -> Record:
         return self.record(source, *self.call(source))
+
+    def with_shrunk_sequences(self, results: Sequence[CaseResult]) -> list[CaseResult]:
+        """`results`, with a finding and a short rerun command for each sequence that failed."""
+        if "sequences" not in vars(self) or not any(
+            r.name in self.sequences.failed for r in results
+        ):
+            return list(results)
+        from ropecheck.run.serving.explaining import with_shrunk_sequences
+
+        return with_shrunk_sequences(self, results)
 
     def port_notes(self) -> list[str]:
         """What was not tested, because of how the port is called."""
@@ -223,6 +279,8 @@ class Session:
     def conclude_cases(self, results: Sequence[CaseResult], evidence: Sequence[Record]) -> Run:
         """`conclude`, for cases of the selection."""
         selection = self.selection
+        if "sequences" in vars(self):
+            evidence = [*evidence, *self.sequences.evidence]
         warnings = tuple(selection.model.warnings) if selection.model else ()
         return self.conclude(
             results,

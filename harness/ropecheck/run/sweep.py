@@ -12,7 +12,7 @@ import numpy as np
 
 from ropecheck.cases.case import Case
 from ropecheck.cases.casefile import write_case
-from ropecheck.cases.segments import Segment, select_segments
+from ropecheck.cases.segments import Segment, Series, select_segments
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.float_mode import standard_mode
 from ropecheck.core.port_target import port_name
@@ -67,7 +67,7 @@ def run_sweep(
         }
         for index in broken.values():
             swept[index] = pinpoint(session.builder, session.runner, swept[index])
-        swept = [each._replace(result=_labelled(each, settings)) for each in swept]
+        swept = [each._replace(result=_labelled(each, session)) for each in swept]
         notes = [*selection.notes, *_follow_up(session, swept, save)]
         return session.conclude(
             [*(each.result for each in swept), *map(left_out, selection.left_out)],
@@ -109,7 +109,9 @@ def _sweep_all(
     def work(segment: Segment) -> Swept:
         runner = idle.get()
         try:
-            return sweep_segment(session.builder, runner, segment, advance)
+            return sweep_segment(
+                session.builder, runner, segment, advance, session.require_reachable
+            )
         finally:
             idle.put(runner)
 
@@ -128,14 +130,15 @@ def _sweep_all(
     return swept
 
 
-def _labelled(swept: Swept, settings: Settings) -> CaseResult:
-    segment = swept.segment
+def _labelled(swept: Swept, session: Session) -> CaseResult:
+    segment, settings = swept.segment, session.settings
     first_call = next(segment.calls())
     return msgspec.structs.replace(
         swept.result,
         description=segment.series.case(first_call.start, first_call.stop).describe(),
         rerun=command_line(SWEEP, settings.replace(select=segment.id, skip=(), shard=None)),
         group=segment.group,
+        scope_flags=None if swept.declined is None else session.scope_flags(swept.declined),
         series=segment.series.prefix.removesuffix("-"),
     )
 
@@ -156,15 +159,24 @@ def _follow_up(session: Session, swept: list[Swept], save: str | Path | None) ->
         position = results[index].first_fault_position
         return results[index].verdict != "fault", np.inf if position is None else abs(position)
 
-    first = min(wrong, key=precedence)
-    lead = swept[first]
-    alike = [swept[index] for index in wrong if swept[index].segment.series is lead.segment.series]
-    case = _worst_case(lead, alike)
-    has_hung = lead.result.failure == "timeout"
-    if lead.result.blame == "port" and session.settings.diagnose and not has_hung:
-        result = msgspec.structs.replace(lead.result, findings=_findings(session, case))
-        swept[first] = lead._replace(result=result)
-    return [] if save is None else [_save(session, case, Path(save))]
+    by_series: dict[Series, list[int]] = {}
+    for index in sorted(wrong, key=precedence):
+        by_series.setdefault(swept[index].segment.series, []).append(index)
+    worst_cases = []
+    for indices in by_series.values():
+        lead = swept[indices[0]]
+        worst_cases.append(_worst_case(lead, [swept[index] for index in sorted(indices)]))
+        has_hung = lead.result.failure == "timeout"
+        if lead.result.blame != "port" or not session.settings.diagnose or has_hung:
+            continue
+        # The diagnosed case holds the worst elements of the whole series.
+        findings = _findings(session, worst_cases[-1])
+        for index in indices:
+            result = swept[index].result
+            if (result.blame, result.failure) == ("port", lead.result.failure):
+                result = msgspec.structs.replace(result, findings=findings)
+                swept[index] = swept[index]._replace(result=result)
+    return [] if save is None else [_save(session, worst_cases[0], Path(save))]
 
 
 def _worst_case(lead: Swept, alike: Sequence[Swept]) -> Case:
@@ -183,7 +195,7 @@ def _findings(session: Session, case: Case) -> tuple[Finding, ...]:
         seen = observe(session.runner, case, builder.profile, thorough=True)
     except Unsupported:
         return ()
-    record = Record(builder.result_of(seen, case.id), seen)
+    record = Record(builder.result_of(seen, case.id), builder.as_declared(seen))
     return with_findings([record], builder.profile, session.probe)[0].findings
 
 

@@ -103,7 +103,7 @@ class CaseChecker:
     @cached_property
     def _present(self) -> list[_NamedCase]:
         present = [
-            _NamedCase(each.load().id, each.name) for each in self._session.selection.sources
+            _NamedCase(each.id, each.name) for each in self._session.selection.sources
         ]
         return present + [_NamedCase(result.id, result.name) for result in self._left_out]
 
@@ -141,6 +141,7 @@ class CaseChecker:
         )
         if needs_findings and self.settings.diagnose:
             results = with_findings(records, session.builder.profile, session.probe)
+            results = session.with_shrunk_sequences(results)
         return list(redacted(tuple(with_known_failures(results, known))))
 
     def missing(self) -> list[Change]:

@@ -17,6 +17,7 @@ from ropecheck.core.arrays import Array, Positions
 from ropecheck.core.calls import Way
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.scalings import LongRope
+from ropecheck.core.spec import RopeSpec
 from ropecheck.ports.declare.signature import CACHES, TOKEN_TABLES
 from ropecheck.ports.declare.traits import Traits
 from ropecheck.ports.protocol import Call
@@ -144,6 +145,25 @@ def _sequences(call: Call, traits: Traits, way: Way) -> list[Row]:
         for tokens in together
         for row in _filled(call, traits, tokens, 0 if from_zero else None, needed)
     ]
+
+
+def reads_length_from_position(traits: Traits) -> bool:
+    """Whether it gets one token a call, and nothing else that would tell it the length."""
+    tells_length = traits.signature.has("spec", "inv_freq", *TOKEN_TABLES, *CACHES)
+    return traits.grouping == "token" and not tells_length
+
+
+def reachable_tokens(spec: RopeSpec, positions: Positions, traits: Traits) -> Array:
+    """bool `[tokens]`: the tokens to which the port can give this spec's frequencies.
+
+    A port that takes the length to be a token's position plus one is right to give the earlier
+    tokens of a long call other frequencies.
+    """
+    lengths = first_axis(positions) + 1
+    original = spec.original_length or 0
+    if not reads_length_from_position(traits) or spec.anchor is None or spec.anchor < original:
+        return np.ones(len(lengths), bool)
+    return np.asarray(lengths > (original if isinstance(spec.scaling, LongRope) else spec.anchor))
 
 
 def _counted_positions(call: Call, traits: Traits) -> Array:

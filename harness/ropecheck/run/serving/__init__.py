@@ -1,0 +1,1 @@
+"""Taking a port through sequences of calls, and shrinking one that fails."""
