@@ -2,6 +2,7 @@
 
 import json
 from importlib.resources import files
+from unittest import mock
 
 import pytest
 from converters import fetch_converter
@@ -26,7 +27,10 @@ def audit(tmp_path_factory):
         checkpoint, gguf = folder / name, folder / f"{name}.gguf"
         if not gguf.exists():
             write_tiny_checkpoint(json.loads((PRESETS / f"{name}.json").read_bytes()), checkpoint)
-            converter.convert(checkpoint, gguf, VOCABULARY)
+            # The converter then reads config.json itself. Through a newer transformers than its
+            # requirements name, it loses some of Gemma 4's keys.
+            with mock.patch("transformers.AutoConfig.from_pretrained", side_effect=ValueError):
+                converter.convert(checkpoint, gguf, VOCABULARY)
         settings["model"] = gguf if against_itself else checkpoint
         return audit_model(gguf, **{"max_tokens": 100} | settings)
 

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.integration
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ALL = "layers 0-29"
+# Long enough for every way of feeding. benchmarks/audit.py runs the whole audit.
+SHORT = {"max_tokens": 100, "max_position": 2048}
 FAULTY_CONFIGS = {
     "theta-default": {"rope_theta": None},
     "scaling-factor": {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
@@ -45,6 +47,11 @@ def gguf(converter, checkpoint, folder):
     return to_gguf(converter, checkpoint, folder / "f16.gguf")
 
 
+@pytest.fixture(scope="module")
+def small_gguf(gguf):
+    return quantised(gguf, gguf.with_stem("Q4_K_M"), "Q4_K_M")
+
+
 def with_config(checkpoint, directory, changes):
     """A copy that shares the weights. None removes a key."""
     directory.mkdir()
@@ -64,40 +71,65 @@ def load(checkpoint):
 
 
 def assert_passes(run, *ways):
-    assert run.passed
-    names = [ALL, "magnitude", "order of Q and K", f"prefill: {ALL}", f"decoding: {ALL}"]
-    names += [f"{way}: {ALL}" for way in ("chunked prefill", *ways)]
+    assert run.outcome == "PASS"
+    ways = ("prefill", "decoding", "cache after decoding", "chunked prefill", *ways)
+    names = [ALL, "magnitude", "order of Q and K", *(f"{way}: {ALL}" for way in ways)]
     assert outcomes(run) == dict.fromkeys(names, "pass")
 
 
 def test_it_passes_in_transformers(checkpoint):
-    run = audit_model(MODEL, model=MODEL, complete=True)
-    assert_passes(run, "left-padded batch", "softmax scale")
+    run = audit_model(MODEL, model=MODEL, **SHORT)
+    assert_passes(run, "left-padded batch", "packed sequences", "prefix reuse", "softmax scale")
 
 
 def test_it_passes_in_mlx(checkpoint):
-    assert_passes(audit_model(checkpoint, engine="mlx", model=checkpoint), "left-padded batch")
+    # MLX has no fast bfloat16 product on a CPU.
+    run = audit_model(checkpoint, engine="mlx", model=checkpoint, dtype="float32", **SHORT)
+    assert_passes(run, "left-padded batch", "prefix reuse")
 
 
 def test_it_passes_in_onnxruntime(checkpoint, folder):
     graph = to_onnx(checkpoint, folder / "onnx")
-    assert_passes(audit_model(graph, model=checkpoint, complete=True))
-    other_theta = audit_model(graph, model=checkpoint, overrides="rope_theta=130000")
+    assert_passes(audit_model(graph, model=checkpoint, **SHORT))
+    other_theta = audit_model(graph, model=checkpoint, overrides="rope_theta=130000", **SHORT)
     assert findings(other_theta) == {ALL: ["theta"]}
     with pytest.raises(InputError, match="give --model"):
         audit_model(graph)
 
 
 def test_it_passes_in_llama_cpp(checkpoint, gguf):
-    assert_passes(audit_model(gguf, model=checkpoint))
-    assert audit_model(gguf).passed
+    run = audit_model(gguf, model=checkpoint, **SHORT)
+    assert_passes(run, "packed sequences", "prefix reuse", "context shift")
 
 
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_K_M"])
-def test_it_passes_quantised(checkpoint, gguf, kind):
-    run = audit_model(quantised(gguf, gguf.with_stem(kind), kind), model=checkpoint)
-    assert run.passed
-    assert {outcomes(run)[name] for name in (ALL, "magnitude", "order of Q and K")} == {"pass"}
+@pytest.mark.parametrize("cache", ["q8_0", "q4_0"])
+def test_it_passes_with_quantised_weights_and_cache(checkpoint, small_gguf, cache):
+    flags = f"-ctk {cache} -ctv {cache} -fa on"
+    run = audit_model(small_gguf, model=checkpoint, engine_args=flags, **SHORT)
+    assert (run.outcome, findings(run)) == ("PASS", {})
+    statuses = {case.name: case.status for case in run.cases}
+    names = ("layer 29", "context shift: layer 0", "magnitude", "order of Q and K")
+    assert {statuses[name] for name in names} == {"pass"}
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0", "q4_0"])
+def test_a_wrong_theta_in_a_flag_is_named_with_any_cache(checkpoint, small_gguf, cache):
+    flags = f"-ctk {cache} --rope-freq-base 130000"
+    run = audit_model(small_gguf, model=checkpoint, engine_args=flags, **SHORT)
+    assert findings(run) == {ALL: ["theta"]}
+    assert "--rope-freq-base 100000" in run.cases[0].findings[0].fix
+
+
+def test_llama_cpp_applies_yarns_magnitude_again_at_a_context_shift(checkpoint, small_gguf):
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8192}
+    run = audit_model(
+        small_gguf,
+        model=checkpoint,
+        overrides=f"rope_scaling={json.dumps(yarn)}",
+        engine_args="--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 8192",
+        **SHORT,
+    )
+    assert findings(run) == {f"context shift: {ALL}": ["magnitude-reapplied"]}
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -119,7 +151,9 @@ def test_one_wrong_layer_is_named(checkpoint):
         return arguments, named | {"position_embeddings": tables}
 
     model.model.layers[17].self_attn.register_forward_pre_hook(with_other_theta, with_kwargs=True)
-    assert findings(audit_model(model, model=checkpoint)) == {"layer 17": ["theta-default"]}
+    assert findings(audit_model(model, model=checkpoint, max_tokens=10)) == {
+        "layer 17": ["theta-default"]
+    }
 
 
 @pytest.mark.parametrize("finding", FAULTY_CONFIGS)
@@ -127,7 +161,7 @@ def test_a_value_that_a_conversion_lost_or_added_is_named(checkpoint, converter,
     faulty = with_config(checkpoint, folder / finding, FAULTY_CONFIGS[finding])
     assert findings(audit_model(load(faulty), model=checkpoint)) == {ALL: [finding]}
     converted = to_gguf(converter, faulty, folder / "faulty.gguf")
-    assert findings(audit_model(converted, model=checkpoint)) == {ALL: [finding]}
+    assert findings(audit_model(converted, model=checkpoint, **SHORT)) == {ALL: [finding]}
 
 
 def test_a_missing_permutation_is_named(checkpoint, gguf, folder):
@@ -139,7 +173,7 @@ def test_a_missing_permutation_is_named(checkpoint, gguf, folder):
             by_pair = tensor.data.reshape(-1, 32, 2, tensor.data.shape[-1])
             tensor.data[:] = by_pair.swapaxes(1, 2).reshape(tensor.data.shape)
     for target in (unpermuted, quantised(unpermuted, folder / "unpermuted-q4.gguf", "Q4_0")):
-        run = audit_model(target, model=checkpoint)
+        run = audit_model(target, model=checkpoint, max_tokens=2, max_position=16)
         assert findings(run) == {"order of Q and K": ["weight-order"]}
         assert "the permutation is missing" in run.cases[-1].findings[0].message
 

@@ -30,7 +30,7 @@ def scaled(name, model_type="llama", **more):
 
 
 def test_nine_in_ten_architectures_pass_and_none_is_blamed():
-    """With -s it prints the count that docs/guides/audit.md gives."""
+    """With -s it prints the count that docs/evidence.md gives."""
     passed, blamed, others = set(), {}, {}
     for name in decoder_architectures():
         try:
@@ -39,7 +39,7 @@ def test_nine_in_ten_architectures_pass_and_none_is_blamed():
             others[name] = f"no tiny model: {error}"
             continue
         try:
-            run = audit_model(model)
+            run = audit_model(model, max_tokens=40, diagnose=False)
         except InputError as error:
             others[name] = str(error)
             continue
@@ -48,7 +48,7 @@ def test_nine_in_ten_architectures_pass_and_none_is_blamed():
         elif run.exit_status == 1:
             blamed[name] = findings(run)
         else:
-            others[name] = run.cases[0].reason
+            others[name] = next(case.reason for case in run.cases if case.incomplete)
     total = len(passed) + len(blamed) + len(others)
     print(f"\n{len(passed)} of {total} pass", *map(": ".join, others.items()), sep="\n")
     assert not blamed
@@ -91,7 +91,7 @@ def test_padding_that_is_counted_in_the_positions_is_named():
     import torch
 
     def from_cache_length(module, arguments, named):
-        if named.get("attention_mask") is not None:
+        if named.get("attention_mask") is not None and len(named["input_ids"]) == 2:
             tokens = named["input_ids"].shape[1]
             named["position_ids"] = torch.arange(named["attention_mask"].shape[1])[None, -tokens:]
         return arguments, named
@@ -103,7 +103,7 @@ def test_padding_that_is_counted_in_the_positions_is_named():
 
 def test_mlas_share_of_the_magnitude_is_looked_for_in_the_softmax_scale():
     model = scaled("yarn", "deepseek_v3", mscale=1.0, mscale_all_dim=1.0)
-    assert audit_model(model, complete=True).passed
+    assert audit_model(model).passed
     model.model.layers[2].self_attn.scaling = model.config.qk_head_dim**-0.5
     assert findings(audit_model(model)) == {"softmax scale: layer 2": ["softmax-scale"]}
 

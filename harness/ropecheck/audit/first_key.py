@@ -90,7 +90,9 @@ def _fit(got: Floats, due: Floats) -> _Fit:
 
 def is_plain(model: Model) -> bool:
     """Whether the audit knows all that lies between this model's weights and its first key."""
-    return (model.model_type or "").startswith(_PLAIN)
+    name = model.model_type or ""
+    # Llama 4 has a norm without weights on its keys, which the checkpoint does not show.
+    return name.startswith(_PLAIN) and not name.startswith("llama4")
 
 
 def _keys_from_weights(

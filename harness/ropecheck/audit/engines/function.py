@@ -10,6 +10,7 @@ from ropecheck.audit.reading import Attended, Reading
 from ropecheck.audit.schedule import Schedule, SequenceReading
 from ropecheck.core.arrays import FORMATS, Array
 from ropecheck.core.errors import InputError, Unsupported
+from ropecheck.core.files import naming
 from ropecheck.core.port_target import port_name
 from ropecheck.ports.call.frameworks import to_numpy
 from ropecheck.ports.load.python_port import load_function
@@ -19,7 +20,8 @@ def open_engine(request: EngineRequest) -> "Function":
     if callable(request.engine):
         return Function(port_name(request.engine), request.engine)
     location, _, name = request.engine.rpartition(":")
-    return Function(request.engine, load_function(location, name))
+    with naming(f"engine {request.engine}"):
+        return Function(request.engine, load_function(location, name))
 
 
 class Function:

@@ -143,7 +143,7 @@ def _same_input(model: Any, inputs: dict[int, Any]) -> Iterator[None]:
 
         return type(original.__name__, (original,), {"__call__": call})
 
-    modules = [each for each in model.modules() if type(each).__name__.endswith("Attention")]
+    modules = [each for each in model.modules() if "Attention" in type(each).__name__]
     subclasses = {original: with_same_input(original) for original in set(map(type, modules))}
     with ExitStack() as stack:
         for module in {id(each): each for each in modules}.values():
