@@ -91,7 +91,6 @@ def test_keys_that_are_rotated_again_in_the_cache_are_named(audit):
     assert findings(audit(in_cache=again)) == named
 
 
-@pytest.mark.xfail
 def test_a_shift_that_applies_the_magnitude_again_is_named(audit):
     model = TWO_LAYERS | {"rope_scaling": YARN}
     m = np.float32(oracle.magnitude(load_model(model).specs[0]))

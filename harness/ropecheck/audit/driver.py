@@ -1,11 +1,13 @@
 """`ropecheck audit`: from a model in an engine to a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from ropecheck.audit.cache import audit_cache, is_saved_cache
 from ropecheck.audit.engine import Loaded
 from ropecheck.audit.opening import is_function, open_engine
 from ropecheck.audit.passes import Passes
@@ -31,7 +33,7 @@ from ropecheck.results import CaseResult, Run
 from ropecheck.run.builder import RunBuilder
 
 _FOR_AN_ENGINE = ("device", "python", "engine_args", "skip", "max_tokens", "seed")
-_NOT_FOR_A_CANARY = (*_FOR_AN_ENGINE, "model", "dtype", "tokens", "stored_as")
+_NOT_FOR_A_CANARY = (*_FOR_AN_ENGINE, "dtype", "stored_as")
 
 
 def audit_model(
@@ -39,6 +41,7 @@ def audit_model(
     *,
     engine: str | Callable[..., Any] | None = None,
     model: ModelSource | None = None,
+    tokens: str | Path | Sequence[int] | None = None,
     contract: str = "rounding",
     **settings: Any,
 ) -> Run:
@@ -47,15 +50,18 @@ def audit_model(
     Args:
         target: a path or a Hugging Face id; or a loaded model of transformers or mlx-lm, or an
             onnxruntime session. A loaded one is run in this process, and left unchanged.
+            Or a saved key cache, as a file or as arrays. With `canary=`, a URL or a file of logits.
         engine: as `--engine` takes it, or the function itself. By default the target decides.
         model: what to judge against, as `load_model` takes it. By default the config.json that
             the target was loaded from.
+        tokens: for a cache of dumped keys, the prompt's token ids or a text file of them.
         settings: the other options of `ropecheck audit`, such as `dtype` and `max_position`.
 
     Raises:
         InputError: the engine is missing, or the target cannot be loaded or has no key cache.
     """
-    return run_audit(target, engine, model, settings_for(AUDIT, contract=contract, **settings))
+    options = settings_for(AUDIT, contract=contract, **settings)
+    return run_audit(target, engine, model, options, tokens=tokens)
 
 
 def run_audit(
@@ -64,20 +70,30 @@ def run_audit(
     model: ModelSource | None,
     settings: Settings,
     progress: Progress | None = None,
+    tokens: str | Path | Sequence[int] | None = None,
 ) -> Run:
-    """Audit a canary, or else a model in an engine."""
+    """Audit a canary, a saved cache, or else a model in an engine."""
+    tokens = settings.tokens if tokens is None else tokens
     if settings.canary is not None:
         from ropecheck.canary.driver import run_canary_audit
 
-        _reject(settings.replace(model=model and str(model)), "--canary", _NOT_FOR_A_CANARY)
+        _reject(settings, "--canary", _NOT_FOR_A_CANARY, model=model, tokens=tokens)
         return run_canary_audit(settings.canary, target, engine, settings, progress)
+    # A model of MLX is a mapping of arrays too, but it can be called.
+    if not callable(target) and is_saved_cache(target):
+        _reject(settings, "a saved cache", _FOR_AN_ENGINE, engine=engine)
+        return audit_cache(target, model, settings, tokens=tokens)
+    if tokens is not None:
+        raise InputError("--tokens is for a saved cache, and TARGET is not one")
     return _audit_engine(subject_of(target, engine, model, settings), settings, progress)
 
 
-def _reject(settings: Settings, source: str, names: tuple[str, ...]) -> None:
+def _reject(settings: Settings, source: str, names: tuple[str, ...], **arguments: object) -> None:
     """An option that changed nothing would let the user believe that it had been tested."""
-    if given := [AUDIT.options[name].flag for name in names if name in settings.changed()]:
-        raise InputError(f"{source} has no use for {', '.join(map(str, given))}; leave it out")
+    given = [name for name in names if name in settings.changed()]
+    given += [name for name, value in arguments.items() if value is not None]
+    if flags := ", ".join(str(AUDIT.options[name].flag) for name in given):
+        raise InputError(f"{source} has no use for {flags}; leave it out")
 
 
 def _audit_engine(subject: Subject, settings: Settings, progress: Progress | None) -> Run:

@@ -26,6 +26,7 @@ from ropecheck.run.observations import with_findings
 
 # How often layers that have no cause in common are split in halves, to look for one in each.
 _HALVINGS = 2
+_UNROTATED = LAYER_UNROTATED.finding("does not rotate: the keys are the same at every position")
 
 
 @standard_mode()
@@ -42,14 +43,22 @@ def with_causes(
     # A pass of each layer type, so that a theta taken from another type is recognised.
     by_type = {each.key.layer_type: each.record.observation for each in judged}
     types = [replace(seen, after={}) for seen in by_type.values() if seen is not None]
+    faulty = [
+        (each, seen)
+        for each in judged
+        if (seen := each.record.observation) and each.has_fault and not each.result.findings
+    ]
+    if not faulty:
+        return list(judged)
+    # The package of saved caches imports this module.
+    from ropecheck.audit.cache.causes import pooled_causes
+
     explained: dict[LayerKey, Judged] = {}
     alike: dict[LayerKey, list[Judged]] = defaultdict(list)
-    for each in judged:
-        seen = each.record.observation
-        if seen is None or not each.has_fault or each.result.findings:
-            continue
-        if finding := _plain_cause(seen, magnitude):
-            explained[each.key] = each.with_findings(finding)
+    pooled = pooled_causes([seen for _, seen in faulty], magnitude)
+    for (each, _), finding in zip(faulty, pooled, strict=True):
+        if finding or is_unrotated(each):
+            explained[each.key] = each.with_findings(finding or _UNROTATED)
         else:
             alike[each.key._replace(layer=0)].append(each)
     for layers in alike.values():
@@ -57,16 +66,13 @@ def with_causes(
     return [explained.get(each.key, each) for each in judged]
 
 
-def is_unrotated(seen: Observation) -> bool:
+def is_unrotated(judged: Judged) -> bool:
+    """Whether its keys are the same at every position, and precise enough to show that."""
+    seen = judged.record.observation
+    if seen is None or judged.is_lost_in_noise:
+        return False
     spec = unrotated(seen.spec.head_dim, seen.spec.max_position)
     return is_rounding(replace(seen, spec=spec, positions=first_axis(seen.positions)))
-
-
-def _plain_cause(seen: Observation, magnitude: float) -> Finding | None:
-    """A cause that needs no search."""
-    if is_unrotated(seen):
-        return LAYER_UNROTATED.finding("does not rotate: the keys are the same at every position")
-    return None
 
 
 def _diagnosed(

@@ -20,6 +20,8 @@ from ropecheck.results import CaseResult, Finding
 from ropecheck.run.builder import Record, RunBuilder
 from ropecheck.run.observations import shows_fault
 
+LOST_IN_NOISE = "most of its pairs are shorter than the cache's noise"
+
 
 class Judged(NamedTuple):
     """One layer in one pass. Unless it was measured, the record has no observation."""
@@ -38,6 +40,13 @@ class Judged(NamedTuple):
     @property
     def is_right(self) -> bool:
         return self.result.measured and self.result.verdict != "fault"
+
+    @property
+    def is_lost_in_noise(self) -> bool:
+        """Whether a quantised cache is too coarse to show the angles of most of its pairs."""
+        seen, result = self.record.observation, self.result
+        is_quantised = bool(seen and seen.repeats and seen.repeats.key_spread.any())
+        return is_quantised and result.unchecked > result.elements / 2
 
     def with_findings(self, *findings: Finding) -> "Judged":
         result = msgspec.structs.replace(self.result, findings=findings)
@@ -67,8 +76,13 @@ def judge_layers(
             key = key._replace(layer_type="no rotation" if spec is None else spec.layer_type)
         if isinstance(observation, UnknownInput):
             yield skipped_layer(key, observation.reason, attended.k.size)
-        else:
-            yield measure(builder, key, observation)
+            continue
+        judged = measure(builder, key, observation)
+        if judged.is_lost_in_noise and not judged.result.failed:
+            # No position can show these pairs, so a pass would claim too much.
+            hidden = skipped_layer(key, LOST_IN_NOISE, attended.k.size).result
+            judged = Judged(key, Record(msgspec.structs.replace(hidden, out_of_scope=True)))
+        yield judged
 
 
 def skipped_layer(key: LayerKey, reason: str, elements: int = 0) -> Judged:

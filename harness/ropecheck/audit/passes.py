@@ -9,7 +9,7 @@ from ropecheck import oracle
 from ropecheck.audit.engine import Engine
 from ropecheck.audit.explaining import is_unrotated, with_causes
 from ropecheck.audit.feedings import LONGEST_SEQUENCE, Feeding, plan_feedings
-from ropecheck.audit.layers import Judged, judge_layers, skipped_layer
+from ropecheck.audit.layers import LOST_IN_NOISE, Judged, judge_layers, skipped_layer
 from ropecheck.audit.opening import one_line
 from ropecheck.audit.plan import Batch, Extent, lone_calls, longest_context
 from ropecheck.audit.progress import Progress, TokenCounter
@@ -45,7 +45,7 @@ class Passes:
     ) -> None:
         self._engine, self._builder, self._expectation = engine, builder, subject.expectation
         self._model, self._settings = subject.model, builder.settings
-        self._magnitude = oracle.magnitude(self._model.specs[0])
+        self._magnitude = max(map(oracle.magnitude, self._model.specs), key=lambda m: abs(m - 1))
         settings, loaded = builder.settings, engine.loaded
         end = min(filter(None, (longest_context(self._model), settings.max_position)))
         self.mishaps: list[CaseResult] = out_of_reach(loaded, end)
@@ -64,8 +64,8 @@ class Passes:
         self._read_lone_tokens(may_retry=True)
         rotations = [each for call, reading in self.readings for each in self._judge(call, reading)]
         # If nothing turns at all, the engine may only be ignoring the positions that it is given.
-        faults = [each.record.observation for each in rotations if each.has_fault]
-        is_still = bool(faults) and all(seen and is_unrotated(seen) for seen in faults)
+        faulty = [each for each in rotations if each.has_fault]
+        is_still = bool(faulty) and all(map(is_unrotated, faulty))
         is_still &= not any(self._rotates(each.key.layer) for each in rotations if each.is_right)
         wrong = {each.key.layer for each in rotations if not (each.is_right or is_still)}
         self.sequences = list(self._run_sequences(wrong))
@@ -77,6 +77,10 @@ class Passes:
         elif is_still:
             self.sequences = []
         self.rotations = with_causes(self._builder, rotations, self._magnitude)
+        hidden = [each.key for each in (*rotations, *self.sequences) if each.result.out_of_scope]
+        if hidden:
+            what = f"the cached keys of {layers_text(key.layer for key in hidden)}"
+            self.unseen.append(Unseen(what, LOST_IN_NOISE, "not keys below the cache's noise"))
 
     def _rotates(self, layer: int) -> bool:
         return any(self._expectation.specs_of(layer))

@@ -29,8 +29,8 @@ _NEAR = 0.25
 # A key is misplaced only if it is this many times further from where it is due, and further by
 # more than this share of its length.
 _CLEARLY_FURTHER, _LEAST_MOVE = 2, 0.02
-# A key that was only turned keeps its pairs' lengths to within this share of the key's.
-_SAME_LENGTHS = 0.05
+# In keys that were only turned, at most this share of the error is in the pairs' lengths.
+_MOST_STRETCH = 0.25
 _EXAMPLES = 3
 
 
@@ -81,7 +81,7 @@ def _after_first(alone: Attended, attended: Attended) -> Attended:
 
 def _explain(feeding: Feeding, seen: Observation) -> Finding | None:
     """The cause, if the keys are right but for their positions."""
-    if not _keeps_lengths(seen):
+    if not _is_only_turned(seen):
         return None
     if feeding.in_cache and not feeding.schedule.dropped:
         return CACHE_ROTATED_AGAIN.finding(
@@ -99,14 +99,15 @@ def _explain(feeding: Feeding, seen: Observation) -> Finding | None:
     return OWN_POSITIONS.finding(message, feeding.fix)
 
 
-def _keeps_lengths(seen: Observation) -> bool:
-    first, second = seen.spec.channels()
-    before, after = (
-        np.hypot(keys[..., first], keys[..., second]).reshape(len(keys), -1)
-        for keys in (seen.before["k"].astype(np.float64), seen.after["k"].astype(np.float64))
+def _is_only_turned(seen: Observation) -> bool:
+    """Whether the keys are off by far more than their pairs' lengths have changed."""
+    due, got = (
+        keys["k"].astype(np.float64) for keys in (reference_outputs(seen, ROUNDED), seen.after)
     )
-    change = np.linalg.norm(after - before, axis=1)
-    return bool(np.all(change <= _SAME_LENGTHS * np.linalg.norm(before, axis=1)))
+    first, second = seen.spec.channels()
+    lengths = [np.hypot(keys[..., first], keys[..., second]) for keys in (due, got)]
+    stretch = np.linalg.norm(lengths[1] - lengths[0], axis=(1, 2))
+    return bool(stretch.max() < _MOST_STRETCH * np.linalg.norm(got - due, axis=(1, 2)).max())
 
 
 def _locate(seen: Observation, length: int) -> Array | None:

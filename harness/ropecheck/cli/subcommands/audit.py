@@ -21,6 +21,9 @@ def audit(target: str | None, **flags: Any) -> None:
     TARGET is a model directory, a Hugging Face id, a GGUF file or an ONNX model. It is judged
     against --model, the original that it was converted from. For a checkpoint, the default is its
     own config.json.
+
+    TARGET may also be a saved key cache: a slot file or prompt cache of llama.cpp, or the keys that
+    any engine has dumped. With --canary, it is the URL of a server or a file of logits.
     """
 
     def check(settings: Settings) -> Run:
