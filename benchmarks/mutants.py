@@ -1,12 +1,16 @@
 """Verdicts and findings on mutants of a port: `python benchmarks/mutants.py [--sample N]`.
 
 Each mutant has one site changed by a general rule, so none is on a list that ropecheck knows. For
-float32 and bfloat16 this prints, and exits with 1 unless all three hold:
+float32 and bfloat16 this prints, and exits with 1 unless all four hold:
 
 - a mutant that differs by more than rounding is called a fault, also where it differs least;
 - the bundled cases catch every mutant that a drawn model does, but for a YaRN ramp that lies
   wholly outside the head;
-- every cause that a diagnosis names also predicts cases that it never saw.
+- every cause that a diagnosis names also predicts cases that it never saw;
+- no such case contradicts the stage that a description names.
+
+It also counts the mutants that get a named cause, and those whose findings name the stage that was
+really mutated. A mutant that only crashes shows no stage, so those are counted apart.
 """
 
 import argparse
@@ -22,6 +26,7 @@ import msgspec
 from mutation import models, port
 from mutation.distance import DTYPES, Trial, excesses, trial_of
 from mutation.operators import Mutant, Rotate, mutants
+from mutation.stages import refutes
 
 from ropecheck.cases.case import Case
 from ropecheck.cases.observation import Observation
@@ -32,15 +37,25 @@ from ropecheck.core.calls import PortFailure
 from ropecheck.core.profile import ROUNDED
 from ropecheck.diagnose import Explanation, diagnose
 from ropecheck.diagnose.evidence import is_faulty
+from ropecheck.diagnose.findings import kind_of
+from ropecheck.diagnose.findings.calls import FAILED
+from ropecheck.diagnose.findings.unknown import UNEXPLAINED
 from ropecheck.diagnose.hypothesis.guess import replayed
 from ropecheck.diagnose.hypothesis.prediction import predict_alike, predicts
 from ropecheck.options.settings import Settings
 from ropecheck.results import Finding
+from ropecheck.results.case import Stage
 
 MODELS_OF_EACH_KIND = 16
 # The verdict is asked for on the cases in which a mutant differs least, as those are the hardest.
 JUDGED_CASES = 3
-Miss = Literal["not called a fault", "passed the bundled cases", "no finding", "named wrongly"]
+Miss = Literal[
+    "not called a fault",
+    "passed the bundled cases",
+    "no finding",
+    "named wrongly",
+    "described wrongly",
+]
 
 
 class Outcome(msgspec.Struct):
@@ -63,6 +78,7 @@ class Outcome(msgspec.Struct):
 
 class Result(msgspec.Struct):
     mutant: str
+    stage: Stage
     outcomes: list[Outcome]
 
 
@@ -120,7 +136,7 @@ class Scorer:
             ranked = sorted(distances, key=lambda pair: pair[0][dtype])
             if differing := [trial for excess, trial in ranked if excess[dtype] > 1]:
                 outcomes.append(self._outcome(rotate, dtype, differing, Random(mutant.name)))
-        return Result(mutant.name, outcomes)
+        return Result(mutant.name, mutant.stage, outcomes)
 
     def _outcome(
         self, rotate: Rotate, dtype: DType, differing: Sequence[Trial], draw: Random
@@ -142,9 +158,18 @@ class Scorer:
         if not explanation.findings:
             misses["no finding"] = str(model.identity())
         is_predictive = any(each.guess for each in explanation.investigations)
-        for case in models.unseen_cases(model, dtype) if is_predictive else ():
-            if contradicts(observe(rotate, case), explanation):
+        described = [
+            (each.seen.spec, finding.stage)
+            for each in explanation.investigations
+            if len(each.findings) == 1 and UNEXPLAINED.matches(finding := each.findings[0])
+        ]
+        for case in models.unseen_cases(model, dtype) if is_predictive or described else ():
+            seen = observe(rotate, case)
+            if contradicts(seen, explanation):
                 misses["named wrongly"] = str(case.spec.identity())
+            stages = (stage for spec, stage in described if spec == case.spec and stage)
+            if any(refutes(stage, seen) for stage in stages):
+                misses["described wrongly"] = str(case.spec.identity())
         is_excused = not (usual or is_caught)
         return Outcome(
             dtype, shown[0].describe(), explanation.findings, is_predictive, is_excused, misses
@@ -182,12 +207,21 @@ def report(mutant: str, outcome: Outcome) -> None:
         print(f"    MISS, {miss}: {spec}", flush=True)
 
 
-def kind_of(outcome: Outcome) -> str:
+def how_named(outcome: Outcome) -> str:
     if outcome.is_predictive:
         return "a cause that predicts the outputs"
-    if any(finding.id not in ("unexplained", "failed") for finding in outcome.findings):
+    if any(kind_of(finding).names_cause for finding in outcome.findings):
         return "a part of the fault named"
     return "only described"
+
+
+def how_placed(outcome: Outcome, mutated: Stage) -> str:
+    if all(map(FAILED.matches, outcome.findings)):
+        return "stage: no output to place"
+    stages = {finding.stage for finding in outcome.findings} - {None}
+    if mutated in stages:
+        return "stage: the mutated one"
+    return "stage: another one" if stages else "stage: none named"
 
 
 def main() -> int:
@@ -207,11 +241,13 @@ def main() -> int:
     if options.sample:
         chosen = Random("sample").sample(chosen, min(options.sample, len(chosen)))
     kinds = {dtype: Counter[str]() for dtype in DTYPES}
+    places = {dtype: Counter[str]() for dtype in DTYPES}
     misses = {dtype: Counter[Miss]() for dtype in DTYPES}
     excused = Counter[DType]()
     for result in results_of(chosen, scorer, options.journal):
         for outcome in result.outcomes:
-            kinds[outcome.dtype][kind_of(outcome)] += 1
+            kinds[outcome.dtype][how_named(outcome)] += 1
+            places[outcome.dtype][how_placed(outcome, result.stage)] += 1
             misses[outcome.dtype].update(outcome.misses.keys())
             excused[outcome.dtype] += outcome.is_excused
             if outcome.misses or options.verbose:
@@ -219,8 +255,8 @@ def main() -> int:
     print(f"{len(chosen)} mutants")
     for dtype in DTYPES:
         print(f"{dtype}: {kinds[dtype].total()} differ by more than rounding")
-        for kind, count in sorted(kinds[dtype].items()):
-            print(f"  {kind}: {count}")
+        for kind, count in sorted((kinds[dtype] + places[dtype]).items()):
+            print(f"  {kind}: {count} ({count / kinds[dtype].total():.1%})")
         for miss in get_args(Miss):
             print(f"  {miss}: {misses[dtype][miss]}")
         print(f"  not caught, but differ only for a ramp outside the head: {excused[dtype]}")

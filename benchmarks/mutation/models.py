@@ -115,7 +115,8 @@ def shown_cases(spec: RopeSpec, dtype: DType) -> list[Case]:
 
 
 def unseen_cases(spec: RopeSpec, dtype: DType) -> list[Case]:
-    """Other lengths, positions, values and head counts."""
+    """Other positions, values and head counts, at the lengths that were shown and at others."""
     original = spec.original_length if spec.depends_on_length else None
-    lengths = [77, 100_003, *([original - 1, original + 2, 3 * original] if original else [])]
+    around_switch = [original - 1, original, original + 1, original + 2] if original else []
+    lengths = [77, 100_003, _CONTEXT, *around_switch, *([3 * original] if original else [])]
     return [_case(f"unseen-{length}", spec, length, dtype, 1) for length in lengths]

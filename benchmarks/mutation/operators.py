@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mutation import port
+from ropecheck.results.case import Stage
 
 _OPERATORS: dict[type[ast.AST], tuple[Any, ...]] = {
     ast.Add: (ast.Sub, ast.Mult),
@@ -48,13 +49,22 @@ _OTHER_NAME = dict(_ALIKE) | {second: first for first, second in _ALIKE}
 _NUDGES = (1.01, 1.0001)
 
 
+# In `rotate`, a site belongs to the value that its statement assigns.
+_ASSIGNED: dict[str, Stage] = {
+    "steps": "positions",
+    "angles": "angles",
+    "m": "magnitude",
+    "(cos, sin)": "tables",
+}
+
 Rotate = Callable[..., Any]
 
 
 class Mutant(NamedTuple):
-    """`load` compiles it."""
+    """`stage` is the step of the computation that was changed, and `load` compiles it."""
 
     name: str
+    stage: Stage
     load: Callable[[], Rotate]
 
 
@@ -94,6 +104,23 @@ class _Replace(ast.NodeTransformer):
         return self._new if node is self._old else self.generic_visit(node)
 
 
+def mutated_stage(function: ast.FunctionDef, site: ast.AST) -> Stage:
+    """By the site's place in the source alone."""
+    if function.name.endswith(("magnitude", "scale")):
+        return "magnitude"
+    if function.name == "members":
+        return "wiring"
+    if function.name not in ("turned", "rotate"):
+        return "frequencies"
+    statement = next(each for each in function.body if site in ast.walk(each))
+    if not isinstance(statement, ast.Assign):
+        return "tensors"
+    if function.name == "rotate":
+        return _ASSIGNED[ast.unparse(statement.targets[0])]
+    is_formula = isinstance(statement.value, ast.BinOp) and site in ast.walk(statement.value)
+    return "rotation" if is_formula else "wiring"
+
+
 def mutants() -> Iterator[Mutant]:
     """Each is named by its function, its line and column, and the change."""
     module = ast.parse(Path(port.__file__).read_text(encoding="utf-8"))
@@ -105,7 +132,11 @@ def mutants() -> Iterator[Mutant]:
                 assert isinstance(node, ast.expr)
                 site = f"{function.name} {node.lineno}:{node.col_offset}"
                 name = f"{site} {ast.unparse(node)} → {ast.unparse(new)}"
-                yield Mutant(name, partial(_load, module, function, index, new))
+                yield Mutant(
+                    name,
+                    mutated_stage(function, node),
+                    partial(_load, module, function, index, new),
+                )
 
 
 def _load(module: ast.Module, function: ast.FunctionDef, index: int, new: ast.expr) -> Rotate:

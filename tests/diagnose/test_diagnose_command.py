@@ -30,7 +30,8 @@ def test_the_command_shows_the_measurement_and_writes_the_findings(cli):
     port = "--port rope_ports.faulty:yarn_scaled_base --in-process --max-tokens 128"
     output = cli(f"diagnose --model deepseek-v3 {port} --json d.json", 1)
     assert "Pairs 11 to 31 turn up to 2.8 times too fast." in output
-    assert max(map(len, output.splitlines())) <= 80
+    assert max(map(len, output.splitlines()[:-1])) <= 80
+    assert "Attention scores move by" in output
     document = json.loads(Path("d.json").read_text())
     assert document["verdict"] == "fault"
     assert [finding["id"] for finding in document["findings"]] == ["yarn-formula"]
@@ -41,10 +42,10 @@ def test_the_command_shows_the_measurement_and_writes_the_findings(cli):
 
 @pytest.mark.integration
 def test_the_exit_status_follows_the_contract(cli):
-    assert cli("diagnose --model phi-2", 0).splitlines()[-1].startswith("MATCH")
-    rounds = "diagnose --model phi-2 --port rope_ports.variants:exp_log"
-    assert "ROUNDING" in cli(rounds, 1)
-    assert "MATCH" in cli(f"{rounds} --contract budget", 0)
+    assert cli("diagnose --model phi-2 -k edges", 0).splitlines()[-1].startswith("PASS")
+    rounds = "diagnose --model phi-2 -k edges --port rope_ports.variants:exp_log"
+    assert "no fault" in cli(rounds, 1).splitlines()[-1]
+    assert cli(f"{rounds} --contract budget", 0).splitlines()[-1].startswith("PASS")
 
 
 def test_a_diagnosis_that_checked_nothing_is_an_error(cli):

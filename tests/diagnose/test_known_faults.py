@@ -29,8 +29,9 @@ SHOWN_BY = {
     ],
 }
 MODELS = {name: model for model, names in SHOWN_BY.items() for name in names}
-# These need long calls, or a YaRN that only a bundled case has.
+# These need long calls, or what only a bundled case has.
 ON_OTHER_CASES = (
+    "skips_negative",
     "large_calls",
     "very_large_calls",
     "ramp_clamped",
@@ -143,10 +144,9 @@ def test_two_faults_are_both_named(found, model, first, second):
         ("cache_omits_theta", "qwen3-8b"),
         ("cache_omits_width", "qwen3-8b"),
         ("dynamic_sticks", "internvl3-2b"),
-        ("skips_negative", "qwen3-8b"),
     ],
 )
-def test_diagnose_makes_the_calls_that_a_model_lacks(found, name, model):
+def test_a_fault_that_needs_an_earlier_call_is_named(found, name, model):
     assert list(found(f"rope_ports.faulty:{name}", model)) == [FAULTS[name].finding]
 
 

@@ -31,16 +31,14 @@ def test_a_wrong_dynamic_exponent_is_not_taken_for_a_theta(found):
         return correct(q, k, positions, spec.replace(theta=spec.theta * stretch, scaling=None))
 
     findings = found(port, "internvl3-2b")
-    assert list(findings) == ["unexplained"]
-    assert "the frequencies are wrong" in findings["unexplained"]
-    assert "and right at length" in findings["unexplained"]
+    assert list(findings) == ["dynamic-stretch"]
 
 
 @pytest.mark.parametrize(
     ("bend", "words"),
     [
         (lambda rates, _: rates * 1.001, "pairs 0 to 31 turn 0.1% too fast"),
-        (lambda rates, _: np.ones_like(rates), "pairs 1 to 31 turn up to"),
+        (lambda rates, _: np.full_like(rates, 0.5), "pairs 2 to 31 turn up to"),
     ],
 )
 def test_two_causes_are_not_combined_to_fit_one_quantity(found, bend, words):

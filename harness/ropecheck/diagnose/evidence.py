@@ -12,6 +12,7 @@ from ropecheck.diagnose.hypothesis.prediction import (
     SAMPLE_ELEMENTS,
     agrees,
     sample,
+    storage_error,
     token_size,
     unpredicted,
 )
@@ -62,7 +63,13 @@ def outputs_differ(a: Observation, b: Observation) -> Array:
     q, k = ((bits(x) != bits(y)).any(axis=(1, 2)) for x, y in zip(a.got, b.got, strict=True))
     tokens = sample(a, np.flatnonzero(q | k))
     one, other = (np.hstack([x[tokens] for x in side.got]) for side in (a, b))
-    return differ(a, one, other, tokens)
+    differs = differ(a, one, other, tokens)
+    if a.stored_range is not None:
+        # A value near the edge of a code may be stored as either neighbour.
+        keys = slice(-a.got[1].shape[1], None)
+        gap = np.abs(one[:, keys].astype(np.float64) - other[:, keys])
+        differs[:, keys] &= ~(gap <= 3 * storage_error(a, tokens))
+    return differs
 
 
 def alike(a: Observation, b: Observation) -> bool:

@@ -13,19 +13,20 @@ from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.describe.measurement import measurement
+from ropecheck.diagnose.describe.outputs import describe_outputs, describe_size
 from ropecheck.diagnose.describe.pooled_bias import explain_bias
-from ropecheck.diagnose.describe.table_differences import TOO_SMALL
 from ropecheck.diagnose.evidence import faulty_tokens
 from ropecheck.diagnose.experiments import dependence
 from ropecheck.diagnose.experiments.addressing import block_as_dense, padded_width
 from ropecheck.diagnose.experiments.failures import explain_failure, failed, unwritten
+from ropecheck.diagnose.experiments.head_counts import check_head_counts
 from ropecheck.diagnose.experiments.history import replay, stale_causes
 from ropecheck.diagnose.experiments.leftovers import (
     check_kept_scores,
     check_passed_channels,
+    check_quantised,
     check_stray_nonfinite,
     check_undeclared_norm,
-    describe_outputs,
     explain_leftover,
 )
 from ropecheck.diagnose.experiments.probed_port import ProbedPort
@@ -38,6 +39,8 @@ from ropecheck.diagnose.hypothesis.prediction import predicts, unpredicted
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.measure.tabulation import measure_table, probe_positions, table_from_outputs
 from ropecheck.diagnose.result import Measurement
+from ropecheck.diagnose.search.causes.precision import propose_narrow_results
+from ropecheck.diagnose.search.general_rules import apply_general_rules
 from ropecheck.diagnose.search.recovery import (
     Recovered,
     predicting,
@@ -102,6 +105,8 @@ def _investigate_by_probes(
     shown = [stateful] if stateful else []
     if stateful and (kind_of(stateful).is_flaky or not restarted):
         return Investigation(port, seen, shown, culprit=culprit, corrupts_port=not restarted)
+    if not stateful and (of_heads := check_head_counts(port, fresh)):
+        return Investigation(port, seen, [of_heads])
     if fresh.failure:
         shown.append(explain_failure(port, fresh.case, fresh.failure))
         return Investigation(port, seen, shown, culprit=culprit)
@@ -114,7 +119,8 @@ def explain_by_probes(
 ) -> Investigation:
     """Of a call that gave outputs, and gives them again. `shown` is what is known already."""
     shown = [*shown, *dependence.compare_ways(context.port, seen)]
-    return _explain_dense(seen, shown, context, None)
+    # Quantised keys are too coarse to be compared with q, or to show a basis vector's small sine.
+    return _explain_dense(seen, shown, context, () if seen.stored_as else None)
 
 
 def _explain_dense(
@@ -132,18 +138,61 @@ def _explain_dense(
     wrong = np.arange(0) if wrong is None else wrong
     if wrong.size and not shown and (stray := check_stray_nonfinite(seen, wrong)):
         return Investigation(port, seen, rest=[stray])
+    if wrong.size and (narrowed := _explain_narrow_results(seen, wrong, port)):
+        return narrowed._replace(shown=shown, is_predictive=narrowed.is_predictive and not shown)
     if same_spec is None:
         found = _probe(seen, shown, wrong, context._replace(port=fit_heads(port, seen.case)))
     else:
         found = _infer(seen, shown, wrong, context, same_spec)
-    if found.findings:
+    if not found.findings or any(map(UNEXPLAINED.matches, found.rest)):
+        found = _with_general_rules(found, wrong, can_probe=same_spec is None)
+    return found if found.findings else _explain_subtle(found, same_spec or ())
+
+
+def _explain_narrow_results(
+    seen: Observation, wrong: Array, port: ProbedPort
+) -> Investigation | None:
+    """Results in a narrower format would look like a fault in every later measurement."""
+    if quantised := check_quantised(seen, port.profile):
+        return Investigation(port, seen, rest=[quantised])
+    correct = Guess.of(seen.spec)
+    if fitting := predicting(correct.each(propose_narrow_results(seen)), [seen], wrong):
+        return Investigation(
+            port, seen, recovered=Recovered(fitting[0], correct), is_predictive=True
+        )
+    return None
+
+
+def _with_general_rules(found: Investigation, wrong: Array, *, can_probe: bool) -> Investigation:
+    """`found`, or a cause for what it only describes."""
+    seen, recovered = found.seen, found.recovered
+    if recovered is None:
         return found
-    # Nothing is plainly wrong.
+    stage = next((finding.stage for finding in found.rest), None)
+    observations = [seen, found.port.call(holdout_case(found.port, seen))] if can_probe else [seen]
+    if not (fitting := apply_general_rules(recovered, stage, observations, wrong, found.port)):
+        return found
+    best, *others = fitting
+    # With no token plainly wrong, only probes can have shown a cause.
+    if not (wrong.size or can_probe):
+        return found
+    return found._replace(
+        recovered=recovered._replace(guess=best, rest=None, alternatives=others),
+        rest=(),
+        is_predictive=not found.shown and best.behaviour.ignored is None,
+    )
+
+
+def _explain_subtle(found: Investigation, same_spec: Sequence[Observation]) -> Investigation:
+    """A fault that leaves every output within the tolerance of a prediction."""
+    seen, recovered = found.seen, found.recovered
+    table = recovered.table if recovered else None
+    if table is None or not table.from_basis:
+        table = table_from_outputs(Behaviour.correct(seen.spec), [seen, *same_spec])
     damaged = check_passed_channels(seen)
-    rest = [damaged] if damaged else list(explain_bias(seen))
-    described = found.recovered and found.recovered.rest
-    fallback = unexplained(described or TOO_SMALL)
-    return found._replace(rest=rest or [fallback], is_predictive=False)
+    rest = [damaged] if damaged else list(explain_bias(seen, table, found.port.profile))
+    described = (recovered and recovered.rest) or describe_size(seen, found.port.profile)
+    return found._replace(rest=rest or [unexplained(described)], is_predictive=False)
 
 
 def _infer(
@@ -153,21 +202,21 @@ def _infer(
     context: SearchContext,
     same_spec: Sequence[Observation],
 ) -> Investigation:
-    """Without probes, nothing is established but by the prediction as a whole."""
+    """Without probes, a cause is established only by predicting all the outputs."""
     together = recover_from_outputs([seen, *same_spec], wrong, context)
     alone = together
     if same_spec and together.rest:
-        # The same_spec may have been made on another path, with no fault or with another one.
+        # The others may come from another code path, with no fault or with another one.
         alone = recover_from_outputs([seen], wrong, context)
     if not alone.rest and predicts(alone.guess.behaviour, seen, wrong):
         alone = with_short_loop(alone, [seen, *same_spec])
         return Investigation(context.port, seen, shown, alone, is_predictive=not shown)
     correct = Guess.of(seen.spec)
-    table = table_from_outputs(correct.behaviour, [seen])
+    also = [each for each in same_spec if not predicts(correct.behaviour, each)]
+    table = table_from_outputs(correct.behaviour, [seen, *also])
     found = Investigation(context.port, seen, shown, Recovered(correct, correct, table))
-    if not wrong.size:
-        return found
-    return found._replace(rest=[unexplained(describe_outputs(correct.behaviour, seen, wrong))])
+    described = describe_outputs(correct.behaviour, seen, wrong, also=also)
+    return found._replace(rest=[unexplained(described)]) if described else found
 
 
 def _probe(
@@ -178,7 +227,7 @@ def _probe(
     outside = correct.each(propose_outside_table(correct.behaviour, seen))
     fitting = predicting(outside, [seen], wrong) if wrong.size else []
     # One token in one head fits many a cause by chance.
-    if fitting and (fitting := predicting(fitting, [port.call(holdout_case(seen))])):
+    if fitting and (fitting := predicting(fitting, [port.call(holdout_case(port, seen))])):
         recovered = Recovered(fitting[0], correct, alternatives=fitting[1:])
         return Investigation(port, seen, shown, recovered, is_predictive=not shown)
 
@@ -200,7 +249,7 @@ def _probe(
             recovered = recovered._replace(guess=fitting[0], alternatives=fitting[1:])
             left = np.arange(0)
 
-    if recovered.rest and left.size and (kept := check_kept_scores(prober, recovered.rest)):
+    if recovered.rest and left.size and (kept := check_kept_scores(prober, recovered.rest.text)):
         return Investigation(port, seen, [kept])
     if recovered.rest and (left.size or guess.findings):
         return Investigation(port, seen, shown, recovered, [unexplained(recovered.rest)])
@@ -210,7 +259,9 @@ def _probe(
             # The causes fit the probes, but not the case, and no second fault is known.
             start, table = recovered.start, recovered.table
             recovered = Recovered(start, start, table)
-            rest = unexplained(describe_outputs(start.behaviour, seen, wrong, table))
+            left = unpredicted(start.behaviour, seen, wrong)
+            described = describe_outputs(start.behaviour, seen, left, table)
+            rest = unexplained(described or describe_size(seen, port.profile))
         return Investigation(port, seen, shown, recovered, [rest])
     is_whole = not shown and guess.behaviour.ignored is None
     return Investigation(port, seen, shown, recovered, is_predictive=is_whole)

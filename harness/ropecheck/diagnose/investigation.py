@@ -8,7 +8,7 @@ import msgspec
 from ropecheck.cases.observation import Observation
 from ropecheck.diagnose.describe.measurement import measurement
 from ropecheck.diagnose.experiments.probed_port import ProbedPort
-from ropecheck.diagnose.hypothesis.guess import Guess
+from ropecheck.diagnose.hypothesis.guess import Cause, Guess
 from ropecheck.diagnose.result import Measurement
 from ropecheck.diagnose.search.recovery import (
     Recovered,
@@ -44,6 +44,10 @@ class Investigation(NamedTuple):
     def guess(self) -> Guess | None:
         """The causes, if they predict all the outputs."""
         return self.recovered.guess if self.recovered and self.is_predictive else None
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        return self.recovered.guess.causes if self.recovered else ()
 
     @property
     def findings(self) -> list[Finding]:

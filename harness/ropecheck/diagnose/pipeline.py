@@ -1,7 +1,6 @@
 """From observations, and a way to probe if there is one, to findings."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,38 +8,29 @@ import numpy as np
 from ropecheck.cases.case import Case
 from ropecheck.cases.observation import Observation
 from ropecheck.cases.probe import Probe
-from ropecheck.core.calls import PortFailure
-from ropecheck.core.errors import Unsupported
 from ropecheck.core.profile import Profile
+from ropecheck.diagnose.describe.attribution import worst_first
 from ropecheck.diagnose.evidence import is_faulty
-from ropecheck.diagnose.experiments import extra_calls
+from ropecheck.diagnose.experiments.head_counts import model_heads
 from ropecheck.diagnose.experiments.probed_port import ProbedPort
 from ropecheck.diagnose.experiments.shrink import shrink
-from ropecheck.diagnose.findings import FindingKind
-from ropecheck.diagnose.findings.calls import LARGE_CALL
-from ropecheck.diagnose.findings.tensors import UNWRITTEN
 from ropecheck.diagnose.investigate import measure
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.result import Measurement
 from ropecheck.diagnose.triage import Triage
 from ropecheck.results import Finding
 
-_NEGATIVE_POSITIONS = (
-    "The port gives wrong results at negative positions. This model's cases have none, but the "
-    "bundled ones do."
-)
-
 
 class Explanation(NamedTuple):
-    """
+    """What a diagnosis concluded.
+
     Attributes:
-        findings: one of each id, the top one first.
+        findings: one of each id, the one with the largest effect first.
         by_observation: the findings that hold for an observation, by its index.
     """
 
     findings: list[Finding]
     by_observation: dict[int, tuple[Finding, ...]]
-    notes: list[str]
     investigations: list[Investigation]
     port: ProbedPort
 
@@ -63,7 +53,8 @@ class Explanation(NamedTuple):
 
     def smallest_calls(self) -> list[Case]:
         """The smallest case that shows the top finding, after any call that must come first."""
-        found = next(each for each in self.investigations if self.findings[0] in each.findings)
+        top = self.findings[0].id
+        found = next(each for each in self.investigations if top in (f.id for f in each.findings))
         shrunk = shrink(found)
         return [found.culprit.case, shrunk] if found.culprit else [shrunk]
 
@@ -74,53 +65,33 @@ def diagnose(
     probe: Probe | None = None,
     *,
     suspects: Iterable[int] | None = None,
-    extras_like: Case | None = None,
-    slim_large_call: bool = False,
 ) -> Explanation:
     """Explain the faults in `observations`, which are in the order in which they were made.
 
     Args:
         suspects: the indices of those to explain. By default, all that have a fault.
-        extras_like: a case of a model. Calls that a model's cases lack are modelled on it.
-        slim_large_call: no observation is of a very large call, so make a cheap one.
     """
-    port = ProbedPort(probe, profile, takes_tables=any(each.tables for each in observations))
-    triage = Triage(port, observations)
-    notes = []
     with np.errstate(all="ignore"):
         if suspects is None:
             suspects = [at for at, each in enumerate(observations) if is_faulty(each, profile)]
+        suspects = list(suspects)
+        port = ProbedPort(
+            probe,
+            profile,
+            takes_tables=any(each.tables for each in observations),
+            model_heads=model_heads(observations, suspects) if probe else None,
+        )
+        triage = Triage(port, observations)
         triage.investigate_all(suspects)
         triage.validate()
-        if extras_like is not None and port.can_probe:
-            port = port.for_case(extras_like)
-            # A model needs no negative position, so it is a fault only to drop such a token.
-            wrong = _try_extra_call(triage, port, extra_calls.negative(extras_like), UNWRITTEN)
-            if wrong and not triage.done:
-                notes.append(_NEGATIVE_POSITIONS)
-            # With a model's head counts, that call would not be slim.
-            if slim_large_call and port.heads is None:
-                _try_extra_call(triage, port, extra_calls.slim_and_large(extras_like), LARGE_CALL)
-    own = {index: index for index in triage.done if index < len(observations)}
-    by_observation = {
-        index: tuple(triage.done[source].findings)
-        for index, source in (triage.shared | own).items()
-    }
-    return Explanation(triage.findings(), by_observation, notes, [*triage.done.values()], port)
-
-
-def _try_extra_call(triage: Triage, port: ProbedPort, case: Case, wanted: FindingKind) -> bool:
-    """Whether the call shows a fault that is not yet known. Only `wanted` is recorded."""
-    if not triage.is_predictive:
-        return False
-    with suppress(Unsupported, PortFailure):
-        seen = port.observe(case)
-        if seen.failure and wanted is UNWRITTEN:
-            return False
-        if not is_faulty(seen, port.profile) or triage.explanation(seen) is not None:
-            return False
-        found = triage.investigate(seen, 0)
-        if kept := [finding for finding in found.findings if wanted.matches(finding)]:
-            triage.record_extra(found._replace(shown=kept, recovered=None, rest=()))
-        return True
-    return False
+        by_observation = triage.findings(suspects)
+    firsts: dict[str, Finding] = {}
+    for index in triage.done:
+        for finding in by_observation[index]:
+            firsts.setdefault(finding.id, finding)
+    return Explanation(
+        worst_first(firsts.values()),
+        {index: tuple(findings) for index, findings in by_observation.items()},
+        [*triage.done.values()],
+        port,
+    )

@@ -1,6 +1,6 @@
 """From many failing cases to a few findings: most cases show a fault that is already known."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ropecheck.cases.case import Case
@@ -8,9 +8,14 @@ from ropecheck.cases.observation import Observation
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.spec import RopeSpec
+from ropecheck.diagnose.describe.attribution import (
+    describe_briefly,
+    has_same_symptom,
+    restated,
+    with_effects,
+)
 from ropecheck.diagnose.evidence import LARGE_TOKENS, faulty_tokens
 from ropecheck.diagnose.experiments.probed_port import ProbedPort
-from ropecheck.diagnose.findings import kind_of
 from ropecheck.diagnose.findings.theta import THETA
 from ropecheck.diagnose.hypothesis.guess import replayed
 from ropecheck.diagnose.hypothesis.prediction import predicts
@@ -19,7 +24,12 @@ from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.search.table_search import SearchContext
 from ropecheck.diagnose.validate.extent import without_length
 from ropecheck.diagnose.validate.holdout_cases import holdout_cases, wider_case
-from ropecheck.diagnose.validate.refutation import Evidence, add_extent, hold_to_evidence
+from ropecheck.diagnose.validate.refutation import (
+    Evidence,
+    add_extent,
+    check_size_limit,
+    hold_to_evidence,
+)
 from ropecheck.results import Finding
 
 MAX_INVESTIGATIONS = 6
@@ -50,7 +60,7 @@ class Triage:
     """
     Attributes:
         done: the investigations, by the index of their observation, in the order made.
-        shared: for a further observation of the same spec, the one whose findings hold for it too.
+        shared: for a further observation, the investigation whose causes predict it too.
     """
 
     def __init__(self, port: ProbedPort, observations: Sequence[Observation]) -> None:
@@ -65,8 +75,7 @@ class Triage:
             if self._is_port_corrupted or (seen.tokens > LARGE_TOKENS and not self.is_predictive):
                 return
             if (like := self.explanation(seen)) is not None:
-                if _in_any_layer(self.done[like].seen.spec) == _in_any_layer(seen.spec):
-                    self.shared[index] = like
+                self.shared[index] = like
             elif idle < _MAX_IDLE and len(self.done) < MAX_INVESTIGATIONS:
                 found = self.investigate(seen, index)
                 idle += self._idle_cost(found)
@@ -77,14 +86,10 @@ class Triage:
 
         A fault that no behaviour predicts would be found anew in every case, so it ends it.
         """
-        known = {finding.id for finding in self.findings()}
+        known = {finding.id for each in self.done.values() for finding in each.findings}
         if any(finding.id not in known for finding in found.findings):
             return 0
         return 1 if found.guess else _MAX_IDLE
-
-    def record_extra(self, found: Investigation) -> None:
-        """Keep the investigation of a call that is none of the observations."""
-        self.done[len(self.observations) + len(self.done)] = found
 
     def investigate(self, seen: Observation, index: int) -> Investigation:
         same_spec = [
@@ -125,12 +130,20 @@ class Triage:
 
     def validate(self) -> None:
         """Hold the causes to every observation and to fresh probes, and drop those that fail."""
+        self.done = {
+            at: check_size_limit(each, self.observations) for at, each in self.done.items()
+        }
         inferred = [each for each in self.done.values() if each.recovered]
         if not inferred:
             return
         fresh, surprises = self._run_holdout_probes(inferred)
         evidence = Evidence([*self.observations, *fresh], [*self.done.values(), *surprises])
         held = {index: hold_to_evidence(each, evidence) for index, each in self.done.items()}
+        self.shared = {
+            index: source
+            for index, source in self.shared.items()
+            if (guess := held[source].guess) and guess.causes == self.done[source].causes
+        }
         standing = [each.guess.causes for each in held.values() if each.guess]
         self.done = {index: add_extent(each, evidence, standing) for index, each in held.items()}
 
@@ -144,7 +157,9 @@ class Triage:
         if not self.port.can_probe or any(each.culprit for each in self.done.values()):
             return fresh, surprises
         for found in {each.seen.spec: each for each in inferred}.values():
-            for seen in _observe(found.port, holdout_cases(found.seen, self.observations)):
+            for seen in _observe(
+                found.port, holdout_cases(found.port, found.seen, self.observations)
+            ):
                 fresh.append(seen)
                 known = Evidence([], [*inferred, *surprises]).explanations_of(seen)
                 if found.guess and not known and len(surprises) < _MAX_SURPRISES:
@@ -164,7 +179,11 @@ class Triage:
     def _find_other_theta(self, found: Investigation) -> Investigation | None:
         """A port may serve one width alone, so nothing but a second theta refutes the first."""
         ids = [each.id for each in found.findings]
-        if found.guess is None or THETA.id not in ids or not (case := wider_case(found.seen)):
+        if (
+            found.guess is None
+            or THETA.id not in ids
+            or not (case := wider_case(found.port, found.seen))
+        ):
             return None
         for seen in _observe(found.port, [case]):
             if not predicts(replayed(found.guess.causes, seen), seen):
@@ -173,13 +192,32 @@ class Triage:
                         return wider
         return None
 
-    def findings(self) -> list[Finding]:
-        """One of each id. What is named comes before what is only described."""
-        firsts: dict[str, Finding] = {}
-        for each in self.done.values():
-            for finding in each.findings:
-                firsts.setdefault(finding.id, finding)
-        return sorted(firsts.values(), key=lambda finding: not kind_of(finding).names_cause)
+    def findings(self, suspects: Iterable[int]) -> dict[int, list[Finding]]:
+        """Those of each suspect, by its index. The investigated ones come first."""
+        own = {index: with_effects(each, self.observations) for index, each in self.done.items()}
+        return own | {index: self._borrowed(index, own) for index in suspects if index not in own}
+
+    def _borrowed(self, index: int, own: Mapping[int, list[Finding]]) -> list[Finding]:
+        """For an observation that was not investigated itself."""
+        seen, source = self.observations[index], self.shared.get(index)
+        if source is None and seen.tokens <= LARGE_TOKENS:
+            source = self.explanation(seen)
+        if source is not None:
+            like = self.done[source].seen
+            if _in_any_layer(like.spec) == _in_any_layer(seen.spec):
+                return own[source]
+            return restated(own[source], like, "has the same fault as in")
+        # Causes that predict their outputs, and not these, are not the reason.
+        unpredictable = [
+            at
+            for at, each in self.done.items()
+            if not each.guess and has_same_symptom(seen, each.seen)
+        ]
+        if not unpredictable:
+            return [describe_briefly(seen)]
+        source = min(unpredictable, key=lambda at: self.done[at].seen.spec != seen.spec)
+        lead = "was not examined on this case. It also fails in"
+        return restated(own[source], self.done[source].seen, lead)
 
 
 def _observe(port: ProbedPort, cases: Iterable[Case]) -> Iterator[Observation]:

@@ -1,24 +1,28 @@
 """A diagnosis in the terminal: the measured rotation beside the expected one, then the findings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from rich.console import Console
 from rich.text import Text
 
 from ropecheck.diagnose.result import Diagnosis, Measurement, Rotation
+from ropecheck.render.findings import finding_details
 from ropecheck.render.summary import sentence
-from ropecheck.render.terminal import paragraph, print_lines, print_verdict
+from ropecheck.render.terminal import paragraph, print_lines, print_verdict, text_width
+from ropecheck.render.terminal.run import labelled_lines
 from ropecheck.render.text import printable
 from ropecheck.results import Run
 
 _SHOWN_PAIRS = 10
+# A smaller relative error does not show in the five digits of a ratio.
+_VISIBLE_ERROR = 1e-4
 
 
 def print_diagnosis(
     console: Console, diagnosis: Diagnosis, run: Run, *, verbose: bool = False
 ) -> None:
-    width = min(console.width, 100)
+    width = text_width(console)
     model = f", model {diagnosis.model}" if diagnosis.model else ""
     lines = list(paragraph(f"Port {diagnosis.port}{model}", width))
     for measurement in diagnosis.measurements:
@@ -29,7 +33,7 @@ def print_diagnosis(
     for finding in diagnosis.findings:
         label, style = ("CONVENTION ", "yellow") if finding.convention else ("FINDING ", "bold red")
         lines += [Text(), *paragraph(f"{sentence(finding)} [{finding.id}]", width, label, style)]
-        lines += paragraph(finding.fix, width, "  fix: ", "dim") if finding.fix else ()
+        lines += labelled_lines(finding_details(finding), width)
     if diagnosis.saved:
         lines += [Text(), Text("The smallest case that shows it, for `ropecheck run`:")]
         lines += [Text(f"    {printable(path)}") for path in diagnosis.saved]
@@ -68,8 +72,7 @@ def _measurement(measurement: Measurement, width: int, verbose: bool) -> Iterato
     for given, used in zip(expected.positions, recovered.positions, strict=True):
         yield row("position", given, used)
     frequencies = list(zip_longest(expected.frequencies, recovered.frequencies))
-    count = len(frequencies) if verbose else min(_SHOWN_PAIRS, len(frequencies))
-    for pair in (index * (len(frequencies) - 1) // max(count - 1, 1) for index in range(count)):
+    for pair in range(len(frequencies)) if verbose else _shown_pairs(frequencies):
         rate, found = frequencies[pair]
         ratio = f"× {found / rate:.5g}" if rate and found is not None else ""
         remark = ratio if measurement.differences and ratio != "× 1" else ""
@@ -81,6 +84,16 @@ def _measurement(measurement: Measurement, width: int, verbose: bool) -> Iterato
         yield row(f"pair {pair} (rad)", *shown, (remark + axis).strip())
     for difference in measurement.differences:
         yield from paragraph(f"{difference[0].upper()}{difference[1:]}.", width, "  ")
+
+
+def _shown_pairs(frequencies: Sequence[tuple[float | None, float | None]]) -> list[int]:
+    """An even spread, and the pair that is furthest from its expected frequency."""
+    last, count = len(frequencies) - 1, min(_SHOWN_PAIRS, len(frequencies))
+    pairs = {index * last // max(count - 1, 1) for index in range(count)}
+    errors = [abs(got / due - 1) if due and got is not None else 0 for due, got in frequencies]
+    if errors and max(errors) > _VISIBLE_ERROR:
+        pairs.add(errors.index(max(errors)))
+    return sorted(pairs)
 
 
 def _close(due: object, got: object) -> bool:

@@ -125,7 +125,7 @@ class Effect(msgspec.Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         if not self.largest_percent:
             return "attention scores do not move"
-        which = "the end of the context" if self.is_whole_context else "the farthest observed"
+        which = "the end of the context" if self.is_whole_context else "the farthest checked"
         digits = ",.0f" if self.end_percent >= 10 else ".2g"
         end = f"by {self.end_percent:{digits}}% at distance {self.end_distance:,}, {which}"
         if self.from_distance is None:

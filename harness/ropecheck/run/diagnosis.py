@@ -64,7 +64,6 @@ def run_diagnosis(
             findings=tuple(findings.values()),
             measurements=() if like is None else explanation.measurements(like.load()),
             saved=saved,
-            notes=(*diagnosis.notes, *explanation.notes),
         )
         return run, redacted(diagnosis)
 

@@ -6,6 +6,7 @@ energy in every channel, so no weights are needed.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,11 +20,12 @@ from ropecheck.diagnose.hypothesis.prediction import predict, sample
 from ropecheck.results.case import Effect
 
 NOTICEABLE_PERCENT = 1.0
-# Every query head is scored against every key head, which gives this many squared for each pair
-# of tokens.
-_HEADS = 6
+# Every query head is scored against every key head.
+_QUERY_HEADS, _KEY_HEADS = 16, 6
 _STEPS_PER_DOUBLING, _REFINING_STEPS = 3, 16
-_MAX_OBSERVED_TOKENS = 128
+_MAX_OBSERVED_TOKENS = 64
+# A rotation of larger inputs may overflow in float16.
+_MAX_INPUT = 1e4
 
 
 def effect_between(right: RopeSpec, used: RopeSpec) -> Effect | None:
@@ -45,11 +47,16 @@ def predicted_effect(behaviour: Behaviour, *, keys_are_right: bool = False) -> E
     end = max(context(spec) - 1 if spec.anchor is None else spec.anchor, 1)
     steps = np.arange(end.bit_length() * _STEPS_PER_DOUBLING) / _STEPS_PER_DOUBLING
     ladder = np.union1d([0, end], np.minimum(np.rint(2**steps), end)).astype(np.int64)
-    # Each channel is +1 or −1, so that none counts for more than another by chance.
-    signs = Stream("effect").integers(0, 2, (2, 1, _HEADS, spec.head_dim)) * 2.0 - 1
 
     def percents(positions: Array) -> Floats:
-        q, k = np.repeat(signs.astype(np.float32), len(positions), axis=1)
+        # Each channel is +1 or −1, so that none counts for more than another by chance. The
+        # queries are all alike, so that their figures rise smoothly.
+        stream, tokens = Stream("effect"), len(positions)
+        q, k = (
+            stream.integers(0, 2, (*shape, spec.head_dim)).astype(np.float32) * 2 - 1
+            for shape in ((1, _QUERY_HEADS), (tokens, _KEY_HEADS))
+        )
+        q = np.repeat(q, tokens, axis=0)
         seen = Observation(
             spec=spec, positions=on_every_axis(positions, spec), before={"q": q, "k": k}
         )
@@ -66,47 +73,55 @@ def predicted_effect(behaviour: Behaviour, *, keys_are_right: bool = False) -> E
         return int(found.min(initial=high))
 
     with np.errstate(all="ignore"):
-        return _summary(ladder, percents(ladder), True, first_between)
+        return _summary(ladder, percents(ladder), end + 1 == context(spec), first_between)
 
 
-def observed_effect(seen: Observation) -> Effect | None:
-    """Of everything that is wrong in these outputs, as far as their positions reach."""
+def observed_effect(seen: Observation, baseline: Behaviour | None = None) -> Effect | None:
+    """Of all that sets these outputs apart from `baseline`, which is a correct port by default."""
     if not seen.after or seen.spec.op == "backward":
         return None
-    tokens = sample(seen)
-    order = np.argsort(first_axis(seen.positions)[tokens], kind="stable")
-    picks = np.linspace(0, len(order) - 1, min(len(order), _MAX_OBSERVED_TOKENS)).astype(int)
-    tokens, correct = tokens[order[picks]], Behaviour.correct(seen.spec)
+    baseline, tokens = baseline or Behaviour.correct(seen.spec), sample(seen)
+    # Inputs that are not finite have no right score.
+    inputs = np.hstack([x[tokens] for x in seen.before.values()]).astype(np.float64)
+    tokens = tokens[(np.abs(inputs) < _MAX_INPUT).all(axis=(1, 2))]
+    if not tokens.size:
+        return None
+    tokens = tokens[np.argsort(first_axis(seen.positions)[tokens], kind="stable")]
+    picks = np.linspace(0, len(tokens) - 1, min(len(tokens), _MAX_OBSERVED_TOKENS)).astype(int)
+    tokens = tokens[picks]
+    positions = first_axis(seen.positions)[tokens].astype(np.int64)
     # A lone tensor stands for both the queries and the keys.
     names = ("q", "k") if len(seen.before) == 2 else (*seen.before, *seen.before)
     with np.errstate(all="ignore"):
-        due = [predict(correct, seen, name, tokens).value for name in names]
+        due = [predict(baseline, seen, name, tokens).value for name in names]
         got = [seen.after[name][tokens].astype(np.float64) for name in names]
-        # Inputs that are not finite have no right score.
-        usable = np.isfinite(np.hstack(due)).all(axis=(1, 2))
-        positions = first_axis(seen.positions)[tokens][usable].astype(np.int64)
-        if not positions.size:
-            return None
-        percents = _percents(positions, [x[usable] for x in got], [x[usable] for x in due])
-    distances = positions - min(positions[0], 0)
+        if positions[0] > 0:
+            # The tokens before these were not observed, and are taken to be right.
+            first = seen.take(tokens[:1])
+            first = replace(first, positions=np.zeros_like(first.positions), after={})
+            start = [predict(baseline, first, name, np.arange(1)).value for name in names]
+            due, got = ([*map(np.concatenate, zip(start, x, strict=True))] for x in (due, got))
+            positions = np.append(0, positions)
+        percents = _percents(positions, got, due)
     reaches_end = bool(positions[-1] + 1 == context(seen.spec))
-    return _summary(distances, percents, reaches_end, lambda _, high: high)
+    return _summary(positions - positions[0], percents, reaches_end, lambda _, high: high)
 
 
 def _percents(positions: Array, got: list[Floats], due: list[Floats]) -> Floats:
     """The change for each query. `got` and `due` are q and k, `[tokens, heads, head_dim]`.
 
-    Positions rise. Each key stands for those up to the next one, so sparse keys count for more.
+    Positions rise. Each key stands for all the positions that are nearest to it.
     """
 
     def scores(q: Floats, k: Floats) -> Floats:
-        k = k[:, np.linspace(0, k.shape[1] - 1, min(k.shape[1], _HEADS)).astype(int)]
+        k = k[:, np.linspace(0, k.shape[1] - 1, min(k.shape[1], _KEY_HEADS)).astype(int)]
         flat = q.reshape(-1, q.shape[-1]) @ k.reshape(-1, k.shape[-1]).T
         return np.asarray(flat.reshape(*q.shape[:2], *k.shape[:2]))
 
     right = scores(*due)
-    gaps = np.maximum(np.diff(positions, append=positions[-1]), 1)
-    weights = np.tril(np.broadcast_to(gaps, (len(gaps), len(gaps))), -1) + np.eye(len(gaps))
+    halves = np.maximum(np.diff(positions, prepend=positions[0], append=positions[-1]), 1) / 2
+    before, after = halves[:-1], halves[1:]
+    weights = np.tril(np.tile(before + after, (len(before), 1)), -1) + np.diag(before + 0.5)
     change, size = (
         (np.square(each).sum(axis=(1, 3)) * weights).sum(axis=1)
         for each in (scores(*got) - right, right)

@@ -7,10 +7,16 @@ from ropecheck import oracle
 from ropecheck.cases.case import Case
 from ropecheck.core.arrays import Array
 from ropecheck.core.spec import RopeSpec
-from ropecheck.diagnose.describe.table_differences import describe_rates, position_used, unaliased
+from ropecheck.diagnose.describe.table_differences import (
+    describe_rates,
+    position_used,
+    steady_rates,
+    unaliased,
+)
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
 from ropecheck.diagnose.measure.table import Table
 from ropecheck.diagnose.result import Measurement, Rotation
+from ropecheck.judge.turning import Rates
 
 
 def measurement(case: Case, behaviour: Behaviour, table: Table | None) -> Measurement:
@@ -22,21 +28,26 @@ def measurement(case: Case, behaviour: Behaviour, table: Table | None) -> Measur
     )
     if table is None:
         return result
-    (rates, _), unsure = unaliased(behaviour.rates()[0], table)
+    (rates, _), unsure = unaliased(behaviour.rates()[0], table.rates)
     rates = np.where(unsure | ~table.is_steady, np.nan, rates)
     sign = int(np.sign(np.nansum(np.sign(rates)))) or None
     rows = _informative_rows(behaviour, table)
+    used = table.rates
+    if table.near.fits(behaviour):
+        used = Rates(*behaviour.replace(iterated=True).rates())
     recovered = msgspec.structs.replace(
         _rotation(behaviour.spec, table.magnitude, np.abs(rates)),
         direction=sign,
-        positions=tuple(position_used(behaviour, table, row) for row in rows),
+        positions=tuple(position_used(table, row, used) for row in rows),
     )
     given = tuple(int(table.given[row]) for row in rows)
     return msgspec.structs.replace(
         result,
         expected=msgspec.structs.replace(expected, positions=given),
         recovered=recovered,
-        differences=tuple(describe_rates(Behaviour.correct(case.spec, iterated=True), table)),
+        differences=tuple(
+            describe_rates(Behaviour.correct(case.spec, iterated=True), steady_rates(table))
+        ),
     )
 
 

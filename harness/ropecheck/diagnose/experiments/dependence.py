@@ -30,6 +30,7 @@ from ropecheck.diagnose.findings.positions import POSITIONS_AS_DENSE
 from ropecheck.diagnose.findings.tensors import (
     HEAD_DEPENDENT,
     K_UNROTATED,
+    MISALIGNED,
     Q_UNROTATED,
     TENSOR_DEPENDENT,
     VIEW_AS_DENSE,
@@ -45,6 +46,9 @@ from ropecheck.results import Finding
 WAY_FINDINGS: dict[Way, Finding] = {
     "strided": VIEW_AS_DENSE.finding(
         "gives another result for a strided view than for the same values in a dense array"
+    ),
+    "misaligned": MISALIGNED.finding(
+        "gives another result when q and k do not start at an aligned address"
     ),
     "strided positions": POSITIONS_AS_DENSE.finding(
         "gives another result when the positions are a strided view: it reads them as if they "
@@ -75,7 +79,7 @@ def run_to_run(detail: str) -> Finding:
 
 
 def large_call(detail: str) -> Finding:
-    return LARGE_CALL.finding(f"is wrong only in large calls: {detail}")
+    return LARGE_CALL.finding(f"goes wrong with the size of the call: {detail}")
 
 
 def unrotated(name: Tensor) -> Cause:
@@ -126,7 +130,7 @@ def compare_tensors(prober: Prober, positions: Array) -> Iterator[Cause]:
     prober.tensor = "q" if wrong["q"].any() else "k"
     yield cause(
         TENSOR_DEPENDENT,
-        f"treats q and k differently; what follows is about {prober.tensor}",
+        f"treats q and k differently; the other findings are about {prober.tensor}",
         setting(ignored="k" if prober.tensor == "q" else "q"),
     )
 

@@ -1,6 +1,5 @@
 """Calls that give nothing to measure, or leave outputs unwritten."""
 
-from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from ropecheck.cases.positions import on_every_axis, spec_for_call
 from ropecheck.core.arrays import bits, unwritten_bits
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import Unsupported
+from ropecheck.core.refusal import first_refused
 from ropecheck.diagnose.describe.wording import spans
 from ropecheck.diagnose.experiments.addressing import padded_width
 from ropecheck.diagnose.experiments.dependence import WAY_FINDINGS, large_call
@@ -66,7 +66,7 @@ def _explain_crash(port: ProbedPort, case: Case, failure: PortFailure) -> Findin
     if fails_at(0):
         return None
     if fails_at(highest):
-        first = bisect_left(range(highest), True, lo=1, key=fails_at)
+        first = first_refused(range(1, highest + 1), fails_at)
         if case.spec.depends_on_length and fails_at(0, length=first + 1):
             return FAILED.finding(
                 f"takes calls up to length {first} but fails from length {first + 1} on, whatever "

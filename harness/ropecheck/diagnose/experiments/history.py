@@ -72,7 +72,8 @@ def _longer_call_that_persists(
     if not isinstance(case.spec.scaling, DynamicNTK) or not alike(seen, port.observe(case)):
         return None
     longest = max([case.spec.seq_len or 0, *(call.spec.seq_len or 0 for call in earlier)])
-    spec = case.spec.replace(seq_len=min(4 * max(longest, case.spec.max_position or 0), MAX_LENGTH))
+    length = min(4 * max(longest, case.spec.max_position or 0), MAX_LENGTH)
+    spec = case.spec.replace(seq_len=port.limit_position(length - 1) + 1)
     at_anchor = on_every_axis(np.array([spec.anchor]), spec)
     longer = replace(case.take(slice(1)), spec=spec, positions=at_anchor)
     culprit = replace(port.observe(longer), name="a probe")

@@ -7,24 +7,25 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation
-from ropecheck.cases.positions import first_axis
 from ropecheck.core.arrays import Array
-from ropecheck.diagnose.describe.table_differences import TOO_SMALL, describe_table
-from ropecheck.diagnose.describe.wording import listed, spans
+from ropecheck.core.profile import Profile
+from ropecheck.diagnose.describe.outputs import describe_misfits
 from ropecheck.diagnose.evidence import some_tokens
 from ropecheck.diagnose.experiments.addressing import lanes, padding
 from ropecheck.diagnose.experiments.dependence import large_call
 from ropecheck.diagnose.experiments.prober import Prober
 from ropecheck.diagnose.findings.calls import TOKEN_DEPENDENT
 from ropecheck.diagnose.findings.conventions import SCORES_KEPT
+from ropecheck.diagnose.findings.precision import QUANTISED
 from ropecheck.diagnose.findings.tensors import VALUE_DEPENDENT
 from ropecheck.diagnose.findings.unknown import unexplained
 from ropecheck.diagnose.findings.width import PASSED_CHANNELS
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
-from ropecheck.diagnose.hypothesis.prediction import agrees, misfits, predict, predicts, sample
-from ropecheck.diagnose.measure.table import Table
-from ropecheck.diagnose.measure.tabulation import probe_positions, table_from_outputs
+from ropecheck.diagnose.hypothesis.prediction import misfits, predicts
+from ropecheck.diagnose.measure.tabulation import probe_positions
+from ropecheck.judge import is_rounding
 from ropecheck.judge.channels import damaged_elements
+from ropecheck.judge.quantised import quantised_format
 from ropecheck.results import Finding
 
 _FEW = 8
@@ -34,61 +35,6 @@ _FAR = 0.5
 _MODERATE = 1000
 # A norm's outputs for two sizes of input differ by less than this share, from its eps and rounding.
 _SAME_SIZE = 0.02
-# Two heads have the same table if its entries are within this many times their noise.
-_HEADS_AGREE = 4
-
-
-def describe_outputs(
-    behaviour: Behaviour, seen: Observation, tokens: Array, table: Table | None = None
-) -> str:
-    """Which stage is wrong, by the table if it can be trusted. `behaviour` gets `tokens` wrong."""
-    if table is None and tokens.size:
-        table = table_from_outputs(behaviour, [seen])
-        # What is read from one head says nothing, unless the other heads bear it out.
-        if table.fits(behaviour) or not _is_one_table(behaviour, seen):
-            return _describe_misfits(behaviour, seen, tokens)
-    return TOO_SMALL if table is None else describe_table(behaviour, table)
-
-
-def _is_one_table(behaviour: Behaviour, seen: Observation) -> bool:
-    """Whether all heads are turned alike, and their pairs are not mixed with others."""
-    seen = seen.take(sample(seen))
-    table = table_from_outputs(behaviour, [seen])
-    heads = [
-        _one_head(seen, name, head) for name, x in seen.before.items() for head in range(x.shape[1])
-    ]
-    if len(heads) == 1:
-        return table.has_length(table.magnitude or 0)
-    for head in heads:
-        own = table_from_outputs(behaviour, [head])
-        tolerance = _HEADS_AGREE * max(table.noise, own.noise) * np.abs(table.values)
-        if not agrees(own.values, table.values, tolerance)[own.known & table.known].all():
-            return False
-    return True
-
-
-def _one_head(seen: Observation, name: str, head: int) -> Observation:
-    before, after = ({name: side[name][:, head : head + 1]} for side in (seen.before, seen.after))
-    return replace(seen, before=before, after=after, other_ways={})
-
-
-def _describe_misfits(behaviour: Behaviour, seen: Observation, tokens: Array) -> str:
-    """Where and how far the outputs are wrong. `behaviour` gets `tokens` wrong."""
-    wrong = {name: mask for name, mask in misfits(behaviour, seen, tokens).items() if mask.any()}
-    name, mask = next(iter(wrong.items()))
-    due, got = predict(behaviour, seen, name, tokens).value, seen.after[name][tokens].astype(float)
-    largest = np.nanmax(np.abs(due), axis=-1, keepdims=True, initial=0)
-    share = (np.abs(got - due) / largest)[mask].max()
-    far = f"off by up to {100 * share:.3g}% of the head's largest value"
-    where = spans("channel", np.flatnonzero(mask.any(axis=(0, 1))).tolist())
-    if len(heads := np.flatnonzero(mask.any(axis=(0, 2)))) < mask.shape[1]:
-        where += f" of {spans('head', heads.tolist())}"
-    at = first_axis(seen.positions)[tokens[mask.any(axis=(1, 2))]]
-    also = f". So is {listed(other for other in wrong if other != name)}" if len(wrong) > 1 else ""
-    return (
-        f"{name}, of shape {list(seen.after[name].shape)}, is wrong in {where}, first at position "
-        f"{at[np.abs(at).argmin()]:.10g}: {far if np.isfinite(share) else 'NaN or infinite'}{also}"
-    )
 
 
 def explain_leftover(
@@ -100,7 +46,7 @@ def explain_leftover(
     channels = np.flatnonzero(wrong.any(axis=(0, 1))) - spec.rotary_offset
     if spec.rotary_dim <= channels[0] and channels[-1] < lanes(spec) and not spec.is_fused:
         return padding(spec, "into channels that are not rotated")
-    described = unexplained(_describe_misfits(behaviour, seen, tokens))
+    described = unexplained(describe_misfits(behaviour, seen, tokens))
     if behaviour.reading != "given":
         return described
     few = some_tokens(case, tokens[:_FEW])
@@ -155,7 +101,7 @@ def check_stray_nonfinite(seen: Observation, tokens: Array) -> Finding | None:
         return None
     if (np.hstack([*misfits(correct, seen, tokens).values()]) & ~lost).any():
         return None
-    return unexplained(_describe_misfits(correct, seen, tokens))
+    return unexplained(describe_misfits(correct, seen, tokens))
 
 
 def check_passed_channels(seen: Observation) -> Finding | None:
@@ -200,4 +146,17 @@ def check_kept_scores(prober: Prober, description: str) -> Finding | None:
         return None
     return SCORES_KEPT.finding(
         f"gives other outputs than the model's, but leaves q·k unchanged: {description}"
+    )
+
+
+def check_quantised(seen: Observation, profile: Profile) -> Finding | None:
+    """Keys that were stored in 8 bits or fewer, although no such format was declared."""
+    dense = seen.by_way()["dense"]
+    if (name := quantised_format(dense, profile)) is None:
+        return None
+    is_right = is_rounding(replace(dense, stored_as=name), profile)
+    rotation = "this rotation is right" if is_right else "this rotation is still wrong"
+    return QUANTISED.finding(
+        f"gives keys that look quantised to {name}. Allowing for that, {rotation}",
+        f"If k is stored in that format, declare it: --stored-as {name}",
     )

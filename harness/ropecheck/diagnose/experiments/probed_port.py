@@ -18,12 +18,14 @@ class ProbedPort(NamedTuple):
         profile: sets the budget.
         takes_tables: it is given cos and sin, so it computes no frequency and no angle.
         heads: the only head counts that it takes, by tensor. Any other call is filled up to them.
+        model_heads: the model's head counts, if no call with them has a fault.
     """
 
     probe: Probe | None
     profile: Profile
     takes_tables: bool
     heads: dict[str, int] | None = None
+    model_heads: dict[str, int] | None = None
 
     @property
     def can_probe(self) -> bool:
@@ -34,7 +36,7 @@ class ProbedPort(NamedTuple):
         return not (self.takes_tables or (self.probe and self.probe.takes_frequencies))
 
     def with_heads_of(self, case: Case) -> "ProbedPort":
-        return self._replace(heads=_head_counts(case))
+        return self._replace(heads=head_counts(case))
 
     def for_case(self, case: Case) -> "ProbedPort":
         """With the case's head counts, if it is declared to take no others."""
@@ -43,6 +45,16 @@ class ProbedPort(NamedTuple):
     def limit_tokens(self, wanted: int) -> int:
         """`wanted`, or fewer if calls are limited."""
         return min(wanted, (self.probe and self.probe.max_tokens) or wanted)
+
+    def limit_position(self, wanted: int) -> int:
+        """`wanted`, or the last position that the user's scope allows."""
+        limit = self.probe and self.probe.max_position
+        return min(wanted, limit - 1) if limit else wanted
+
+    @property
+    def is_text_only(self) -> bool:
+        """Whether every call must have the same position on all axes."""
+        return self.probe is not None and self.probe.text_only
 
     def restart(self) -> bool:
         return self.probe is not None and self.probe.restart()
@@ -53,12 +65,11 @@ class ProbedPort(NamedTuple):
             raise Unsupported("recorded outputs take no probe")
         if self.limit_tokens(case.tokens) < case.tokens:
             raise Unsupported("the probe has more tokens than a call may have")
-        counts = _head_counts(case)
+        counts = head_counts(case)
         if self.heads is None or self.heads == counts:
             seen = self.probe.call(case, thorough)
         else:
-            filled = _with_heads({"q": case.q, "k": case.k}, self.heads)
-            seen = self.probe.call(replace(case, q=filled["q"], k=filled["k"]), thorough)
+            seen = self.probe.call(with_head_counts(case, self.heads), thorough)
             seen = replace(
                 seen,
                 before=_with_heads(seen.before, counts),
@@ -77,8 +88,13 @@ class ProbedPort(NamedTuple):
         return seen
 
 
-def _head_counts(case: Case) -> dict[str, int]:
+def head_counts(case: Case) -> dict[str, int]:
     return {"q": case.q.shape[1], "k": case.k.shape[1]}
+
+
+def with_head_counts(case: Case, counts: dict[str, int]) -> Case:
+    tensors = _with_heads({"q": case.q, "k": case.k}, counts)
+    return replace(case, q=tensors["q"], k=tensors["k"])
 
 
 def _with_heads(tensors: Tensors, counts: dict[str, int]) -> Tensors:

@@ -53,7 +53,9 @@ class Prober:
                 norm=msgspec.structs.replace(spec.norm, q_weight=ones, k_weight=ones)
             )
         room = port.limit_tokens(_CALL_TOKENS) - int(spec.depends_on_length)
-        return cls(port, spec, case.dtype, case.positions.dtype, highest, max(room, 1))
+        return cls(
+            port, spec, case.dtype, case.positions.dtype, port.limit_position(highest), max(room, 1)
+        )
 
     def values(self, *shape: int) -> Floats:
         """`[*shape, head_dim]`, exact in every type, and of size 1/2 to 1 so that all count."""

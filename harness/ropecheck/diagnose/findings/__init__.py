@@ -5,15 +5,17 @@ are discovered, so a new kind or a new family needs no entry in any list. They h
 must stay cheap to import.
 """
 
+import difflib
 import importlib
 import pkgutil
 from collections.abc import Mapping
 from functools import cache
 
+from ropecheck.core.errors import InputError
 from ropecheck.diagnose.findings._kind import FindingKind, Setting
 from ropecheck.results.case import Finding
 
-__all__ = ["FindingKind", "Setting", "families", "kind_of", "kinds"]
+__all__ = ["FindingKind", "Setting", "families", "kind_of", "kinds", "lookup"]
 
 
 @cache
@@ -38,3 +40,14 @@ def kind_of(finding: Finding) -> FindingKind:
     return kinds().get(finding.id) or FindingKind(
         id=finding.id, stage=finding.stage, meaning=finding.message, causes="", fix=""
     )
+
+
+def lookup(typed: str) -> FindingKind:
+    """The kind with the id that a user typed, or pasted with its brackets."""
+    wanted = typed.strip().strip("[]`").lower().replace("_", "-")
+    if wanted in kinds():
+        return kinds()[wanted]
+    similar = [name for name in kinds() if wanted and wanted in name]
+    similar = similar or difflib.get_close_matches(wanted, kinds())
+    hint = f"Did you mean {', '.join(similar)}? " if similar else ""
+    raise InputError(f"no finding has the id {typed!r}. {hint}`ropecheck explain` lists them all")

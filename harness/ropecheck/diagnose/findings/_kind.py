@@ -42,14 +42,16 @@ class FindingKind:
     quantity: str | None = None
     setting: Setting | None = None
 
-    def finding(self, message: str, fix: str | None = None) -> Finding:
-        """`message` continues the words "The port". `fix` replaces the kind's general advice."""
+    def finding(
+        self, message: str, fix: str | None = None, *, stage: Stage | None = None
+    ) -> Finding:
+        """`message` continues the words "The port". `fix` and `stage` replace the kind's own."""
         return Finding(
             id=self.id,
             message=message,
             fix=fix or self.fix,
             convention=self.is_convention,
-            stage=self.stage,
+            stage=stage or self.stage,
         )
 
     def matches(self, finding: Finding | None) -> bool:

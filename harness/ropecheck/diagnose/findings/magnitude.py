@@ -45,3 +45,10 @@ MSCALE_IGNORED = FindingKind(
     fix="With mscale and mscale_all_dim, m is the ratio of their two scales. LongRoPE's "
     "short_mscale and long_mscale are m itself.",
 )
+MAGNITUDE_UNEVEN = FindingKind(
+    id="magnitude-uneven",
+    stage="tables",
+    meaning="cos and sin are scaled by different factors.",
+    causes="The magnitude m is applied to only one of the two tables.",
+    fix="Multiply both cos and sin by m.",
+)

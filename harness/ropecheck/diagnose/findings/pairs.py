@@ -16,7 +16,7 @@ PAIRING = FindingKind(
 )
 DIRECTION = FindingKind(
     id="direction",
-    stage="rotation",
+    stage="angles",
     meaning="Every pair turns by the negative of its angle.",
     causes="The two sine terms have their signs exchanged, or a backward kernel reuses the "
     "forward formula.",
@@ -41,7 +41,7 @@ SINE_SIGN = FindingKind(
 )
 COS_SIN_SWAPPED = FindingKind(
     id="cos-sin-swapped",
-    stage="rotation",
+    stage="tables",
     meaning="The sine is used as the cosine, and the cosine as the sine.",
     causes="Two arguments, the halves of a combined cache, or the results of sincos are in the "
     "wrong order.",
@@ -65,4 +65,20 @@ IN_PLACE_OVERWRITE = FindingKind(
     "input.",
     causes="An in-place kernel stores y0 before it has computed y1.",
     fix="Load both members of a pair before storing either.",
+)
+PAIR_FORMULA = FindingKind(
+    id="pair-formula",
+    stage="rotation",
+    meaning="One term of the rotation is missing, or has the wrong input, table or sign.",
+    causes="A typing slip in the two lines of the formula, or the same table passed as cos and "
+    "as sin.",
+    fix="Compute y0 = x0·cos − x1·sin and y1 = x0·sin + x1·cos.",
+)
+CHANNEL_INDEX = FindingKind(
+    id="channel-index",
+    stage="wiring",
+    meaning="One member of each pair is read from, or written to, the wrong channel.",
+    causes="The partner is taken at i + head_dim/2 in a partial rotation, the offset of the "
+    "rotated block is added to one member only, or a stride of 2 is missing.",
+    fix="Correct the index of that member.",
 )

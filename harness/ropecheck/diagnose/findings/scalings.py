@@ -71,3 +71,55 @@ LONGROPE_SWAPPED = FindingKind(
     fix="Use short_factor up to the original length, and long_factor for longer sequences.",
     quantity="longrope table",
 )
+SCALING_PARAMETER = FindingKind(
+    id="scaling-parameter",
+    stage="frequencies",
+    meaning="One parameter of the scaling has another value than the model's.",
+    causes="The value is hard-coded for another model, or its key is not read.",
+    fix="Read that parameter from the config.",
+    setting="scaling",
+)
+SCALING_RAMP = FindingKind(
+    id="scaling-ramp",
+    stage="frequencies",
+    meaning="The ramp between the unscaled and the scaled pairs of YaRN or Llama 3 is in the "
+    "wrong place.",
+    causes="A parameter that places the ramp is wrong, or its formula or rounding is.",
+    fix="Check how the ends of the ramp are computed.",
+)
+SCALING_BLEND = FindingKind(
+    id="scaling-blend",
+    stage="frequencies",
+    meaning="The ramp of YaRN or Llama 3 is in the right place, but blends wrongly weighted "
+    "frequencies.",
+    causes="A term of the blend is missing, or lacks its factor of ramp or 1 − ramp.",
+    fix="Check the line that blends the scaled and the unscaled frequencies.",
+)
+SCALING_STRAY = FindingKind(
+    id="scaling-stray",
+    stage="frequencies",
+    meaning="YaRN or Llama 3's scaling is applied, although the model does not have it.",
+    causes="A flag or an override that was copied from another model, or an engine that turns "
+    "YaRN on by itself when the context is raised.",
+    fix="Apply only the scaling that the config states.",
+    setting="scaling",
+)
+DYNAMIC_STRETCH = FindingKind(
+    id="dynamic-stretch",
+    stage="frequencies",
+    meaning="Dynamic NTK stretches theta by the wrong amount.",
+    causes="Its formula lacks a term, or the exponent rotary_dim / (rotary_dim − 2).",
+    fix="Check the formula that stretches theta.",
+    quantity="theta",
+)
+LONGROPE_MIXED = FindingKind(
+    id="longrope-mixed",
+    stage="frequencies",
+    meaning="Within one long sequence, earlier tokens have LongRoPE's short factors and later "
+    "ones its long factors.",
+    causes="Keys that were cached before the sequence passed the original length are kept, or "
+    "the table is chosen by each token's own position.",
+    fix="Compute the cached keys again when the sequence passes the original length, or use the "
+    "long factors from the start of a request that will pass it.",
+    quantity="longrope table",
+)

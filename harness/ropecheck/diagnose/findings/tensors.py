@@ -80,3 +80,18 @@ UNWRITTEN = FindingKind(
     fix="Write every element of the outputs, the channels that are not rotated too.",
     leaves_garbage=True,
 )
+HEAD_COUNT = FindingKind(
+    id="head-count",
+    stage="tensors",
+    meaning="The port is right with the model's head counts, and fails with others.",
+    causes="The counts, or their ratio, are compiled in.",
+    fix="If the kernel is built for this model alone, add --heads model. Otherwise use the "
+    "counts that are passed.",
+)
+MISALIGNED = FindingKind(
+    id="misaligned",
+    stage="call",
+    meaning="The result changes when q and k do not start at an aligned address.",
+    causes="Vector loads round the address down, or a scalar path for such addresses has a bug.",
+    fix="Use unaligned loads, or check the address and fall back to a scalar loop.",
+)

@@ -1,7 +1,9 @@
 """The finding for a fault that no known cause predicts."""
 
+from typing import NamedTuple
+
 from ropecheck.diagnose.findings import FindingKind
-from ropecheck.results.case import Finding
+from ropecheck.results.case import Finding, Stage
 
 TITLE = "No known cause"
 
@@ -18,7 +20,13 @@ UNEXPLAINED = FindingKind(
 )
 
 
-def unexplained(description: str) -> Finding:
-    return Finding(
-        id=UNEXPLAINED.id, message=f"is wrong in a way that is unexplained: {description}"
-    )
+class Description(NamedTuple):
+    """What was measured. `stage` is set only if a change to it alone predicts the outputs."""
+
+    text: str
+    stage: Stage | None = None
+
+
+def unexplained(description: Description) -> Finding:
+    message = f"is wrong in a way that is unexplained: {description.text}"
+    return UNEXPLAINED.finding(message, stage=description.stage)

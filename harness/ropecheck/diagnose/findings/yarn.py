@@ -71,3 +71,11 @@ YARN_FACTOR_RATIO = FindingKind(
     causes="The port always divides max_position_embeddings by original_max_position_embeddings.",
     fix="Use the stated factor, and the ratio only where none is stated.",
 )
+YARN_RAMP_EMPTY = FindingKind(
+    id="yarn-ramp-empty",
+    stage="frequencies",
+    meaning="A pair's frequency is NaN, because both ends of YaRN's ramp lie on it.",
+    causes="The ramp divides 0 by 0.",
+    fix="If the ends are equal, add 0.001 to the upper one.",
+    quantity="yarn ramp",
+)

@@ -5,7 +5,7 @@ the port's outputs lie within that, so no cause is named because it is merely th
 """
 
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from ropecheck import oracle
 from ropecheck.core.arrays import FORMATS, Array, FloatFormat, Floats, Positions
 from ropecheck.core.profile import Profile
 from ropecheck.core.spec import Norm, QueryScale, RopeSpec
+from ropecheck.diagnose.hypothesis.pair_formulas import Term
 from ropecheck.diagnose.hypothesis.position_readings import HeadReading, PositionReading
 from ropecheck.oracle.budget import Rounding
 from ropecheck.oracle.drift import EPS
@@ -28,9 +29,25 @@ ALLOWED_ROUNDING = Profile(math="fast-sine", flush="on", narrow="mscale")
 _ALLOWED_WITH_ITERATION = ALLOWED_ROUNDING.replace(frequency="iterated")
 # A port that scales everything to nothing is still allowed the errors of this magnitude.
 _MIN_MAGNITUDE = 1e-3
+_NARROW_STEPS = 6
 # What happens to a position that a table has no row for.
 Beyond = Literal["clamped", "wrapped", "unrotated", "zeroed", "mirrored"]
 Tensor = Literal["q", "k"]
+
+
+class Channels(NamedTuple):
+    """One member of pair i is channel start + step·i. A negative one counts from the head's end."""
+
+    start: int
+    step: int
+
+    def __str__(self) -> str:
+        scaled = f"{abs(self.step)}i".removeprefix("1")
+        if self.step <= 0:
+            return f"{self.start} − {scaled}" if self.step else str(self.start)
+        return (
+            f"{scaled} {'+' if self.start > 0 else '−'} {abs(self.start)}" if self.start else scaled
+        )
 
 
 class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +68,14 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
         rows, beyond: the length of a table, and what comes after it.
         iterated: allow for frequencies that are powers of one rounded ratio.
         scales_k: the query scale goes on k as well.
+        terms: the formula of a pair, in place of `form`.
+        reads, writes: the channels of a pair's members, in place of the spec's.
+        table_gains: factors on cos and on sin.
+        table_error: how far an entry of its table may be off, as a share of the magnitude.
+        short_below: positions below this have LongRoPE's short factors.
+        frequency_type, position_type, angle_type, table_type, input_type, output_type: a narrow
+            type that this stage is held in.
+        cuts_input: the input's type drops the low bits, and does not round.
         still, ignored: a tensor that is not rotated, and one of which nothing is claimed.
     """
 
@@ -77,6 +102,16 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
     negative: Beyond | None = None
     iterated: bool = False
     scales_k: bool = False
+    terms: tuple[Term, ...] | None = None
+    reads: tuple[Channels, Channels] | None = None
+    writes: tuple[Channels, Channels] | None = None
+    table_gains: tuple[float, float] | None = None
+    table_error: float = 0.0
+    short_below: int | None = None
+    angle_type: str | None = None
+    input_type: str | None = None
+    cuts_input: bool = False
+    output_type: str | None = None
     still: Tensor | None = None
     ignored: Tensor | None = None
 
@@ -102,6 +137,13 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
         stated = self.magnitude
         return oracle.magnitude(self.spec) ** self.times if stated is None else stated
 
+    def channels(self, *, output: bool = False) -> tuple[slice | Array, slice | Array]:
+        """The channels of every pair's first and second member, in the input or the output."""
+        if (members := self.writes if output else self.reads) is None:
+            return self.spec.channels(output=output)
+        first, second = (start + step * np.arange(self.spec.pairs) for start, step in members)
+        return first, second
+
     def rates(self) -> tuple[Floats, Floats]:
         """Each pair's signed radians per position, and the most that rounding moves them by."""
         profile = _ALLOWED_WITH_ITERATION if self.iterated else ALLOWED_ROUNDING
@@ -123,11 +165,21 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
         """The share of a pair's length that rounding can cost, angles aside."""
         rounding = correct_port_budget(self.model, dtype)
         narrow = 0.0 if self.table_type is None else NARROW[self.table_type].roundoff
-        own = rounding.length + rounding.value + narrow
+        if self.output_type is not None:
+            # The inputs, the tables and the products may all have been in that type too.
+            narrow += _NARROW_STEPS * NARROW[self.output_type].roundoff
+        own = rounding.length + rounding.value + narrow + self.table_error
         return own * self.times + fusion_error(self.model, dtype)
 
     def table(self, positions: Positions, dtype: str) -> tuple[Array, Floats]:
         """m·e^(i·angle) and its tolerance, `[tokens, pairs]`, at positions as they are read."""
+        if self.short_below is not None:
+            long = self.replace(short_below=None)
+            tables = (each.table(positions, dtype) for each in (long.on(seq_len=1), long))
+            entries, errors = (
+                np.where(positions < self.short_below, *x) for x in zip(*tables, strict=True)
+            )
+            return entries, errors
         frequency, drift = self.rates()
         at = positions.astype(np.float64) + self.shift
         if self.whole:
@@ -144,8 +196,16 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
             at = np.abs(at) if self.negative == "mirrored" else np.maximum(at, 0)
         # sin a + i·cos a is a quarter turn, and then a backwards.
         start = 1j * self.m if self.swapped else self.m
-        table = start * np.exp(1j * (at * frequency))
+        angles = at * frequency
         lost = np.abs(at) * drift + np.abs((at.astype(np.float32) - at) * frequency)
+        if self.angle_type is not None:
+            # An angle near the midpoint of two narrow values may have gone to either.
+            low, high = (rounded(angles + side * lost, self.angle_type) for side in (-1, 1))
+            angles, lost = rounded(angles, self.angle_type), lost + np.nan_to_num(high - low)
+        table = start * np.exp(1j * angles)
+        if self.table_gains is not None:
+            table = table.real * self.table_gains[0] + 1j * table.imag * self.table_gains[1]
+            lost = (lost + self.steady_error(dtype)) * max(1, *map(abs, self.table_gains))
         for where, what in outside:
             if what in ("unrotated", "zeroed"):
                 table, lost = np.where(where, what == "unrotated", table), np.where(where, 0, lost)

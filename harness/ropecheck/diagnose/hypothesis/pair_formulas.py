@@ -1,6 +1,6 @@
 """The ways in which a port can combine a pair with its cosine and sine, right and wrong."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +60,34 @@ FORMULAS = {
         ),
     ),
 }
+
+
+class Term(NamedTuple):
+    """sign · x[member] · table. A sign of 0 leaves the term out, and no table stands for 1."""
+
+    sign: int
+    member: int
+    table: str | None
+
+
+# The two terms of y0, and then the two of y1.
+RIGHT_TERMS = (Term(1, 0, "cos"), Term(-1, 1, "sin"), Term(1, 0, "sin"), Term(1, 1, "cos"))
+
+
+def evaluate(terms: Sequence[Term], x0: Array, x1: Array, entry: Array) -> tuple[Array, Array]:
+    tables = {"cos": entry.real, "sin": entry.imag, None: 1.0}
+    a, b, c, d = (sign * (x0, x1)[member] * tables[table] for sign, member, table in terms)
+    return a + b, c + d
+
+
+def written_out(terms: Sequence[Term], output: int) -> str:
+    """Such as `y0 = x0·cos − x1·sin`."""
+    parts = (
+        f"{'+' if sign > 0 else '−'} x{member}{f'·{table}' if table else ''}"
+        for sign, member, table in terms[2 * output : 2 * output + 2]
+        if sign
+    )
+    return f"y{output} = {' '.join(parts).removeprefix('+ ')}"
 
 
 def entries(form: str, spec: RopeSpec) -> tuple[Array, Array]:

@@ -7,8 +7,14 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import FORMATS, Array, Floats, Positions
-from ropecheck.diagnose.hypothesis.behaviour import Behaviour, correct_port_budget, fusion_error
-from ropecheck.diagnose.hypothesis.pair_formulas import FORMULAS, entries
+from ropecheck.diagnose.hypothesis.behaviour import (
+    NARROW,
+    Behaviour,
+    correct_port_budget,
+    fusion_error,
+    rounded,
+)
+from ropecheck.diagnose.hypothesis.pair_formulas import FORMULAS, entries, evaluate
 from ropecheck.diagnose.hypothesis.position_readings import HEAD_READINGS, READINGS
 
 SAMPLE_ELEMENTS = 1 << 17
@@ -73,10 +79,16 @@ def predict(behaviour: Behaviour, seen: Observation, name: str, tokens: Array) -
     spec, dtype, given = behaviour.spec, seen.dtype, seen.before[name][tokens].astype(np.float64)
     if name == behaviour.ignored:
         return Prediction(given, np.full(given.shape, np.inf))
+    if behaviour.input_type is not None:
+        given = rounded(given, behaviour.input_type, cut=behaviour.cuts_input)
     before, after = gains(behaviour, name, given, seen.positions[..., tokens])
     x = given * before
     floor = 4 * correct_port_budget(seen.spec, dtype).floor * np.maximum(before, 1)
     value, tolerance = x.copy(), np.zeros(x.shape)
+    if narrow := behaviour.input_type or behaviour.output_type:
+        # The channels that are not rotated may or may not pass through the narrow type.
+        floor = floor + (NARROW[narrow].smallest if behaviour.output_type else 0)
+        tolerance += 2 * NARROW[narrow].roundoff * np.abs(x) + NARROW[narrow].smallest
     if not seen.has_exact_input:
         floor = floor + seen.input_noise * max(abs(behaviour.m), 1)
         tolerance += seen.input_error * np.abs(x).max(axis=-1, keepdims=True) + floor
@@ -86,12 +98,15 @@ def predict(behaviour: Behaviour, seen: Observation, name: str, tokens: Array) -
         table, lost = _tables(behaviour, seen, tokens, x.shape[1])
         first, second = entries(behaviour.form, spec)
         # The wrong forms pass a table's error through a second product.
-        slack = 1 if behaviour.form == "rotation" else 1 + 2 * abs(behaviour.m)
-        x0, x1 = (x[..., channels] for channels in spec.channels())
+        is_plain = behaviour.form == "rotation" and behaviour.terms is None
+        slack = 1 if is_plain else 1 + 2 * abs(behaviour.m)
+        x0, x1 = (x[..., channels] for channels in behaviour.channels())
         length = np.hypot(x0, x1) * slack
         in_range = length * max(abs(behaviour.m), 1) < FORMATS[dtype].largest / 2
         due = FORMULAS[behaviour.form].combine(x0, x1, table[..., first], table[..., second])
-        outputs, floors = spec.channels(output=True), np.broadcast_to(floor, x.shape)
+        if behaviour.terms is not None:
+            due = evaluate(behaviour.terms, x0, x1, table)
+        outputs, floors = behaviour.channels(output=True), np.broadcast_to(floor, x.shape)
         for channels, result, entry in zip(outputs, due, (first, second), strict=True):
             share = lost[..., entry] + seen.input_error * abs(behaviour.m)
             value[..., channels] = result
@@ -106,7 +121,17 @@ def predict(behaviour: Behaviour, seen: Observation, name: str, tokens: Array) -
                 2 * (given * given).sum(axis=-1, keepdims=True) < FORMATS["float32"].largest
             )
         tolerance = np.where(is_moderate, tolerance + floor, np.inf)
+    if seen.is_quantised(name) and name in seen.after:
+        tolerance = tolerance + storage_error(seen, tokens)
     return Prediction(value, tolerance)
+
+
+def storage_error(seen: Observation, tokens: Array) -> Floats:
+    """How far quantisation may have moved each of k's outputs. Infinite where a code saturates."""
+    stored, keys = seen.stored_range, seen.after["k"][tokens].astype(np.float64)
+    if stored is None:
+        return np.zeros(keys.shape)
+    return np.asarray(np.maximum(stored.high[tokens] - keys, keys - stored.low[tokens]))
 
 
 def _tables(

@@ -10,21 +10,11 @@ import numpy as np
 from ropecheck.core.arrays import FORMATS, Array, Floats, Positions
 from ropecheck.diagnose.hypothesis.behaviour import NARROW, Behaviour
 from ropecheck.diagnose.hypothesis.prediction import agrees
+from ropecheck.judge.turning import ANGLE_ROUNDINGS, Rates, recover_rates, wrapped
 from ropecheck.oracle.drift import EPS
 
 # Every type holds a position up to here, and every table has a row for it.
 NEAR = 64
-# A pair of 1 radian a position, the fastest that models have, turns less than π in this many.
-_SURE_STEP = 3
-# An angle is off by up to this many roundings: of its product, and in a fast sine.
-_ANGLE_ROUNDINGS = 5
-
-
-class Rates(NamedTuple):
-    """Signed radians per position, and their uncertainty. NaN where there is no measurement."""
-
-    values: Floats
-    error: Floats
 
 
 class Bracket(NamedTuple):
@@ -102,6 +92,11 @@ class Table:
         source = self.near if self.near.known.any() else self
         return np.asarray(np.abs(source.values[source.known & np.isfinite(source.values)]))
 
+    @cached_property
+    def distinct_positions(self) -> int:
+        """Other than 0, at which nothing turns."""
+        return len(np.unique(self.positions[self.known & (self.positions != 0)]))
+
     def has_length(self, length: float) -> bool:
         return bool(np.allclose(self.lengths, length, 4 * self.noise, 0))
 
@@ -118,39 +113,17 @@ class Table:
             for array in (source.positions, source.values, source.known)
         )
         steps, turns = np.diff(at, axis=0), np.angle(values[1:] * values[:-1].conj())
-        allowed = 4 * (self.noise + error * steps + _ANGLE_ROUNDINGS * EPS * np.abs(rates * at[1:]))
+        allowed = 4 * (self.noise + error * steps + ANGLE_ROUNDINGS * EPS * np.abs(rates * at[1:]))
         strays = known[1:] & known[:-1] & (np.abs(wrapped(turns - rates * steps)) > allowed)
         return np.asarray(~strays.any(axis=0))
 
     @cached_property
     def rates(self) -> Rates:
-        """Read each pair's turn between its two lowest positions, and refine it at farther ones.
-
-        A row counts only if it bears out those before it, so a fault far out does no harm.
-        """
-        usable = self.known & np.isfinite(self.values) & (self.values != 0)
-        order = np.argsort(np.where(usable, np.abs(self.positions), np.inf), axis=0, kind="stable")
-        at, values, usable = (
-            np.take_along_axis(array, order, 0) for array in (self.positions, self.values, usable)
-        )
-        rate, error = np.zeros(at.shape[1]), np.full(at.shape[1], np.inf)
         floor = FORMATS["float16"].smallest if "float16" in (self.dtype, self.narrow) else 0
-        for row in range(1, len(at)):
-            steps, phase = at[row] - at[0], np.angle(values[row] * values[0].conj())
-            turn = wrapped(phase - rate * steps)
-            noise = np.full(len(rate), self.noise)
-            if self.from_basis:
-                swing = np.abs(rate * steps + turn) + 2 * np.abs(np.angle(values[0]))
-                noise = noise * np.minimum(swing, 1) + floor
-            angle = np.abs((rate + np.where(np.isinf(error), turn / steps, 0)) * at[row])
-            noise = 2 * noise + _ANGLE_ROUNDINGS * EPS * angle
-            first = np.isinf(error) & (np.abs(steps) <= _SURE_STEP)
-            is_consistent = np.isfinite(error) & (np.abs(turn) <= noise + error * np.abs(steps))
-            better = (noise < error * np.abs(steps)) & (error * np.abs(steps) < 1)
-            taken = usable[row] & (steps != 0) & (first | (is_consistent & better))
-            rate = np.where(taken, rate + turn / steps, rate)
-            error = np.where(taken, noise / np.abs(steps), error)
-        return Rates(np.where(np.isinf(error), np.nan, rate), error)
+        basis_floor = floor if self.from_basis else None
+        return recover_rates(
+            self.positions, self.values, self.known, self.noise, basis_floor=basis_floor
+        )
 
     def rates_from_zero(self, due: Floats) -> Iterator[Rates]:
         """For positions that are far out: each pair's phase at the nearest, over that position.
@@ -164,11 +137,6 @@ class Table:
             np.take_along_axis(array, row, 0)[0] for array in (self.positions, self.values, usable)
         )
         rates = np.where(usable, due + wrapped(np.angle(values) - due * at) / at, np.nan)
-        error = self.noise / np.abs(at) + _ANGLE_ROUNDINGS * EPS * np.abs(due)
+        error = self.noise / np.abs(at) + ANGLE_ROUNDINGS * EPS * np.abs(due)
         yield Rates(np.where(np.abs(due * at) < 1, rates, np.nan), error)
         yield Rates(rates, error)
-
-
-def wrapped(angles: Floats) -> Floats:
-    """Without whole turns: from −π to π."""
-    return (angles + np.pi) % (2 * np.pi) - np.pi

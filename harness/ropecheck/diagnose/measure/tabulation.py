@@ -13,7 +13,7 @@ from ropecheck.diagnose.experiments.prober import Prober
 from ropecheck.diagnose.hypothesis.behaviour import NARROW, Behaviour, fusion_error, rounded
 from ropecheck.diagnose.hypothesis.pair_formulas import FORMULAS, entries
 from ropecheck.diagnose.hypothesis.position_readings import READINGS
-from ropecheck.diagnose.hypothesis.prediction import agrees, gains, sample
+from ropecheck.diagnose.hypothesis.prediction import agrees, gains, sample, storage_error
 from ropecheck.diagnose.measure.table import Table
 from ropecheck.oracle.drift import EPS
 
@@ -101,7 +101,10 @@ def _narrow_type(values: Array, dtype: str, blur: float = 0) -> str | None:
         # The magnitude may be applied after the table is read.
         for scaled in (parts, parts / largest):
             held = np.abs(rounded(scaled, name) - scaled) <= 4 * EPS * np.abs(scaled) + blur
-            if form.precision < FORMATS[dtype].precision and held.all():
+            # Multiples of one coarse step fit a floating-point type too, but are not one.
+            steps = scaled * 2.0**form.precision
+            is_fixed_point = (np.abs(steps - np.rint(steps)) < 0.01).all()
+            if form.precision < FORMATS[dtype].precision and held.all() and not is_fixed_point:
                 return name
     return None
 
@@ -112,17 +115,31 @@ def table_from_outputs(behaviour: Behaviour, observations: Sequence[Observation]
     given, positions, values, sizes = map(np.concatenate, rows)
     dtype, known = observations[0].dtype, sizes > 0
     blur = fusion_error(behaviour.model, dtype) + max(seen.input_error for seen in observations)
-    if (noise := max(seen.input_noise for seen in observations)) and known.any():
+    noise = max(seen.input_noise + _storage_noise(behaviour, seen) for seen in observations)
+    if noise and known.any():
         least = np.quantile(sizes[known], _SHORTEST_PAIRS)
         known, blur = sizes >= least, blur + noise / least
     narrow = _narrow_type(values[known], dtype, 8 * FORMATS[dtype].roundoff + blur)
     return Table(given, positions, values, known, dtype, False, blur, narrow)
 
 
+def _measured_tensor(behaviour: Behaviour, seen: Observation) -> str:
+    """q if it rotates, since k may be quantised."""
+    return max(name for name in seen.before if name not in (behaviour.still, behaviour.ignored))
+
+
+def _storage_noise(behaviour: Behaviour, seen: Observation) -> float:
+    """What quantisation adds to a pair of the tensor that is measured."""
+    if not seen.is_quantised(_measured_tensor(behaviour, seen)):
+        return 0.0
+    errors = storage_error(seen, sample(seen))
+    return 2 * float(errors[np.isfinite(errors)].max(initial=0))
+
+
 def _shown_entries(behaviour: Behaviour, seen: Observation) -> tuple[Array, Array, Array, Array]:
     """The first three fields of a `Table`, and the length of the input that shows each entry."""
     spec, tokens, form = behaviour.spec, sample(seen), FORMATS[seen.dtype]
-    name = next(name for name in seen.before if name not in (behaviour.still, behaviour.ignored))
+    name = _measured_tensor(behaviour, seen)
     given, result = (side[name][tokens].astype(np.float64) for side in (seen.before, seen.after))
     before, after = gains(behaviour, name, given, seen.positions[..., tokens])
     x = _as_complex(given * before, spec.channels())

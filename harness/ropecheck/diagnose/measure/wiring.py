@@ -17,6 +17,7 @@ from ropecheck.diagnose.describe.wording import spans
 from ropecheck.diagnose.experiments.prober import Prober
 from ropecheck.diagnose.findings.conventions import OUTPUT_ORDER
 from ropecheck.diagnose.findings.pairs import PAIRING
+from ropecheck.diagnose.findings.unknown import Description
 from ropecheck.diagnose.findings.width import (
     BLOCK_OFFSET,
     PARTIAL_LOST,
@@ -209,14 +210,15 @@ def _propose_offsets(spec: RopeSpec, offsets: set[int]) -> Iterator[Cause]:
     return map(moved, sorted(offsets - {spec.rotary_offset}))
 
 
-def describe_links(spec: RopeSpec, links: Array) -> str:
+def describe_links(spec: RopeSpec, links: Array) -> Description:
     """For links that no wiring has room for."""
     allowed = allowed_links(spec)
     strays = np.flatnonzero((links & ~allowed).any(axis=1)).tolist()
     got, due = (
         spans("channel", np.flatnonzero(side[strays[0]]).tolist()) for side in (links, allowed)
     )
-    return (
+    return Description(
         f"the wiring is wrong: the input in {spans('channel', strays)} reaches outputs that it "
-        f"should not: channel {strays[0]} shows in {got}, and belongs in {due}"
+        f"should not: channel {strays[0]} shows in {got}, and belongs in {due}",
+        "wiring",
     )

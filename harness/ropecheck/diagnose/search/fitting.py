@@ -81,6 +81,18 @@ def fit_divisors(behaviour: Behaviour, table: Table) -> list[Fit]:
     return [each for each in dict.fromkeys(fitted) if abs(each[0] - 1) >= _MIN_STRETCH]
 
 
+def fit_slowest_divisors(behaviour: Behaviour, table: Table) -> list[Fit]:
+    """From the slowest pairs that show a rate, which a ramp slows in full."""
+    fitted = []
+    for ratio, error in _ratios(behaviour, table):
+        usable = np.flatnonzero((1 / ratio > 1) & (1 / ratio < _FACTORS[1]) & (error < 0.5))
+        slowest = usable[ratio[usable] * (1 - error[usable]) <= ratio[usable].min(initial=1)]
+        if slowest.size:
+            pair = slowest[error[slowest].argmin()]
+            fitted += _roundings(1 / ratio[pair], error[pair])
+    return list(dict.fromkeys(fitted))
+
+
 def fit_factors(behaviour: Behaviour, table: Table) -> list[Fit]:
     """The factor of the behaviour's scaling, from the slowest pair, which it moves the most."""
     spec, scaling, fitted = behaviour.spec, behaviour.spec.scaling, []

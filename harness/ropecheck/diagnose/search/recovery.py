@@ -14,12 +14,14 @@ from ropecheck.core.arrays import Array
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.spec import RopeSpec
-from ropecheck.diagnose.describe.table_differences import describe_table
+from ropecheck.diagnose.describe.stages import describe_table
+from ropecheck.diagnose.describe.wording import spans
 from ropecheck.diagnose.evidence import differ
 from ropecheck.diagnose.experiments.dependence import unrotated
 from ropecheck.diagnose.experiments.prober import Prober
 from ropecheck.diagnose.findings.calls import LARGE_CALL
 from ropecheck.diagnose.findings.positions import TABLE_SHORT
+from ropecheck.diagnose.findings.unknown import Description
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
 from ropecheck.diagnose.hypothesis.guess import Cause, Guess, setting
 from ropecheck.diagnose.hypothesis.pair_formulas import FORMULAS
@@ -60,7 +62,7 @@ class Recovered(NamedTuple):
     guess: Guess
     start: Guess
     table: Table | None = None
-    rest: str | None = None
+    rest: Description | None = None
     alternatives: Sequence[Guess] = ()
 
 
@@ -74,7 +76,8 @@ def _concluded(searches: Sequence[Search]) -> Recovered:
     is_nearer = np.abs(table.lengths - named) < np.abs(table.lengths - due)
     if not (table.has_length(named) and is_nearer.all()):
         guess = search.start
-    return Recovered(guess, search.start, table, describe_table(guess.behaviour, table))
+    rest = describe_table(guess.behaviour, table) or Description("no known cause fits its table")
+    return Recovered(guess, search.start, table, rest)
 
 
 def _with_narrow_tables(guess: Guess, table: Table) -> Guess:
@@ -91,6 +94,8 @@ def recover_by_probes(
     prober: Prober, start: Guess, wanted: Array, context: SearchContext
 ) -> Recovered:
     """`wanted` are positions to measure besides the usual ones."""
+    if constant := _describe_constant(prober):
+        return Recovered(start, start, rest=constant)
     links, due = measure_links(prober), start.behaviour.spec
     candidates = wirings(start, links)[:_MAX_WIRINGS]
     if not candidates:
@@ -121,14 +126,27 @@ def recover_by_probes(
     return recovered._replace(guess=recovered.guess.given(on_axes), alternatives=alternatives)
 
 
-def _describe_matrix(prober: Prober, spec: RopeSpec) -> str:
+def _describe_constant(prober: Prober) -> Description | None:
+    """Outputs for an input of zeros, which would pass for a link from every channel."""
+    y = prober.rows(np.zeros((1, prober.spec.head_dim)), np.array([1]))[0][0]
+    if not (channels := np.flatnonzero(np.abs(y) > 0)).size:
+        return None
+    return Description(
+        f"the formula is wrong: for an input of zeros at position 1, it gives up to "
+        f"{np.abs(y[channels]).max():.3g} in {spans('channel', channels.tolist())}",
+        "rotation",
+    )
+
+
+def _describe_matrix(prober: Prober, spec: RopeSpec) -> Description:
     matrices = measure_matrices(prober, spec, np.array([1]))[0][:, :, 0]
     (a, b), (c, d) = matrices
     skew = np.nan_to_num(np.abs(a - d) + np.abs(b + c), nan=np.inf)
     pair = int(skew.argmax())
-    return (
-        f"the wiring is wrong: what it applies is not a rotation. At position 1, pair {pair} gives "
-        f"y0 = {a[pair]:.6g}·x0 {b[pair]:+.6g}·x1 and y1 = {c[pair]:.6g}·x0 {d[pair]:+.6g}·x1"
+    return Description(
+        f"the formula is wrong: it is not a rotation. At position 1, pair {pair} gives "
+        f"y0 = {a[pair]:.6g}·x0 {b[pair]:+.6g}·x1 and y1 = {c[pair]:.6g}·x0 {d[pair]:+.6g}·x1",
+        "rotation",
     )
 
 
@@ -164,7 +182,8 @@ def _confirmed(prober: Prober, guess: Guess, spec: RopeSpec) -> bool:
 def _measure_axes(prober: Prober, guess: Guess) -> Cause | None:
     """Move one axis at a time: a pair reads the one that turns it as far as all together do."""
     spec, model, count = guess.behaviour.spec, guess.behaviour.model, prober.spec.axis_count
-    if spec.axes is None or prober.reading != "given" or prober.port.takes_tables:
+    port = prober.port
+    if spec.axes is None or prober.reading != "given" or port.takes_tables or port.is_text_only:
         return None
     moved = np.hstack((np.eye(count, dtype=np.int64), np.ones((count, 1), np.int64)))
     at = np.hstack((moved * _NEAR_POSITION, moved * prober.highest))

@@ -11,9 +11,10 @@ from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.experiments.probed_port import ProbedPort
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
 from ropecheck.diagnose.hypothesis.guess import Cause, Guess, setting
-from ropecheck.diagnose.measure.table import Bracket, Table, wrapped
+from ropecheck.diagnose.measure.table import Bracket, Table
 from ropecheck.diagnose.search.causes import axes, frequency, positions, rotation, scalings
 from ropecheck.diagnose.search.causes.magnitude import propose_magnitudes
+from ropecheck.judge.turning import wrapped
 
 # The wider budget of a ratio's powers names nothing, and is a last resort for what does.
 _ITERATED = Cause(None, setting(iterated=True), 0.5)

@@ -11,15 +11,17 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from ropecheck.cases.observation import Observation
-from ropecheck.diagnose.evidence import LARGE_TOKENS
-from ropecheck.diagnose.experiments.leftovers import describe_outputs
+from ropecheck.diagnose.describe.outputs import describe_outputs, describe_size
+from ropecheck.diagnose.evidence import LARGE_TOKENS, is_faulty
+from ropecheck.diagnose.findings.calls import LARGE_CALL, TOKEN_DEPENDENT
 from ropecheck.diagnose.findings.unknown import UNEXPLAINED, unexplained
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
 from ropecheck.diagnose.hypothesis.guess import Cause, Guess, replayed
 from ropecheck.diagnose.hypothesis.prediction import predict_alike, predicts, unpredicted
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.search.recovery import Recovered
-from ropecheck.diagnose.validate.extent import FEATURES, NAME, describe_extent
+from ropecheck.diagnose.validate.extent import FEATURES, NAME, describe_extent, without_length
+from ropecheck.results import Finding
 
 Causes = Sequence[Cause]
 
@@ -157,6 +159,7 @@ def _withdrawn(found: Investigation, recovered: Recovered, evidence: Evidence) -
     wrong = unpredicted(start.behaviour, found.seen)
     own_table = table if table is not None and table.from_basis else None
     rest = describe_outputs(start.behaviour, found.seen, wrong, own_table)
+    rest = rest or describe_size(found.seen, found.port.profile)
     kept = [finding for finding in found.rest if not UNEXPLAINED.matches(finding)]
     return found._replace(
         recovered=Recovered(start, start, table, rest),
@@ -189,3 +192,32 @@ def add_extent(
         for finding in found.rest
     ]
     return found._replace(rest=rest)
+
+
+def check_size_limit(found: Investigation, observations: Sequence[Observation]) -> Investigation:
+    """A call that is at least as large and right shows that size is not the condition."""
+    if not any(map(LARGE_CALL.matches, found.findings)):
+        return found
+    seen, profile = found.seen, found.port.profile
+    larger = (
+        each
+        for each in observations
+        if each.after and each.tokens > seen.tokens and each.case.q.size >= seen.case.q.size
+        if without_length(each.spec) == without_length(seen.spec)
+    )
+    if (right := next((each for each in larger if not is_faulty(each, profile)), None)) is None:
+        return found
+
+    def corrected(finding: Finding) -> Finding:
+        message = f"{finding.message}. It is no limit: a call of {right.tokens:,} tokens is right"
+        return TOKEN_DEPENDENT.finding(message) if LARGE_CALL.matches(finding) else finding
+
+    recovered = found.recovered
+    if recovered is not None:
+        causes = tuple(
+            each._replace(finding=each.finding and corrected(each.finding))
+            for each in recovered.guess.causes
+        )
+        recovered = recovered._replace(guess=recovered.guess._replace(causes=causes))
+    shown, rest = ([*map(corrected, each)] for each in (found.shown, found.rest))
+    return found._replace(shown=shown, recovered=recovered, rest=rest)

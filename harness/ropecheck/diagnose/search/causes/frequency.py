@@ -8,11 +8,16 @@ import msgspec
 import numpy as np
 
 from ropecheck import oracle
-from ropecheck.core.scalings import Linear, Proportional, Scaling
+from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, Proportional, Scaling, Yarn
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.describe.formulas import scaling_formula
 from ropecheck.diagnose.findings.precision import FREQUENCIES_NARROW
-from ropecheck.diagnose.findings.scalings import SCALING_DROPPED, SCALING_FACTOR
+from ropecheck.diagnose.findings.scalings import (
+    DYNAMIC_STRETCH,
+    SCALING_DROPPED,
+    SCALING_FACTOR,
+    SCALING_PARAMETER,
+)
 from ropecheck.diagnose.findings.theta import (
     THETA,
     THETA_DEFAULT,
@@ -31,9 +36,9 @@ from ropecheck.diagnose.hypothesis.guess import (
 )
 from ropecheck.diagnose.measure.table import Table
 from ropecheck.diagnose.search.fitting import fit_divisors, fit_factors, fit_thetas
-from ropecheck.oracle.frequencies import effective_theta
+from ropecheck.oracle.frequencies import effective_theta, is_extended
 
-_USUAL_THETA = 10000.0
+USUAL_THETA = 10000.0
 # A ratio that is a few ULP off gives the frequencies of a theta that is off by up to this share.
 _AS_FAST_POW = 5e-5
 # A frequency that is computed in a narrow type is within this many of its roundings of the truth.
@@ -93,7 +98,7 @@ def _borrow_from(model: RopeSpec, others: Sequence[RopeSpec]) -> Iterator[Cause]
 def propose_thetas(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     model = behaviour.model
     due = f"the model has {model.theta:.10g}"
-    yield cause(THETA_DEFAULT, f"uses theta 10000; {due}", on_spec(theta=_USUAL_THETA))
+    yield cause(THETA_DEFAULT, f"uses theta 10000; {due}", on_spec(theta=USUAL_THETA))
     if model.exponents is None:
         yield from _propose_exponents(behaviour.spec)
     for theta, digits in fit_thetas(behaviour, table):
@@ -110,6 +115,29 @@ def propose_thetas(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
             1 + DIGIT_COST * digits,
             fix=fix,
         ).only_like(model, lambda spec: spec.theta)
+        for each in _propose_stretches(behaviour.spec, theta):
+            yield each._replace(cost=each.cost + DIGIT_COST * digits)
+
+
+def _propose_stretches(spec: RopeSpec, theta: float) -> Iterator[Cause]:
+    """Past its trained length, dynamic NTK can give the frequencies of `theta` in other ways."""
+    scaling, dim, length = spec.scaling, spec.rotary_dim, spec.seq_len or 0
+    if not isinstance(scaling, DynamicNTK) or not is_extended(spec) or dim == 2:
+        return
+    due, fix = float(effective_theta(spec)), f"Use the formula. {scaling_formula(spec)}"
+    used = due * theta / spec.theta
+    message = f"stretches theta to {used:.7g} at length {length}; dynamic NTK gives {due:.7g}"
+    named = cause(DYNAMIC_STRETCH, message, on_spec(theta=theta), 1.3, fix=fix)
+    yield named.only_like(spec, lambda at: (at.theta, at.scaling, at.rotary_dim, at.seq_len))
+    stretch = (used / spec.theta) ** ((dim - 2) / dim)
+    if stretch > 1:
+        trained = round(length / (1 + (stretch - 1) / scaling.factor))
+        message = (
+            f"takes the trained length as {trained}; the model has {scaling.original_max_position}"
+        )
+        change = on_scaling(DynamicNTK, lambda *_: {"original_max_position": trained})
+        named = cause(SCALING_PARAMETER, message, change, 1.2, fix=fix)
+        yield named.only_like(spec, lambda other: other.scaling)
 
 
 Divisor = Callable[[RopeSpec], int]
@@ -147,6 +175,24 @@ def _propose_exponents(spec: RopeSpec) -> Iterator[Cause]:
             yield named(partial(_with_divisor_and_ramp, divisor))
 
 
+def propose_exponent_slips(behaviour: Behaviour) -> Iterator[Cause]:
+    """Slips that make the frequencies far too high. Any scaling is taken to apply as it should."""
+    model, fix = behaviour.model, f"Use the formula. {scaling_formula(behaviour.model)}"
+
+    def with_power(power: int, now: Behaviour) -> Behaviour:
+        exponents = power * np.arange(now.spec.pairs) / now.spec.pairs
+        multiples = float(effective_theta(now.spec)) ** exponents
+        return now.replace(multiples=tuple(multiples.tolist()))
+
+    slips = {
+        1: "takes the exponent of theta as 0 for every pair, as an integer division of 2i by "
+        "rotary_dim does",
+        2: "has the wrong sign on the exponent of theta, so later pairs turn faster, not slower",
+    }
+    for power, message in slips.items() if model.exponents is None else ():
+        yield cause(EXPONENT_DIVISOR, message, partial(with_power, power), 1.3, fix=fix)
+
+
 def propose_factors(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     model, scaling = behaviour.model, behaviour.model.scaling
     if scaling is not None and not _is_still(model):
@@ -167,6 +213,9 @@ def _with_factor(kind: type[Scaling], factor: float) -> Modification:
 
 def _propose_fitted_factors(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
     scaling, is_dropped = behaviour.model.scaling, behaviour.spec.scaling is None
+    # At a single position, a factor on every frequency cannot be told from a wrong position.
+    if table.distinct_positions < 2 and not isinstance(scaling, Yarn | Llama3 | DynamicNTK):
+        return
     if scaling is not None and not is_dropped:
         for factor, digits in fit_factors(behaviour, table):
             yield cause(
@@ -176,8 +225,9 @@ def _propose_fitted_factors(behaviour: Behaviour, table: Table) -> Iterator[Caus
                 1 + DIGIT_COST * digits,
                 fix=f"Use the factor {scaling.factor:g}.",
             )
-    if isinstance(scaling, Linear | Proportional):
-        return  # its own factor divides every frequency
+    # These two scalings' own factor already divides every frequency.
+    if isinstance(scaling, Linear | Proportional) or table.distinct_positions < 2:
+        return
     if scaling is None:
         due = "; the model has no scaling"
     else:

@@ -61,7 +61,7 @@ def _extended(scaling: Yarn | Llama3, spec: RopeSpec) -> int:
     return stated if isinstance(stated, int) else derived
 
 
-def _with_ends(move: Callable[[float, float, int], tuple[float, float]]) -> Modification:
+def with_ramp_ends(move: Callable[[float, float, int], tuple[float, float]]) -> Modification:
     """Any ramp is an untruncated one with the betas that put its ends there."""
 
     def betas(yarn: Yarn, spec: RopeSpec) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def _propose_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
     yield cause(
         YARN_RAMP_CLAMPED,
         f"clamps the end of YaRN's ramp to the last pair, {spec.pairs - 1}; it is at {high:.5g}",
-        _with_ends(lambda low, high, pairs: (low, min(high, pairs - 1))),
+        with_ramp_ends(lambda low, high, pairs: (low, min(high, pairs - 1))),
         fix=f"Clamp the ends to rotary_dim − 1, which is {spec.rotary_dim - 1}.",
     )
     yield cause(
@@ -111,7 +111,7 @@ def _propose_yarn(spec: RopeSpec, yarn: Yarn) -> Iterator[Cause]:
     yield cause(
         YARN_RAMP_REVERSED,
         "runs YaRN's ramp in reverse: it slows the fast pairs, and keeps the slow ones",
-        _with_ends(lambda low, high, _: (high, low)),
+        with_ramp_ends(lambda low, high, _: (high, low)),
     )
     yield cause(
         YARN_BETAS_DEFAULT,
@@ -241,6 +241,14 @@ def _propose_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
         1.1,
         fix=fix,
     )
+    yield cause(
+        LONGROPE_SWITCH,
+        f"uses LongRoPE's {'short' if is_long else 'long'} factors at length {length}; the model "
+        f"changes to the long ones after {original}",
+        _at_length(LongRope, lambda now, _: now.original_max_position + past_switch),
+        1.16,
+        fix=fix,
+    ).only_like(spec, lambda other: (other.scaling, other.seq_len))
     if length in (original, original + 1):
         step = -1 if is_long else 1
         yield cause(
