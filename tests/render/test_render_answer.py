@@ -59,6 +59,17 @@ def test_many_passing_rows_need_verbose_but_failures_never_do(make_run, make_cas
     assert len(table_rows(terminal(make_run(*passes[:9])))) == 9
 
 
+def test_one_case_of_each_kind_of_fault_is_shown_in_full(make_run, make_case, terminal):
+    kinds = {"named": (finding("theta", 5),), "unnamed": ()}
+    cases = [
+        make_case(f"{kind}-{n}", 9 + n, "fail", findings=findings, rerun=f"again {kind}-{n}")
+        for kind, findings in kinds.items()
+        for n in range(4)
+    ]
+    lines = terminal(make_run(*cases)).splitlines()
+    assert [line.split()[-1] for line in lines if "rerun:" in line] == ["named-3", "unnamed-3"]
+
+
 @pytest.fixture
 def two_faults(make_run, make_case):
     """The slight fault has the larger error in ULP, and comes first in the run."""

@@ -99,12 +99,12 @@ def _failures(run: Run, width: int, verbose: bool) -> Iterator[Text]:
 
 
 def _examples(cases: Sequence[CaseResult]) -> list[CaseResult]:
-    """The worst case with each set of findings; or one case, if all differ only by rounding."""
+    """The worst case of each kind of fault; or one case, if all differ only by rounding."""
     firsts: dict[object, CaseResult] = {}
     for case in cases:
         if case.verdict != "rounding":
             messages = tuple(finding.message for finding in case.findings)
-            firsts.setdefault(messages or case.id, case)
+            firsts.setdefault(messages or case.failure, case)
     return list(firsts.values())[:MAX_DETAILED] or list(cases[:1])
 
 
