@@ -86,6 +86,21 @@ def test_os_exit_in_this_process_fails_the_case_and_not_the_program(check):
     assert os._exit is real
 
 
+@pytest.mark.integration
+@pytest.mark.parametrize("call", ["exit(0)", "_exit(0)"])
+def test_c_code_in_this_process_cannot_end_the_command_with_status_0(cli, suite, call):
+    includes = "".join(f"#include <{name}.h>\n" for name in ("stdlib", "unistd"))
+    Path("rope.c").write_text(f"{includes}void rope(float *x, int pos) {{ {call}; }}")
+    done = cli("run", suite, "--port", "rope.c:rope", "--args", "x,pos", "--in-process")
+    assert (done.returncode, "FAIL" in done.stderr) == (1, True)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(("port", "status"), [("numpy", 0), ("absent.py", 2)])
+def test_a_supervised_command_keeps_its_own_status(cli, suite, port, status):
+    assert cli("run", suite, "--port", port, "--in-process").returncode == status
+
+
 # The machine
 
 
@@ -134,7 +149,7 @@ def test_only_the_end_of_a_flood_of_output_is_kept(capsys):
     for _ in range(200):
         os.write(log.descriptor, b"x" * 60_000 + b"\n")
     os.write(log.descriptor, b"the end")
-    assert log.last_words().endswith("| the end")
+    assert log.last_lines().endswith("| the end")
     log.close()
     assert len(capsys.readouterr().err) < 100_000
 

@@ -181,6 +181,7 @@ template <class T> struct Box { T value; void rope(T *x) { value = *x; } };
                        float theta = 1e4f, Mode *mode = nullptr, int n = 1 << 2) noexcept -> void;
 }
 """
+CONSTRUCTOR = "struct A { A(); int a, b; }; A::A() : a{1}, b{2} {}\n"
 DEFINED = (
     "void engine::ops::rope(real *x, std::size_t heads, std::int64_t pos, float theta, Mode *, int)"
     " noexcept"
@@ -235,10 +236,10 @@ def test_a_header_that_is_also_c_may_belong_to_a_cxx_library(verdict):
     [
         ("void rope(float *); void rope(double *, int, long long);\n" + source(), "a.cc:rope"),
         (source("template <class T> " + PLAIN.replace("float", "T")), "a.hpp:rope<float>"),
-        (source("namespace { static " + PLAIN) + "}", "a.h:rope"),
+        (CONSTRUCTOR + source("namespace n { static " + PLAIN) + "}", "a.h:rope"),
         (source("struct Layer { static " + PLAIN) + "};", "a.cpp:Layer::rope"),
     ],
-    ids=["overloaded", "template", "unnamed namespace", "static method"],
+    ids=["overloaded", "template", "after a constructor", "static method"],
 )
 def test_a_cxx_file_is_compiled(verdict, text, port):
     Path(port.partition(":")[0]).write_text(text)

@@ -101,7 +101,7 @@ def test_a_compiled_function_that_shows_no_parameters_is_a_usage_error_too(check
 def test_the_command_gives_one_line_and_exit_2(cli, suite, port_file, source):
     result = cli("run", suite, "--port", port_file(source))
     (line,) = result.stderr.splitlines()
-    assert (result.returncode, result.stdout) == (2, "")
+    assert (result.returncode, result.stdout) == (2, "ERROR ropecheck could not finish\n")
     assert "Try --args q,k" in line
 
 

@@ -261,6 +261,16 @@ def test_a_sweep_with_two_hanging_workers_obeys_sigterm(port_file):
     assert_all_end_on(signal.SIGTERM, arguments, workers=2)
 
 
+@pytest.mark.integration
+def test_a_port_in_a_supervised_process_obeys_sigterm(suite, port_file):
+    port = port_file("def port(*given): open('started', 'w'); time.sleep(600)")
+    command = [sys.executable, "-m", "ropecheck", "run", suite, "--port", port, "--in-process"]
+    with subprocess.Popen(command) as run:
+        assert eventually(Path("started").exists)
+        run.terminate()
+        assert run.wait(30) == 130
+
+
 def assert_all_end_on(stop, arguments, workers):
     with subprocess.Popen([sys.executable, "-m", "ropecheck", *arguments]) as run:
         try:

@@ -1,4 +1,4 @@
-"""From settings to a runner."""
+"""Choosing and starting the runner for the port that the settings name."""
 
 import tempfile
 from contextlib import ExitStack
@@ -23,7 +23,7 @@ _TRAITS = (
 
 
 def open_runner(settings: Settings, *, poison: bool = True) -> Runner:
-    """Start the settings' port. `poison` fills a worker's new allocations, which takes time."""
+    """`poison` fills a worker's new allocations to reveal unwritten results, at some cost."""
     port = settings.port
     name = port_name(port)
     overrides: dict[str, Any] = {

@@ -24,7 +24,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
         tables: float32 cos and sin, `[tokens, pairs]`, for a port that takes them.
         cache: cos then sin for each position from 0, `[context, rotary_dim]`, likewise.
         inv_freq, mscale: float32 `[pairs]`, and the magnitude, likewise.
-        name, id: the case's. A port outside this machine is matched to its outputs by them.
+        name, id: the case's. They identify its file in a directory of outputs.
         thorough: also repeat the call, and make it in each way that the port opts in to.
         rows: its tokens are this many sequences of one length, which a port with a batch axis gets
             as the rows of one call.

@@ -70,7 +70,8 @@ def declarations(text: str) -> Iterator[Declaration]:
         elif scope := _SCOPE.fullmatch(head):
             scopes.append(f"{scope[1]}::" if scope[1] else "")
         else:
-            is_body = ")" in head and head.count("(") == head.count(")")
+            # After a constructor's `: a{1}`, its other members and its body have no head.
+            is_body = head[:1] in ("", ",") or (")" in head and head.count("(") == head.count(")"))
             depth, function = 1, head if is_body and not _TYPE_HEAD.fullmatch(head) else None
             continue
         start = mark.end()

@@ -79,7 +79,7 @@ class CxxFunction:
             and not function.before.endswith("::")
         ]
         names = sorted({qualified for qualified, _ in found})
-        if not found and short == plain:
+        if not re.search(rf"\b{re.escape(short)}\b", text):
             raise InputError(f"it declares no function {name}")
         if len(names) > 1 and plain not in names:
             raise InputError(f"{name} may be {' or '.join(names)}; name one of them")

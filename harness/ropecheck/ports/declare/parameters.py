@@ -1,4 +1,4 @@
-"""Whether a function can be called with some words, and which words its parameters suggest."""
+"""Checking `--args` against a function's parameters, and suggesting it from their names."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from ropecheck.ports.call.kernel import Frame
 from ropecheck.ports.declare.signature import ARRAYS, INPUTS, WORDS, Signature
 from ropecheck.ports.declare.traits import Traits
 
-# What engines call the things that the words name.
+# For each word, the names that engines give to that parameter.
 _OTHER_NAMES = {
     "q": ("query", "queries", "query_states", "xq"),
     "k": ("key", "keys", "key_states", "xk"),
@@ -42,7 +42,7 @@ _OTHER_NAMES = {
     "interleaved": ("traditional", "interleave"),
 }
 _WORD_OF = {name: word for word, names in _OTHER_NAMES.items() for name in names}
-# A parameter that is called dim may be any width.
+# A parameter that is called dim could mean any of several widths, so it suggests no word.
 _WORD_OF |= {word: word for word in WORDS if word != "dim"}
 # Names that a port with the default signature may well give its parameters.
 _ALIKE = (
@@ -54,7 +54,9 @@ _UNKNOWN = "?"
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
-def require_fit(function: Callable[..., Any], traits: Traits, *, after_error: bool = False) -> None:
+def require_matching_signature(
+    function: Callable[..., Any], traits: Traits, *, after_error: bool = False
+) -> None:
     """Raise an `InputError` that suggests `--args`, if `function` cannot take its arguments.
 
     A decorator may supply arguments, and names prove nothing. So what lies inside a wrapper, and
@@ -73,15 +75,17 @@ def require_fit(function: Callable[..., Any], traits: Traits, *, after_error: bo
     try:
         found.bind(*in_order, **dict.fromkeys(keywords))
     except TypeError as error:
-        raise misfit(traits, str(error), parameters) from error
+        raise signature_error(traits, str(error), parameters) from error
     if after_error and traits.args is None:
         for word, parameter in zip(in_order, parameters, strict=False):
             named = _WORD_OF.get(parameter.name.lower(), word)
             if named != word and not any({named, word} <= group for group in _ALIKE):
-                raise misfit(traits, f"it got {word} for its {parameter.name}", parameters)
+                raise signature_error(traits, f"it got {word} for its {parameter.name}", parameters)
 
 
-def misfit(traits: Traits, problem: str, parameters: Sequence[Parameter] = ()) -> InputError:
+def signature_error(
+    traits: Traits, problem: str, parameters: Sequence[Parameter] = ()
+) -> InputError:
     called = _call_text(traits.signature)
     return InputError(f"it cannot be called as ({called}): {problem}. {suggestion(parameters)}")
 

@@ -23,7 +23,7 @@ TOKEN_TABLES = ("cos", "sin", "cos_full", "sin_full", "freqs_cis")
 # A row for each position of the context.
 CACHES = ("cos_sin_cache", "cos_cache", "sin_cache")
 WEIGHTS = ("q_weight", "k_weight")
-# Other names of the arrays that follow the tokens, which say that all batch rows share one.
+# Other names of the per-token arrays, which say that all batch rows share one such array.
 SHARED = {f"shared_{word}": word for word in ("positions", *TOKEN_TABLES)}
 HEAD_COUNTS = ("q_heads", "kv_heads", "heads", "q_dim", "kv_dim", "dim")
 INTEGERS = (

@@ -50,7 +50,7 @@ _DATA = {
     "int16": ("float16", "bfloat16"),
     "void": ("float32", "float16", "bfloat16"),
 }
-# For each kind of word: whether it is passed by a pointer, the types that fit, and their name.
+# For each kind of word: whether it is a pointer, the types that fit, and how messages say that.
 _FITS: dict[tuple[str, ...], tuple[bool, tuple[str, ...], str]] = {
     (*INPUTS, *OUTPUTS, *TOKEN_TABLES, *CACHES, *WEIGHTS): (
         True,

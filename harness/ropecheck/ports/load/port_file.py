@@ -1,4 +1,4 @@
-"""Stands for a port's file in a process that the port has spawned.
+"""Lets a process that a port has spawned import the port's file.
 
 A `multiprocessing.Pool` sends a function by the name of its module, and a port's file has this
 one's. Importing it here loads that file, which then takes this module's place.

@@ -15,7 +15,7 @@ from ropecheck.core.engines import ADAPTERS, ENGINES, import_for_engine
 from ropecheck.core.errors import InputError
 from ropecheck.ports.process.tracebacks import describe
 
-# A file is loaded under this name, not its own, which another module may have. See port_file.py.
+# A file is loaded under this name, since its own could clash with a module's. See port_file.py.
 FILE_MODULE = "ropecheck.ports.load.port_file"
 FILE_VARIABLE = "ROPECHECK_PORT_FILE"
 

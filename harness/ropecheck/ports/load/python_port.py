@@ -11,7 +11,11 @@ from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.ports.call.autograd import gradients, require_gradient, without_added_zeros
 from ropecheck.ports.call.frameworks import Transfer, shares_memory, to_numpy
 from ropecheck.ports.call.kernel import Frame, Kernel, Result
-from ropecheck.ports.declare.parameters import misfit, require_fit, shapes_given
+from ropecheck.ports.declare.parameters import (
+    require_matching_signature,
+    shapes_given,
+    signature_error,
+)
 from ropecheck.ports.declare.signature import OUTPUTS, Argument
 from ropecheck.ports.declare.traits import Traits, declared_traits
 from ropecheck.ports.load.python_import import load_function as load_function
@@ -25,7 +29,7 @@ def python_kernel(function: Callable[..., Any], overrides: dict[str, Any]) -> Ke
     traits = declared_traits(function).loaded(overrides)
     if traits.signature.is_typed:
         raise InputError("types in --args are for functions in a library, not for Python")
-    require_fit(function, traits)
+    require_matching_signature(function, traits)
     try:
         transfer = Transfer(traits.framework, traits.device)
     except InputError:
@@ -58,21 +62,21 @@ class _Caller:
         except SystemExit as error:
             raise failure_from(error) from error
         except Exception as error:
-            self._rule_out_other_causes(error, frame)
+            self._raise_if_not_the_ports_fault(error, frame)
             deed = f"raised {describe(error)}"
             if self._traits.args is not None:
                 deed += f", given {shapes_given(self._signature, frame)}"
             raise PortFailure("raised", deed) from error
 
-    def _rule_out_other_causes(self, error: Exception, frame: Frame) -> None:
-        """Raise if it is the machine or the user's flags that are at fault, not the port."""
+    def _raise_if_not_the_ports_fault(self, error: Exception, frame: Frame) -> None:
+        """Raise another error if the cause is a lack of memory, or wrong flags."""
         if isinstance(error, MemoryError):
             np.empty(_WORKING_COPIES * sum(block.memory.nbytes for block in frame.blocks), np.uint8)
         if self._has_returned:
             return
-        require_fit(self._function, self._traits, after_error=True)
+        require_matching_signature(self._function, self._traits, after_error=True)
         if isinstance(error, TypeError) and not passed_through_users_code(error):
-            raise misfit(self._traits, " ".join(str(error).split()).rstrip(".")) from error
+            raise signature_error(self._traits, " ".join(str(error).split()).rstrip(".")) from error
 
     def _call(self, values: Mapping[str, Any]) -> Sequence[Any]:
         """The function's result for each input, wherever it left them."""
@@ -94,7 +98,7 @@ class _Caller:
     def _one_for_each_input(self, returned: Any) -> Sequence[Any]:
         wanted, is_several = len(self._inputs), isinstance(returned, tuple | list)
         results = returned if is_several else [returned]
-        # Some kernels also return their tables. A port of the default signature may not.
+        # Some kernels also return their tables. That is allowed only with --args.
         if len(results) == wanted or (len(results) > wanted and self._traits.args is not None):
             return list(results[:wanted])
         what = type(returned).__name__ + (f" of {len(results)}" if is_several else "")

@@ -44,14 +44,14 @@ class Channel:
             if start + len(part) <= len(self._mapped):
                 self._mapped[start : start + len(part)] = part
                 continue
-            # The file grows by writes, which report a full disk. A store would raise a signal.
+            # On a full disk a write returns an error, but a store to the mapping raises SIGBUS.
             while part:
                 written = os.pwrite(self._file, part, start)
                 part, start = part[written:], start + written
         self._outgoing.write(" ".join(map(str, sizes)).encode() + b"\n")
 
     def tick(self) -> None:
-        """Start the timeout of the other side's `receive` anew."""
+        """Reset the timeout of the other side's `receive`."""
         self._outgoing.write(b" ")
 
     def receive(self, timeout: float | None = None, *, borrow: bool = False) -> Any:

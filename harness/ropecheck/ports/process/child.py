@@ -49,7 +49,7 @@ class Child:
         self._process.send_signal(number)
 
     def failure(self, status: int | None, timeout: float, where: str = "") -> PortFailure:
-        """How it ended, given the result of `wait`. `where` is the place in the user's code."""
+        """Describe how it ended. `status` is the result of `wait`; `where` says how far it got."""
         kind: FailureKind
         if status is None:
             kind, what = "timeout", f"gave no answer in {timeout:g} s (--timeout)"
@@ -57,10 +57,10 @@ class Child:
             kind, what = "crashed", f"was killed by signal {-status} ({_signal_text(-status)})"
         else:
             kind, what = "exited", f"exited with status {status}"
-        return PortFailure(kind, f"{what}{where}: {self.log.last_words()}".removesuffix(": "))
+        return PortFailure(kind, f"{what}{where}: {self.log.last_lines()}".removesuffix(": "))
 
     def kill(self) -> None:
-        """End it and all that it started. Any thread may call this, at any time."""
+        """Kill it and every process that it started. Any thread may call this, at any time."""
         with self._lock, suppress(ProcessLookupError, PermissionError):
             if not self._stopped:
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -77,7 +77,7 @@ class CommandRunner(Runner):
             if self._aborted:
                 raise InterruptedError
             if status == UNSUPPORTED_STATUS:
-                raise Unsupported(child.log.last_words())
+                raise Unsupported(child.log.last_lines())
             if status != 0:
                 raise child.failure(status, self._timeout)
         finally:

@@ -1,4 +1,4 @@
-"""The files that an outside port reads and writes. docs/reference/ports.md describes them."""
+"""The files that a command or a remote port exchanges. docs/reference/ports.md describes them."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ class _Header(msgspec.Struct):
 
 
 def exchange_id(call: Call) -> str:
-    """Marked when tables were given, so that such outputs cannot pass as testing frequencies."""
+    """The case's id, with a suffix if tables were given: such outputs test no frequency."""
     case_id = call.id or digest(call.spec.identity(), call.q, call.k, call.positions)
     return case_id + (_WITH_TABLES if call.tables else "")
 
@@ -53,7 +53,7 @@ def stated_id(metadata: dict[str, str]) -> str | None:
 
 
 def read_outputs(call: Call, path: Path, label: str, way: Way = "dense") -> Output:
-    """`label` stands for the file in messages."""
+    """`label` is what messages call the file."""
     try:
         with naming(label):
             tensors, metadata = read_tensors(path)

@@ -45,7 +45,7 @@ class Log:
         """Pass on to our stderr what has been printed since the last time."""
         _show(self._take())
 
-    def last_words(self) -> str:
+    def last_lines(self) -> str:
         """The last lines, for a message. They are not relayed as well."""
         lines = [line for line in self._take().splitlines() if line.strip()]
         _show("".join(f"{line}\n" for line in lines[:-_LAST_LINES]))

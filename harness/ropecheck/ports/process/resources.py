@@ -1,4 +1,4 @@
-"""What ropecheck itself needs of the machine. A lack of it says nothing about the port."""
+"""Reporting that ropecheck ran out of memory, disk space or files, without blaming the port."""
 
 import os
 from collections.abc import Iterator

@@ -124,7 +124,7 @@ class _PipedProcess:
     def _unanswered(self, status: int | None, timeout: float, received: int) -> Exception:
         self.has_ended = True
         if status == UNSUPPORTED_STATUS:
-            return Unsupported(self.child.log.last_words())
+            return Unsupported(self.child.log.last_lines())
         progress = f" after {received:,} bytes of its reply" if received else ""
         return self.child.failure(status, timeout, progress)
 

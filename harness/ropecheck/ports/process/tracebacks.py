@@ -26,7 +26,7 @@ def describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     places = [SourceLine(frame.filename, frame.lineno or 0) for frame in reversed(frames)]
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    own = _own_place(places)
+    own = _users_line(places)
     return f"{text} (at {own})" if own else text
 
 
@@ -43,7 +43,7 @@ def passed_through_users_code(error: BaseException) -> bool:
     return any(not frame.filename.startswith(_ROPECHECK) for frame in frames)
 
 
-def dumped_place(dump: str) -> str | None:
+def users_line_in_dump(dump: str) -> str | None:
     """`file:line` in the user's code, from the stacks that faulthandler wrote.
 
     The thread that crashed comes first. Of the others the main thread, which it lists last, does.
@@ -52,12 +52,12 @@ def dumped_place(dump: str) -> str | None:
     threads.sort(key=lambda text: "Current thread" not in text)
     frames = _DUMPED_FRAME.findall("\n".join(threads))
     # faulthandler writes ASCII, with Python's escapes for other characters.
-    return _own_place(
+    return _users_line(
         [SourceLine(file.encode().decode("unicode_escape"), int(line)) for file, line in frames]
     )
 
 
-def _own_place(innermost_first: Sequence[SourceLine]) -> str | None:
+def _users_line(innermost_first: Sequence[SourceLine]) -> str | None:
     """The innermost line outside installed packages, or else outside the array libraries."""
     places = [place for place in innermost_first if not _is_plumbing(place.file)]
     if not places:

@@ -15,7 +15,7 @@ from ropecheck.core.errors import InputError
 from ropecheck.ports.process.channel import Channel
 from ropecheck.ports.process.child import Child
 from ropecheck.ports.process.resources import fill_standard_descriptors, own_resources
-from ropecheck.ports.process.tracebacks import dumped_place
+from ropecheck.ports.process.tracebacks import users_line_in_dump
 from ropecheck.ports.process.worker_main import DUMP_SIGNAL
 
 # Importing a framework can take far longer than any call.
@@ -58,7 +58,7 @@ class Worker:
             variables = {**os.environ, **(env or {})}
             path = [folder for folder in sys.path if folder] if python is None else None
             if python is not None:
-                folders = (stack.enter_context(_lent_packages()), variables.get("PYTHONPATH"))
+                folders = (stack.enter_context(_linked_packages()), variables.get("PYTHONPATH"))
                 variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
             file = stack.enter_context(tempfile.TemporaryFile()).fileno()
             self._dump = stack.enter_context(tempfile.TemporaryFile()).fileno()
@@ -118,7 +118,7 @@ class Worker:
         if status is None:
             self._child.send_signal(DUMP_SIGNAL)
             self._child.wait(_DUMP_SECONDS)
-        place = dumped_place(os.pread(self._dump, _DUMP_BYTES, 0).decode(errors="replace"))
+        place = users_line_in_dump(os.pread(self._dump, _DUMP_BYTES, 0).decode(errors="replace"))
         return self._child.failure(status, timeout, f" at {place}" if place else "")
 
     def abort(self) -> None:
@@ -133,7 +133,7 @@ class Worker:
 
 
 @contextmanager
-def _lent_packages() -> Iterator[str]:
+def _linked_packages() -> Iterator[str]:
     """A folder with links to our two packages. site-packages itself would expose our numpy too."""
     with tempfile.TemporaryDirectory(prefix="ropecheck-") as folder:
         for name in _SHARED_PACKAGES:
