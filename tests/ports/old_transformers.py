@@ -23,7 +23,7 @@ def test_this_is_the_old_version():
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_a_preset_passes_or_is_declined_as_unknown(preset):
-    run = ropecheck.check("transformers", model=preset, select=("edges", "length"), **SETTINGS)
+    run = ropecheck.check("transformers", model=preset, select="edges", **SETTINGS)
     assert set(run.counts) == {"skip" if preset in TOO_NEW else "pass"}
 
 

@@ -3,6 +3,8 @@
 tests/engines has those that need an environment of their own.
 """
 
+import json
+
 import numpy as np
 import pytest
 
@@ -217,3 +219,11 @@ def test_ggml_without_its_libraries_is_bad_input(cli, monkeypatch, tmp_path):
     (line,) = done.stderr.splitlines()
     assert done.returncode == 2
     assert "set ROPECHECK_GGML" in line
+
+
+def test_an_engine_is_given_mlcs_values_in_a_config_that_it_can_read():
+    from rope_ports.adapters.common import model_config
+
+    published = '{"model_type": "llama", "model_config": {"position_embedding_base": 5e6}}'
+    spec = ropecheck.RopeSpec(head_dim=8, rotary_dim=8, theta=5e6, config=published)
+    assert json.loads(model_config(spec, np.arange(2)))["rope_theta"] == 5e6

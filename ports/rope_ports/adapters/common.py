@@ -64,6 +64,8 @@ def model_directory(config: str) -> Iterator[Path]:
 
 
 def names_architecture(config: dict[str, Any]) -> bool:
+    if "model_config" in config:  # MLC's own layout, which no other engine reads
+        return False
     return "model_type" in config or any(config.get(name) for name in TEXT_MODELS)
 
 

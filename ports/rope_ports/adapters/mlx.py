@@ -30,7 +30,6 @@ ENGINE = "mlx-lm"
 
 
 @ropecheck.port(
-    reads_config=True,
     conventions="mlx-lm uses LongRoPE's long table at every length: "
     "--set length=configured declares that",
 )

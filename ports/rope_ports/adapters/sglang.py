@@ -41,7 +41,6 @@ ENGINE = "SGLang"
 
 
 @ropecheck.port(
-    reads_config=True,
     conventions=(
         "SGLang is started with --context-length at the model's longest context",
         "SGLang fixes dynamic NTK's theta for the longest context, whatever the call: "

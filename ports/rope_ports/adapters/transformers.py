@@ -48,7 +48,6 @@ class _Layer(NamedTuple):
 
 
 @ropecheck.port(
-    reads_config=True,
     conventions="in DeepSeek-V3 and its like, transformers reads interleaved pairs and writes "
     "halves, which leaves q·k unchanged: the adapter puts them in the order that is due",
 )

@@ -30,8 +30,8 @@ def flat_rope_keys(rope: dict[str, Any]) -> dict[str, Any]:
     keys = {"rope_theta": theta, "partial_rotary_factor": share}
     keys |= {"rotary_emb_base": theta, "rotary_pct": share}
     if "short_factor" in scaling:
-        # LongRoPE reads its original length from the top level.
-        keys["original_max_position_embeddings"] = scaling["original_max_position_embeddings"]
+        # LongRoPE switches tables at the context's length, and only then keeps the given factor.
+        keys["max_position_embeddings"] = scaling["original_max_position_embeddings"]
     return keys | {"rope_scaling": None if is_plain else scaling}
 
 

@@ -40,7 +40,6 @@ ENGINE = "vLLM"
 
 
 @ropecheck.port(
-    reads_config=True,
     conventions=(
         "vLLM picks LongRoPE's table from max_model_len, not from the call: it gets its default, "
         "the original length, where the case fits in that, and otherwise the longest context",
