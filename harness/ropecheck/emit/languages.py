@@ -166,6 +166,7 @@ def _length_convention(plan: EmitPlan) -> list[str]:
 
 def _comment(paragraphs: list[str]) -> str:
     lines = "\n\n".join(
-        textwrap.fill(text, _COMMENT_WIDTH, break_on_hyphens=False) for text in paragraphs
+        textwrap.fill(text, _COMMENT_WIDTH, break_long_words=False, break_on_hyphens=False)
+        for text in paragraphs
     )
     return "\n".join(f"// {line}".rstrip() for line in lines.split("\n"))

@@ -144,8 +144,10 @@ def _table(specs: Sequence[RopeSpec], end: int, rounding: Rounding) -> Frequency
             frequency, drift = oracle.angle_drift(spec, profile)
             shares = np.maximum(shares, drift / np.where(frequency > 0, frequency, 1))
     of_position = 1 if end > 2**24 else 0  # float32 cannot hold every position from there on
-    counts = [math.ceil((share / EPS + of_position) * (1 + rounding.value)) for share in shares]
-    return FrequencyTable(oracle.magnitude(specs[0]), oracle.frequencies(specs[0]).tolist(), counts)
+    # Rounded first, so that a whole number does not depend on this machine's last bit.
+    counts = np.ceil(np.round((shares / EPS + of_position) * (1 + rounding.value), 6)).astype(int)
+    frequencies = oracle.frequencies(specs[0])
+    return FrequencyTable(oracle.magnitude(specs[0]), frequencies.tolist(), counts.tolist())
 
 
 def _gain_range(specs: Iterable[RopeSpec], dtype: str) -> tuple[float, float]:

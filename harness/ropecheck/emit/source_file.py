@@ -90,7 +90,7 @@ def emit_for(
 
 def _model_flags(settings: Settings) -> str:
     """They give the same model and scope again, whatever a settings file says by then."""
-    words = []
+    words: list[str] = []
     for name, option in EMIT.options.items():
         value = getattr(settings, name, option.default)
         if value != option.default:
