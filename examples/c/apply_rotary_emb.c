@@ -1,9 +1,7 @@
 /* A C function that knows nothing of ropecheck, checked as it is:
  *
- *     cc -O2 -ffp-contract=off -shared -fPIC examples/c/apply_rotary_emb.c -o librope.so -lm
- *     ropecheck run --model qwen3-8b --port ./librope.so:apply_rotary_emb \
- *         --header examples/c/apply_rotary_emb.h --layout flat \
- *         --args pos,q,k,q_heads,kv_heads,head_dim,rotary_dim,theta
+ *     ropecheck run --model qwen3-8b --port examples/c/apply_rotary_emb.c:apply_rotary_emb \
+ *         --args pos,q,k,q_heads,kv_heads,head_dim,rotary_dim,theta --contract rounding
  */
 #include "apply_rotary_emb.h"
 

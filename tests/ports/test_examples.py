@@ -1,4 +1,4 @@
-"""The examples, and the quickstart's kernel.
+"""The examples, and the kernels in the quick start and the porter's guide.
 
 Those in C are run in test_library_ports.py and test_c_functions.py, and the file port in
 test_file_ports.py.
@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import ropecheck
+from ropecheck.emit import emit_test
 
 TWO_PAIRINGS = """
     [[case]]
@@ -80,20 +81,70 @@ def test_a_framework_example_with_a_sign_flipped_is_a_fault(root, check, example
     assert {case.verdict for case in run.cases} == {"fault"}
 
 
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def findings(run):
+    return {finding.id for case in run.cases for finding in case.findings}
+
+
+def test_the_quickstart_goes_from_a_named_fault_to_a_pass(root):
+    kernel, fix = code_blocks(root / "docs/quickstart.md", "c")
+    (in_python,) = code_blocks(root / "docs/quickstart.md", "python")
+    settings = {"model": "llama-3.1-8b", "contract": "rounding", "select": "edges"}
+    Path("kernel.py").write_text(in_python)
+    assert findings(ropecheck.check("kernel.py:rope", **settings)) == {"scaling-dropped"}
+    settings["args"] = "x,heads,pos"
+    Path("rope.c").write_text(kernel)
+    assert findings(ropecheck.check("rope.c:rope", **settings)) == {"scaling-dropped"}
+    Path("rope.c").write_text(re.sub(r" +float freq = .*\n", lambda line: line[0] + fix, kernel))
+    assert ropecheck.check("rope.c:rope", **settings).exit_status == 0
+
+
 @pytest.mark.integration
-def test_the_quickstart_goes_from_a_fault_through_rounding_to_a_pass(root, check_model):
-    page = (root / "docs/quickstart.md").read_text("utf-8")
-    kernel, fix = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_the_porters_guide_gets_the_same_verdict_from_run_and_from_cargo_test(root, is_fixed):
+    source = "".join(code_blocks(root / "docs/guides/porting.md", "rust"))
+    if is_fixed:
+        source = re.sub(r"let slow = .*", "let slow = plain / 4.0;", source)
+    Path("src").mkdir()
+    Path("src/lib.rs").write_text(source)
+    Path("Cargo.toml").write_text(
+        '[package]\nname = "engine"\nedition = "2021"\n[lib]\ncrate-type = ["lib", "cdylib"]\n'
+    )
+    emit_test("qwen3-8b-yarn", "rust", "src/rope_test.rs")
+    tested = subprocess.run(["cargo", "test", "--offline", "--lib"], capture_output=True, text=True)
+    assert ("1 passed" if is_fixed else "FAIL position 1, pair 24") in tested.stdout
+    subprocess.run(["cargo", "build", "--offline"], check=True)
+    (library,) = (*Path("target/debug").glob("*.so"), *Path("target/debug").glob("*.dylib"))
+    settings = {"args": "x:f32,heads:usize,pos:i64", "contract": "rounding", "select": "edges"}
+    run = ropecheck.check(f"{library}:rope_c", model="qwen3-8b-yarn", **settings)
+    assert (run.exit_status, findings(run)) == ((0, set()) if is_fixed else (1, {"yarn-formula"}))
 
-    def verdicts(source, **settings):
-        Path("kernel.py").write_text(source, "utf-8")
-        run = check_model("kernel.py", "llama-3.1-8b", **settings)
-        return run.exit_status, {case.verdict for case in run.cases}
 
-    fixed = re.sub(r" +inv_freq = .*\n", lambda line: line[0] + fix, kernel)
-    assert verdicts(kernel) == (1, {"fault"})
-    assert verdicts(fixed) == (1, {"rounding"})
-    assert verdicts(fixed, contract="budget") == (0, {"match"})
+@pytest.mark.integration
+@pytest.mark.parametrize("command", ["go run rope.go", "java Rope.java", "node rope.mjs"])
+def test_a_command_example_passes_what_it_takes_and_declines_the_rest(root, check, command):
+    shutil.copytree(root / "examples/command", ".", dirs_exist_ok=True)
+    cases = """
+        [defaults]
+        head_dim = 16
+        rotary_dim = 12
+        q_heads = 3
+        positions = [0, 1, 7, 4000, { stop = 2000 }]
+        [[case]]
+        name = "declined"
+        scaling = { type = "linear", factor = 2.0 }
+        [[case]]
+        name = "narrow"
+        dtype = "float16"
+        [[case]]
+        name = "taken"
+        theta = 1e17
+    """
+    run = check(f"cmd:{command} {{requests}} {{replies}}", cases, contract="rounding", timeout=300)
+    assert [case.status for case in run.cases] == ["skip", "skip", "pass"]
 
 
 def with_a_change(path, old, new):
