@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ropecheck.audit.libllama import Node
 from ropecheck.audit.reading import Attended
 from ropecheck.core.arrays import Array
@@ -35,7 +37,7 @@ class CacheWrite(NamedTuple):
 class GraphWatcher:
     """Hands each layer's `CacheWrite` to `on_write`.
 
-    It also gives each attention layer the same input for every token: the first that it ever got.
+    It also gives each attention layer the same input for every token.
     Attention sinks, recurrent layers and quantised activations would otherwise make it drift.
     """
 
@@ -60,10 +62,12 @@ class GraphWatcher:
             self._note_query(query)
         elif _is_hadamard(node):
             self._unmixed[node.pointer] = node.source(1).values()
-        elif node.name in self._inputs:
-            node.overwrite(self._inputs[node.name])
         else:
-            self._inputs[node.name] = node.values()[0, 0, 0].copy()
+            if node.name not in self._inputs:
+                first = node.values()[0, 0, 0].copy()
+                # Layer 0 keeps its true input, since its key is compared with the weights.
+                self._inputs[node.name] = first if node.name.endswith("-0") else _exact(first)
+            node.overwrite(self._inputs[node.name])
 
     def flush(self) -> None:
         """Call it after each batch, for a last layer whose attention node was not recognised."""
@@ -107,6 +111,17 @@ class GraphWatcher:
         if origin.pointer in self._unmixed:
             return self._unmixed[origin.pointer], origin.shape[-1]
         return node.values(), 0
+
+
+def _exact(hidden: Array) -> Array:
+    """A vector with the same signs and about the same size, which no product has to round.
+
+    ggml rounds activations to 8 or 16 bits in some products, and not in others, depending on the
+    batch. With a real hidden state's outliers, that changes a key by up to a tenth. 127 times a
+    power of two is exact in all those formats.
+    """
+    _, exponent = np.frexp(np.abs(hidden).mean())
+    return np.asarray(np.copysign(np.ldexp(127 / 128, exponent), hidden), np.float32)
 
 
 def _query_of(node: Node) -> Node | None:
