@@ -1,8 +1,9 @@
 """What a port is sent in a model's sequences of calls, and how each becomes a result."""
 
+import subprocess
 import sys
 
-import call_faults
+import conditional_ports
 import numpy as np
 import pytest
 
@@ -40,15 +41,16 @@ def test_a_model_gets_what_a_server_sends():
     assert {step.heads for step in steps} >= {(16, 4), (8, 2), (4, 1), (2, 1)}
     assert {step.layer for step in steps} == {None, *range(32)}
     assert "5 steps=520" in format_steps(found["serving-decode-low"].steps)
-    assert format_steps(found["serving-decode-high"].steps).endswith("130872 steps=200")
+    assert format_steps(found["serving-decode-high"].steps).endswith("steps=200")
+    assert found["serving-decode-high"].steps[-1].stop == 131072
 
 
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        ("llama-3.1-8b", "2b820f24629ef3e0"),
-        ("gemma-3-1b", "85735c75219a0f9a"),
-        ("qwen2.5-vl-7b", "2ad1a8b020d98f1f"),
+        ("llama-3.1-8b", "7b977013b4295165"),
+        ("gemma-3-1b", "cfa02c2052d3cda3"),
+        ("qwen2.5-vl-7b", "db868c5b86a13e8a"),
     ],
 )
 def test_released_sequences_keep_their_ids_and_can_be_written_as_calls(model, expected):
@@ -62,7 +64,7 @@ def test_a_right_port_passes_and_no_call_is_longer_than_the_context(model):
     seen = []
     run = ropecheck.check(recording(seen), model=model)
     assert run.outcome == "PASS"
-    assert [case.status for case in run.cases] == ["pass"] * 20
+    assert [case.status for case in run.cases] == ["pass"] * 21
     assert max(q[0] for q, *_ in seen) == 1200
     assert {spec.layer_index for *_, spec in seen} >= set(range(6))
 
@@ -103,7 +105,7 @@ def test_a_port_cannot_hide_a_fault_by_declining_an_earlier_call(model):
     def port(q, k, positions, spec):
         if len(q) == 2:
             raise ropecheck.Unsupported("two")
-        return call_faults.full_tile(q, k, positions, spec)
+        return conditional_ports.full_tile(q, k, positions, spec)
 
     assert ropecheck.check(port, model=model, select="prefill", diagnose=False).outcome == "FAIL"
 
@@ -151,6 +153,30 @@ def test_a_kernel_that_takes_the_length_from_its_one_position_is_not_blamed():
     assert ropecheck.check(never_switches, diagnose=False, **options).outcome == "FAIL"
 
 
+@pytest.mark.integration
+def test_shards_and_pytest_get_the_sequences(model, tmp_path):
+    shards = [
+        select_cases(Settings(model=model, shard=f"{index}/2"), sequences=True) for index in (1, 2)
+    ]
+    assert {source.id for source in shards[0].sources} == set(shards[1].shard.elsewhere)
+    assert all(any(source.sequence for source in shard.sources) for shard in shards)
+
+    port = f"{conditional_ports.__file__}:full_tile"
+    flags = ["--ropecheck-model", model, "--ropecheck-port", port, "-k", "prefill or drafts"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *flags], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "1 failed, 1 passed" in done.stdout
+    assert "-k serving-prefill" in done.stdout
+
+
+def test_a_matrix_gets_the_sequences_and_a_directory_of_outputs_does_not(model, tmp_path):
+    report = ropecheck.check_matrix(model, conditional_ports.full_tile, select="prefill")
+    assert report.outcome == "FAIL"
+    (case,) = ropecheck.check(str(tmp_path), model=model, select="prefill").cases
+    assert (case.status, case.out_of_scope) == ("skip", True)
+
+
 def test_a_command_is_not_started_for_each_decoding_step(model, tmp_path):
     log = tmp_path / "starts"
     script = tmp_path / "port.sh"
@@ -173,10 +199,8 @@ def test_advice_holds_for_the_sequences_too(model):
 
 
 def test_a_search_finds_what_the_fixed_sequences_miss_and_follows_its_seed(model):
-    port = call_faults.wrong_when(
-        lambda q, k, positions, _: 67 < len(q) < 90 and positions[0] > 200
-    )
-    assert ropecheck.check(port, model=model, select="serving-").outcome == "PASS"
+    fixed = {step.tokens for each in sequences(model=model).values() for step in each.steps}
+    port = conditional_ports.wrong_when(lambda q, *_: len(q) not in fixed)
     runs = [
         ropecheck.check(port, model=model, select="search", search=1e5, seed=seed, diagnose=False)
         for seed in (1, 1, 2)

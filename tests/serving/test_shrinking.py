@@ -3,16 +3,16 @@
 import shlex
 from pathlib import Path
 
-import call_faults
+import conditional_ports
 import numpy as np
 import pytest
-from call_faults import wrong_when
+from conditional_ports import wrong_when
 
 import ropecheck
 from rope_ports import faulty
 from ropecheck.run.serving.rules import find_rule
 
-FAULTS = Path(call_faults.__file__)
+FAULTS = Path(conditional_ports.__file__)
 
 
 def given_calls(case):
@@ -53,7 +53,12 @@ def test_no_rule_is_claimed_where_none_fits():
 @pytest.mark.parametrize(
     ("port", "select", "kind", "condition"),
     [
-        (call_faults.full_tile, "prefill", "call-shape", "the token count is a multiple of 256"),
+        (
+            conditional_ports.full_tile,
+            "prefill",
+            "call-shape",
+            "the token count is a multiple of 256",
+        ),
         (
             wrong_when(lambda q, *_: len(q) > 32 and q.shape[1] > 5),
             "prefill",
@@ -90,15 +95,15 @@ def test_no_rule_is_claimed_where_none_fits():
             "layer-index",
             "the layer index is at least 4",
         ),
-        (call_faults.divides_by_length, "zeros", "call-values", "the input has exact zeros"),
+        (conditional_ports.divides_by_length, "zeros", "call-values", "the input has exact zeros"),
         (
-            call_faults.masks_by_multiplying,
+            conditional_ports.masks_by_multiplying,
             "nan-padding",
             "call-values",
             "the last token is padding that holds NaN",
         ),
         (
-            call_faults.two_rows_only,
+            conditional_ports.two_rows_only,
             "batches",
             "call-shape",
             "the number of batch rows is at least 3 and the rows have different positions",
@@ -167,7 +172,7 @@ def test_a_fault_after_many_steps_keeps_as_many_as_it_needs(model):
 
 def test_diagnose_names_the_condition_and_saves_the_call(model, tmp_path):
     diagnosis = ropecheck.diagnose_port(
-        call_faults.full_tile, model=model, select=("first-8", "prefill"), save=tmp_path
+        conditional_ports.full_tile, model=model, select=("first-8", "prefill"), save=tmp_path
     )
     assert [finding.id for finding in diagnosis.findings] == ["call-shape"]
     (saved,) = diagnosis.saved

@@ -8,7 +8,8 @@ from ropecheck.cases.limits import PositionLimits
 from ropecheck.cases.operation import Request
 from ropecheck.cases.search_steps import random_steps
 from ropecheck.cases.sequence import CallSequence, ModelCalls
-from ropecheck.cases.serving_steps import SCENARIOS, Draws, layer_steps
+from ropecheck.cases.serving_steps import SCENARIOS, layer_steps
+from ropecheck.cases.step_choices import Draws
 from ropecheck.cases.steps import Step, format_steps, parse_steps
 from ropecheck.core.files import naming
 from ropecheck.models.model import Model

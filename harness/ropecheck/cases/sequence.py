@@ -16,6 +16,7 @@ from ropecheck.core.spec import RopeSpec
 
 # Strides through the pool of values. They are large, so that nearby calls share no stretch of it.
 _PER_POSITION, _PER_SEED, _PER_LAYER, _K_OFFSET = 162_007, 100_003, 61_879, 131_071
+_ZERO_EVERY = 97
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -110,7 +111,9 @@ def _values(step: Step, offset: int, shape: tuple[int, int, int], dtype: str) ->
     if step.values == "normal":
         return values
     values = values.copy()
-    if step.values == "zeros":
+    if step.values == "few-zeros":
+        values.reshape(-1)[offset % 7 :: _ZERO_EVERY] = 0
+    elif step.values == "zeros":
         # A third of the elements, and so some whole pairs; then whole heads; then whole tokens.
         values[np.abs(values.astype(np.float32)) < 0.43] = 0
         values[:, 2::3] = 0

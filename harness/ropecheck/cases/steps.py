@@ -13,8 +13,9 @@ import numpy as np
 from ropecheck.core.arrays import Positions
 from ropecheck.core.errors import InputError
 
-# `zeros` has exact zeros among its values. With `nan-first` or `nan-last`, that token is padding.
-Values = Literal["normal", "zeros", "nan-first", "nan-last"]
+# `few-zeros` has some exact zeros, and `zeros` also has whole heads and tokens of them. With
+# `nan-first` or `nan-last`, that token is padding.
+Values = Literal["normal", "few-zeros", "zeros", "nan-first", "nan-last"]
 Heads = tuple[int, int]
 MAX_STEPS = 100_000
 _NUMBER = r"[0-9]{1,10}"

@@ -10,7 +10,7 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from ropecheck.cases.sequence import ModelCalls
-from ropecheck.cases.serving_steps import longest_call, shard_heads
+from ropecheck.cases.step_choices import longest_call, shard_heads
 from ropecheck.cases.steps import Heads, Step, format_runs, runs_of, span
 from ropecheck.diagnose.findings import FindingKind
 from ropecheck.diagnose.findings.serving import CALL_POSITION, CALL_SHAPE, CALL_VALUES, LAYER_INDEX
@@ -60,7 +60,7 @@ class CallShrinker:
         self._vary_layer()
         self._vary_heads()
         if self._vary_rows() and self._vary_pattern():
-            if self._wrong_position is not None and self.step.values in ("normal", "zeros"):
+            if self._wrong_position is not None and not self.step.values.startswith("nan"):
                 self._try(runs=span(self._wrong_position))
             self._vary_start_and_tokens()
 
@@ -94,7 +94,11 @@ class CallShrinker:
             self._note(CALL_SHAPE, text, lambda step: step.all_ways)
         values = self.step.values
         if not self._try(values="normal"):
-            self._note(CALL_VALUES, VALUES_IN_WORDS[values], lambda step: step.values == values)
+            self._note(
+                CALL_VALUES,
+                VALUES_IN_WORDS[values],
+                lambda step: step.values in (values, values.removeprefix("few-")),
+            )
         if not self._try(image=False):
             self._note(CALL_POSITION, "the position axes differ", lambda step: step.image)
 
@@ -110,7 +114,12 @@ class CallShrinker:
 
         rule, first = find_rule(fails_in, step.layer, range(max(layers) + 1))
         self.step = step._replace(layer=first)
-        self._note_rule(LAYER_INDEX, "the layer index", rule, lambda other: other.layer or 0)
+        self._note_rule(LAYER_INDEX, "the layer index", rule, self._layer_of)
+        if rule.always and layer_type == self._calls.spec.layer_type:
+            self._try(layer=None)
+
+    def _layer_of(self, step: Step) -> int:
+        return self._calls.layer_spec(step).layer_index or 0
 
     def _vary_heads(self) -> None:
         step, calls = self.step, self._calls

@@ -198,7 +198,11 @@ class SequenceShrinker:
 
     def _uses_positions_of(self, earlier: Step, steps: Sequence[Step]) -> bool:
         last = steps[-1]
-        if earlier.tokens != last.tokens or last.values != "normal" or self._runner.traits.tables:
+        if (
+            earlier.tokens != last.tokens
+            or last.values.startswith("nan")
+            or self._runner.traits.tables
+        ):
             return False
         self._reset(last)
         self._play(steps[:-1])

@@ -5,6 +5,7 @@ from ropecheck.cases.steps import Step, Values, format_runs
 
 _SHOWN_RUNS = 6
 VALUES_IN_WORDS: dict[Values, str] = {
+    "few-zeros": "the input has an exact zero",
     "zeros": "the input has exact zeros",
     "nan-first": "the first token is padding that holds NaN",
     "nan-last": "the last token is padding that holds NaN",
