@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     double cos[RUN], sin[RUN]; /* times the magnitude */
-    double angle[RUN];         /* the most that an honest one is off */
+    double angle[RUN];         /* the most that a correct one is off */
 } table;
 
 /* What the bound is made of, with the job's fields already combined. */

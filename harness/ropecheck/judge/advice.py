@@ -48,24 +48,26 @@ def advise(observations: Sequence[Observation], contract: Contract, profile: Pro
         else:
             text += f"; the tightest that the port holds is {flags(*tightest)}"
         text += ". This one holds if no case is a fault, and pools the evidence to tell:"
-        rung, chosen = ROUNDING, profile
+        advised, chosen = ROUNDING, profile
     elif matched is not None:
-        rung, chosen = matched
-        text = f"The tightest contract that it holds is {rung}, against {_described(chosen)}:"
+        advised, chosen = matched
+        text = f"The tightest contract that it holds is {advised}, against {_described(chosen)}:"
         if widened is not None:
             text = (
                 f"The port holds {flags(BUDGET, widened)}, and will go on doing so if a compiler "
                 f"or a machine changes how it rounds. {text}"
             )
     else:
-        rung, chosen = tightest
+        advised, chosen = tightest
         text = (
             "No reference profile rounds as the port does, so no count of ULPs suits it. It holds "
             "--contract rounding, which fails only on a fault. The tightest contract that it holds "
             "is the error budget, which measures it against the exact result"
         )
         text += f". It must allow for {_meanings(chosen)}:" if chosen.words() else ":"
-    return Advice(contract=rung, reference=str(chosen), flags=flags(rung, chosen), explanation=text)
+    return Advice(
+        contract=advised, reference=str(chosen), flags=flags(advised, chosen), explanation=text
+    )
 
 
 def advise_without_reference(profile: Profile) -> Advice:
@@ -84,13 +86,13 @@ def _matching_contract(
 ) -> tuple[Contract, Profile] | None:
     """The tightest count of ULPs that holds against some profile of the reference."""
     closest = _closest_profile(samples, start)
-    rungs = [ULP, PAIR_ULP]
+    tightest_first = [ULP, PAIR_ULP]
     if contract.metric == "ulp" and contract.limit < ULP.limit:
-        rungs.insert(0, contract)
-    for rung in rungs:
-        for candidate in dict.fromkeys((_pruned(samples, rung, closest, start), closest)):
-            if _all_hold(everything, rung, candidate):
-                return rung, candidate
+        tightest_first.insert(0, contract)
+    for advised in tightest_first:
+        for candidate in dict.fromkeys((_simplified(samples, advised, closest, start), closest)):
+            if _all_hold(everything, advised, candidate):
+                return advised, candidate
     return None
 
 
@@ -142,7 +144,7 @@ def _closest_profile(samples: list[Observation], start: Profile) -> Profile:
     return best
 
 
-def _pruned(
+def _simplified(
     samples: list[Observation], contract: Contract, profile: Profile, start: Profile
 ) -> Profile:
     """`profile` without the changes from `start` that the contract does not need."""

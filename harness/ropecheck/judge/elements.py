@@ -1,4 +1,4 @@
-"""Naming single elements, with every bit of their values."""
+"""Finding the worst elements of a tensor, and describing each with its exact bits."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,8 +19,8 @@ from ropecheck.results import Element, Number
 WORST_KEPT = 5
 
 
-class Lead(NamedTuple):
-    """A token that may hold one of the worst elements. Naming those is slow, so it is done last.
+class WorstToken(NamedTuple):
+    """A token that may hold one of the worst elements. Finding those is slow, so it comes last.
 
     `observation`, `expected` and `yardstick` are copies of that token alone.
     """
@@ -33,11 +33,11 @@ class Lead(NamedTuple):
     yardstick: Yardstick
 
 
-def leads_among(
+def find_worst_tokens(
     observation: Observation, name: str, expected: Array, scores: Scores, count: int
-) -> tuple[Lead, ...]:
+) -> tuple[WorstToken, ...]:
     return tuple(
-        Lead(
+        WorstToken(
             score=float(scores.by_token[token[0]]),
             token=int(token[0]),
             name=name,
@@ -49,14 +49,14 @@ def leads_among(
     )
 
 
-def worst_elements(leads: Sequence[Lead]) -> tuple[Element, ...]:
+def worst_elements(leads: Sequence[WorstToken]) -> tuple[Element, ...]:
     with np.errstate(all="ignore"):
         ranked = [(score, lead, place) for lead in leads for score, place in _rank_elements(lead)]
         ranked.sort(key=lambda entry: -entry[0])
         return tuple(_element(*entry) for entry in ranked[:WORST_KEPT])
 
 
-def _rank_elements(lead: Lead) -> Iterator[tuple[float, tuple[int, int]]]:
+def _rank_elements(lead: WorstToken) -> Iterator[tuple[float, tuple[int, int]]]:
     """The token's largest scores above 0, each with its head and channel."""
     seen = before_storing(
         lead.observation, lead.name, lead.yardstick.target, lead.yardstick.budget_profile
@@ -82,7 +82,7 @@ def number(value: Any) -> Number:
     )
 
 
-def _element(score: float, lead: Lead, place: tuple[int, int]) -> Element:
+def _element(score: float, lead: WorstToken, place: tuple[int, int]) -> Element:
     observation, name, (head, channel) = lead.observation, lead.name, place
     layout = observation.spec.as_rotation()
     channels = range(layout.head_dim)

@@ -1,4 +1,4 @@
-"""The note on a verdict that owes its `rounding` to the allowance for a fast sine."""
+"""The note for a port that has no fault only because a fast sine is allowed for."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.yardstick import Yardstick
 
 NOTE_ID = "argument-reduction"
-# What no other allowance covers is the sine's doing.
+# An error that is outside every other allowance must come from the sine.
 _ALL_BUT_THE_SINE = GRANTED.replace(math="rounded", frequency="iterated", store="truncate")
 # Its error grows with the position, so the farthest tokens show it.
 _TOKENS = 256

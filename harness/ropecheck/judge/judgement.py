@@ -9,13 +9,16 @@ from ropecheck.core.arrays import Floats
 from ropecheck.core.calls import Way
 from ropecheck.core.contract import Contract
 from ropecheck.judge.bias import Bias
-from ropecheck.judge.elements import WORST_KEPT, Lead
+from ropecheck.judge.elements import WORST_KEPT, WorstToken
 from ropecheck.judge.heatmap import Spans
 from ropecheck.results import Blame, Verdict
 
 
-class Farthest(NamedTuple):
-    """How far one side is from the oracle, at most. `rounding` is above 1 if it has a fault."""
+class OracleDistance(NamedTuple):
+    """The largest distance of the port, or the reference, from the exact result.
+
+    `rounding` is above 1 if it has a fault.
+    """
 
     pair_ulp: float
     budget: float
@@ -25,14 +28,15 @@ class Farthest(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
-    """
+    """What the judge found in one call, or in several that were merged.
+
     Attributes:
         holds: no element breaks the contract, and there is no fault.
         way: the call that these figures are of.
         scored: the elements that the contract applies to. `over` of them break it, and `unchecked`
             escape it.
         damaged: elements that are not rotated, and did not come back bit for bit.
-        unwritten: wrong elements that still hold the poison of a fresh buffer.
+        unwritten: wrong elements that still hold the filler that output buffers start with.
         score: the largest, in the contract's metric.
         cells: the largest score of each pair in each of `spans`.
         leads: the tokens that hold the worst elements.
@@ -51,12 +55,12 @@ class Judgement:
     histogram: tuple[int, ...]
     score: float
     first_failing: float | None
-    port: Farthest
-    reference: Farthest
+    port: OracleDistance
+    reference: OracleDistance
     bias: Bias | None
     spans: Spans
     cells: Floats
-    leads: tuple[Lead, ...]
+    leads: tuple[WorstToken, ...]
 
     @property
     def blame(self) -> Blame | None:
@@ -79,7 +83,7 @@ class Judgement:
         return self.verdict == "match" and self.unchecked == self.scored
 
     def later(self, tokens: int) -> "Judgement":
-        """The same, for a call that came after so many tokens."""
+        """The same, with its token indices moved up for a call that followed `tokens` others."""
         leads = (lead._replace(token=lead.token + tokens) for lead in self.leads)
         return replace(self, leads=tuple(leads))
 
@@ -102,16 +106,16 @@ def merged(a: Judgement, b: Judgement) -> Judgement:
         histogram=tuple(map(sum, zip(a.histogram, b.histogram, strict=True))),
         score=max(a.score, b.score),
         first_failing=min(firsts, key=abs, default=None),
-        port=_farther(a.port, b.port),
-        reference=_farther(a.reference, b.reference),
+        port=_larger(a.port, b.port),
+        reference=_larger(a.reference, b.reference),
         bias=max(biases, key=lambda bias: bias.score, default=None),
         cells=np.maximum(a.cells, b.cells),
         leads=tuple(leads[:WORST_KEPT]),
     )
 
 
-def _farther(a: Farthest, b: Farthest) -> Farthest:
-    return Farthest(
+def _larger(a: OracleDistance, b: OracleDistance) -> OracleDistance:
+    return OracleDistance(
         pair_ulp=max(a.pair_ulp, b.pair_ulp),
         budget=max(a.budget, b.budget),
         rounding=max(a.rounding, b.rounding),

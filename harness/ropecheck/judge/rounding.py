@@ -17,7 +17,7 @@ from ropecheck.reference import Plan
 # The arithmetic that any port is granted, with no evidence of how it computes.
 GRANTED = Profile(math="fast-sine", flush="on", narrow="mscale")
 # The budget of a ratio's powers would also admit a theta off by 0.001%. So it is granted only to
-# outputs that have the very errors of one of these. Another `powf` can move the ratio by an ULP.
+# outputs that have exactly the errors of one of these. Another `powf` can move the ratio by an ULP.
 RATIO_PROFILES = tuple(
     Profile(frequency=formula, step_ulps=step_ulps)
     for step_ulps, formula in product((0, -1, 1), RATIO_FORMULAS)
@@ -34,7 +34,7 @@ def granted(profile: Profile) -> Profile:
 def score_as_rounding(
     observation: Observation, name: str, profile: Profile, rows: Rows | None = None
 ) -> Scores:
-    """The scores under the widest budget that the outputs have a claim to."""
+    """The scores in the widest budget that the outputs show a need for and qualify for."""
 
     def score(widened: Profile) -> Scores:
         return score_tensor(observation, name, Yardstick("budget", profile=widened), rows)

@@ -13,7 +13,7 @@ from ropecheck.core.profile import Profile
 from ropecheck.judge.bias import Bias, pooled_bias, unresolved_elements
 from ropecheck.judge.channels import damaged_elements
 from ropecheck.judge.heatmap import Rows
-from ropecheck.judge.judgement import Farthest
+from ropecheck.judge.judgement import OracleDistance
 from ropecheck.judge.rounding import score_as_rounding
 from ropecheck.judge.scores import score_tensor
 from ropecheck.judge.stored import before_storing
@@ -107,10 +107,10 @@ class TensorCheck:
             return self.observation.after[self.name].size
         return unresolved_elements(self.observation, self.name)
 
-    def farthest(self) -> Farthest:
+    def distance(self) -> OracleDistance:
         rounding = max(self.rounding_scores.largest, self.bias.score if self.bias else 0)
         is_pooled = self.beyond_pooling < self.observation.after[self.name].size
-        return Farthest(
+        return OracleDistance(
             pair_ulp=self.budget_scores.pair_ulp,
             budget=self.budget_scores.largest,
             rounding=rounding if self.damaged is None else math.inf,

@@ -10,7 +10,7 @@ from ropecheck.core.arrays import Array, bits, unwritten_bits
 from ropecheck.core.contract import ROUNDING, Contract
 from ropecheck.core.profile import ROUNDED, Profile
 from ropecheck.judge.channels import is_fused
-from ropecheck.judge.elements import WORST_KEPT, leads_among
+from ropecheck.judge.elements import WORST_KEPT, find_worst_tokens
 from ropecheck.judge.heatmap import Rows, Spans, rows_for
 from ropecheck.judge.judgement import Judgement, merged
 from ropecheck.judge.rounding import first_failing_position, nearest_to_zero
@@ -95,7 +95,7 @@ def _judgement(port: TensorCheck, rows: Rows, pool_reference: bool) -> Judgement
         # The contract is too loose to show the fault, so point to where the budget shows it.
         first_failing = first_failing_position(observation, name, port.rounding_scores)
         ranked = port.rounding_scores
-    farthest = port.farthest()
+    distance = port.distance()
     scored_channels = spec.head_dim if is_fused(spec, name) else spec.rotary_dim
     bias_score = port.bias.score if port.bias and port.contract == ROUNDING else 0
     return Judgement(
@@ -111,12 +111,12 @@ def _judgement(port: TensorCheck, rows: Rows, pool_reference: bool) -> Judgement
         histogram=ulps.histogram,
         score=max(scores.largest, bias_score),
         first_failing=first_failing,
-        port=farthest,
-        reference=farthest if reference is port else reference.farthest(),
+        port=distance,
+        reference=distance if reference is port else reference.distance(),
         bias=port.bias,
         spans=rows.spans,
         cells=scores.cells,
-        leads=leads_among(observation, name, expected, ranked, WORST_KEPT),
+        leads=find_worst_tokens(observation, name, expected, ranked, WORST_KEPT),
     )
 
 

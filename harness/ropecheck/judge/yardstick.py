@@ -17,8 +17,8 @@ UNCHECKED = -1.0
 class Yardstick(NamedTuple):
     """
     Attributes:
-        metric: a contract's, or `shared`: the distance from `target` as a share of what two honest
-            evaluations with the same frequencies can differ by.
+        metric: a contract's, or `shared`: the distance from `target` as a share of what two
+            correct evaluations with the same frequencies can differ by.
         profile: sets the budget.
         target: a reference's output, which every metric but `budget` needs.
     """

@@ -1,4 +1,4 @@
-"""The exact oracle, and the budget of error that an honest evaluation may have against it."""
+"""The exact oracle, and the budget of error that a correct evaluation may have against it."""
 
 from ropecheck.oracle.budget import rounding_budget
 from ropecheck.oracle.drift import angle_budget, angle_drift

@@ -1,4 +1,4 @@
-"""What an honest evaluation can lose, angles aside.
+"""What a correct evaluation can lose, angles aside.
 
 docs/explanation/budget.md derives every constant.
 

@@ -1,4 +1,4 @@
-"""How far each angle of an honest evaluation can be off.
+"""How far each angle of a correct evaluation can be off.
 
 docs/explanation/budget.md derives every constant.
 

@@ -10,7 +10,7 @@ from ropecheck.judge import Judgement
 from ropecheck.judge.bias import Bias
 from ropecheck.judge.elements import finite, worst_elements
 from ropecheck.judge.heatmap import error_map
-from ropecheck.judge.judgement import Farthest
+from ropecheck.judge.judgement import OracleDistance
 from ropecheck.judge.ulp import UNBOUNDED_ULP
 from ropecheck.results import CaseResult, Distance
 
@@ -86,7 +86,7 @@ def measured(case_id: str, name: str, judgement: Judgement) -> CaseResult:
     )
 
 
-def _distance(side: Farthest) -> Distance:
+def _distance(side: OracleDistance) -> Distance:
     return Distance(
         pair_ulp=finite(side.pair_ulp), budget=finite(side.budget), rounding=finite(side.rounding)
     )

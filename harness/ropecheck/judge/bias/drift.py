@@ -53,10 +53,10 @@ def fit_drifts(observation: Observation, name: str, profile: Profile = ROUNDED) 
     of_sine = oracle.rounding_budget(spec, "float32", WIDEST).length
     steady = _OF_TABLES * v * cos_times_sin + of_angles + of_sine + sample.floor
     angle = np.repeat(angles[:, pairs], heads, axis=0)
-    honest = _honest(sample, dtype)
+    correct = _correct_outputs(sample, dtype)
     if is_shortened(observation, name):
-        honest.append(_truncated_at_every_step(sample, dtype))
-    turns = [sample.error(y).imag for y in (sample.got, *honest)]
+        correct.append(_truncated_at_every_step(sample, dtype))
+    turns = [sample.error(y).imag for y in (sample.got, *correct)]
 
     usable = sample.usable & _is_first(sample.x, dtype)
     smaller = np.minimum(np.abs(sample.x.real), np.abs(sample.x.imag))
@@ -76,7 +76,7 @@ def _fit_slopes(pairs: Array, angle: Floats, turns: list[Floats], steady: Floats
 
     Args:
         angle: 0 for a sample that is left out.
-        turns: the port's errors in radians, and then those of honest kernels.
+        turns: the port's errors in radians, and then those of correct kernels.
         steady: what rounding may turn a sample by, in the same direction for all.
     """
     used = angle != 0
@@ -87,12 +87,12 @@ def _fit_slopes(pairs: Array, angle: Floats, turns: list[Floats], steady: Floats
     def slope(values: Floats) -> Floats:
         return np.asarray((values * angle).sum(axis=0, where=used) / weight)
 
-    own, *honest = turns
+    own, *correct = turns
     drift = slope(own)
     squares = ((own - drift * angle) ** 2).sum(axis=0, where=used)
     noise = np.sqrt(squares / np.maximum(counts, 1) / weight)
     # Inputs that are much alike round alike. So see what rounding does to these very inputs.
-    of_inputs = np.max([np.abs(slope(each)) for each in honest], axis=0)
+    of_inputs = np.max([np.abs(slope(each)) for each in correct], axis=0)
     limit = slope(steady * np.sign(angle)) + of_inputs + CHANCE * noise
     return [
         Bias("drift", float(drift[at]), float(abs(drift[at]) / limit[at]), int(pairs[at]))
@@ -113,7 +113,7 @@ def _is_first(x: Array, dtype: str) -> Array:
     return is_first
 
 
-def _honest(sample: Sample, dtype: str) -> list[Array]:
+def _correct_outputs(sample: Sample, dtype: str) -> list[Array]:
     """The outputs of kernels that round once, that round their products too, and that truncate."""
 
     def stored(values: Array) -> Array:
