@@ -30,6 +30,7 @@ class TensorCheck:
         rows: how the heat map groups the tokens, if one is wanted.
         given_reference: the reference's output. By default the installed reference computes it.
         pool: whether to look for a bias.
+        is_installed: `given_reference` is the installed reference's.
     """
 
     observation: Observation
@@ -39,6 +40,7 @@ class TensorCheck:
     rows: Rows | None = None
     given_reference: Array | None = None
     pool: bool = True
+    is_installed: bool = False
 
     @cached_property
     def holds(self) -> bool:
@@ -96,9 +98,14 @@ class TensorCheck:
     @cached_property
     def bias(self) -> Bias | None:
         """It is sought only if no single element shows a fault."""
-        if not self.pool or self.rounding_scores.over:
+        if not self.pool or self.rounding_scores.over or self._is_the_references_output:
             return None
         return pooled_bias(self.observation, self.name, self.profile)
+
+    @property
+    def _is_the_references_output(self) -> bool:
+        """The installed reference has no bias."""
+        return self.is_installed and self.observation.repeats is None and self.ulps.max == 0
 
     @cached_property
     def beyond_pooling(self) -> int:

@@ -15,8 +15,8 @@ from ropecheck.results import Frequencies
 _SURE_STEP = 3
 # An angle is off by up to this many roundings: of its product, and in a fast sine.
 ANGLE_ROUNDINGS = 5
-# A report's chart is drawn from no more pairs and tokens than these.
-_MAX_PAIRS, _MAX_TOKENS = 64, 64
+# A report's chart is drawn from no more pairs, tokens and heads than these.
+_MAX_PAIRS, _MAX_TOKENS, _MAX_HEADS = 64, 64, 2
 # A phase is good to this even in bfloat16, so it fixes the whole turns at 32 times the position.
 _PHASE_NOISE = 2.0**-7
 _REACHES = 32.0 ** np.arange(5)
@@ -78,14 +78,15 @@ def wrapped(angles: Floats) -> Floats:
     return (angles + np.pi) % (2 * np.pi) - np.pi
 
 
-def pair_turns(observation: Observation) -> Array:
+def pair_turns(observation: Observation, heads: int | None = None) -> Array:
     """Each output times its input's conjugate, summed over heads; complex `[tokens, pairs]`.
 
     Its phase is the angle that the pair was turned by, and its length the weight of the evidence.
+    `heads` uses only so many of each tensor.
     """
     spec = observation.spec.as_rotation()
-    x = _as_complex(observation.before, spec.channels())
-    y = _as_complex(observation.after, spec.channels(output=True))
+    x = _as_complex(observation.before, spec.channels(), heads)
+    y = _as_complex(observation.after, spec.channels(output=True), heads)
     return np.asarray((y * x.conj()).sum(axis=1))
 
 
@@ -100,12 +101,13 @@ def observed_frequencies(observation: Observation) -> Frequencies:
     pairs = np.arange(0, spec.pairs, -(-spec.pairs // _MAX_PAIRS))
     expected = oracle.frequencies(spec)[pairs]
     with np.errstate(all="ignore"):
-        turns = pair_turns(observation)
+        turns = pair_turns(observation, _MAX_HEADS)
         steps = oracle.pair_positions(spec, observation.positions) * spec.direction
         steps = np.where(np.isfinite(turns) & (turns != 0), steps, 0)[:, pairs]
         phases, sizes = np.angle(turns[:, pairs]), np.abs(steps)
         nearest = np.where(sizes > 0, sizes, np.inf).min(axis=0)
         rows = np.where(sizes <= nearest * _REACHES[:, None, None], sizes, 0).argmax(axis=1)
+        rows = rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]
         # Position 0, where nothing turns, is the first row.
         at = np.vstack([np.zeros(len(pairs)), np.take_along_axis(steps, rows, 0)])
         values = np.vstack([np.ones(len(pairs)), np.take_along_axis(turns[:, pairs], rows, 0)])
@@ -126,7 +128,7 @@ def observed_frequencies(observation: Observation) -> Frequencies:
     )
 
 
-def _as_complex(tensors: Tensors, channels: tuple[slice, slice]) -> Array:
+def _as_complex(tensors: Tensors, channels: tuple[slice, slice], count: int | None) -> Array:
     """`[tokens, heads of all tensors, pairs]`."""
-    heads = np.concatenate(list(tensors.values()), axis=1).astype(np.float64)
+    heads = np.concatenate([x[:, :count] for x in tensors.values()], axis=1).astype(np.float64)
     return heads[..., channels[0]] + 1j * heads[..., channels[1]]

@@ -44,7 +44,7 @@ def judge(
     with np.errstate(all="ignore"):
         for way, call in observation.by_way().items():
             checks = (
-                TensorCheck(call, name, contract, profile, rows, outputs[name], pool)
+                TensorCheck(call, name, contract, profile, rows, outputs[name], pool, not expected)
                 for name in call.after
             )
             # The installed reference has no bias to look for.

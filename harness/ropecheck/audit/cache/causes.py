@@ -14,10 +14,10 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import Array, Floats
-from ropecheck.core.scalings import Linear
+from ropecheck.core.scalings import Linear, Yarn
 from ropecheck.core.spec import MAX_THETA, RopeSpec
 from ropecheck.diagnose.findings.saved_cache import MAGNITUDE_REAPPLIED
-from ropecheck.diagnose.findings.scalings import SCALING_DROPPED, SCALING_FACTOR
+from ropecheck.diagnose.findings.scalings import SCALING_DROPPED, SCALING_FACTOR, SCALING_STRAY
 from ropecheck.diagnose.findings.theta import THETA, THETA_DEFAULT
 from ropecheck.judge import is_rounding
 from ropecheck.judge.turning import pair_turns
@@ -31,6 +31,7 @@ _REACH, _STEPS, _NARROWING, _ROUNDS = 12.0, 48, 8, 6
 _FITTED_TOKENS = 256
 # A rounder value is preferred if it is within so many standard errors of the fitted one.
 _STANDARD_ERRORS = 4
+_USUAL_YARN_FACTORS = (2, 4, 8, 16, 32)
 
 
 class _Proposal(NamedTuple):
@@ -131,6 +132,12 @@ def _wrong_frequencies(seen: Observation) -> Iterator[_Proposal]:
                 yield _Proposal(
                     spec.replace(scaling=Linear(factor)), SCALING_FACTOR.finding(message)
                 )
+    if spec.scaling is None and spec.max_position:
+        for factor in _USUAL_YARN_FACTORS:
+            message = f"applies YaRN with a factor of about {factor}, which the model does not have"
+            for length in (spec.max_position, max(spec.max_position // factor, 1)):
+                yarn = Yarn(factor, length, attention_factor=1.0)
+                yield _Proposal(spec.replace(scaling=yarn), SCALING_STRAY.finding(message))
 
 
 def _fitted(due: float, turns: Array, angles: Floats, powers: Floats) -> Iterator[float]:

@@ -24,7 +24,9 @@ _RAW = (".bin", ".raw", ".f32", ".f16", ".bf16")
 def is_saved_cache(target: object) -> bool:
     """Whether an audit's target is saved keys, and not a model for an engine to run."""
     if not isinstance(target, str | Path):
-        return isinstance(target, Mapping | list | tuple) or hasattr(target, "shape")
+        # A model of MLX is a mapping of arrays too, but it can be called.
+        is_arrays = isinstance(target, Mapping | list | tuple) or hasattr(target, "shape")
+        return is_arrays and not callable(target)
     path = split_name(target)[0].expanduser()
     suffix = path.suffix.lower()
     with naming(path):

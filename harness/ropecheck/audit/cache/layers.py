@@ -10,7 +10,7 @@ import numpy as np
 
 from ropecheck.audit.cache.saved import SavedLayer
 from ropecheck.audit.expectation import Expectation
-from ropecheck.audit.layers import Judged, measure, skipped_layer
+from ropecheck.audit.layers import LOST_IN_NOISE, Judged, measure, skipped_layer
 from ropecheck.audit.reading import Attended
 from ropecheck.audit.results import LayerKey
 from ropecheck.cases.observation import Observation
@@ -24,8 +24,6 @@ from ropecheck.run.builder import Record, RunBuilder
 
 # A long cache is judged in parts of about this many elements.
 _PART_ELEMENTS = 1 << 19
-# A layer in which a larger share is too small to check is not said to pass.
-_MOST_UNCHECKED = 0.5
 # A passing layer keeps so many tokens for any advice.
 _KEPT_TOKENS = 32
 
@@ -77,6 +75,15 @@ class CacheReader:
         """Under the first of its possible rotations that fits, or else the first of all."""
         keys, positions = self.keys(layer, tokens.rows), layer.positions[tokens.rows]
         values = layer.read_values and layer.read_values(tokens.rows)
+        first = self.expectation.model.specs[0]
+        if (
+            values is None
+            and index > 0
+            and first.rotary_offset
+            and keys.shape[-1] > first.rotary_dim
+        ):
+            # A latent cache has no values, but its latent does not rotate either.
+            values = keys[..., : -first.rotary_dim]
         keeps_lengths = self.expectation.keeps_lengths
         seen = [
             (
@@ -125,10 +132,11 @@ def judge_layer(
         unchecked=sum(result.unchecked for result in results),
         histogram=tuple(map(sum, zip(*(result.histogram for result in results), strict=True))),
     )
-    if total.unchecked > total.elements * _MOST_UNCHECKED:
-        hidden = skipped_layer(worst.key, "most of its pairs are shorter than the cache's noise")
-        return Judged(worst.key, Record(msgspec.structs.replace(hidden.result, out_of_scope=True)))
-    return worst._replace(record=worst.record._replace(result=total))
+    judged = worst._replace(record=worst.record._replace(result=total))
+    if judged.is_lost_in_noise:
+        hidden = skipped_layer(judged.key, LOST_IN_NOISE).result
+        return Judged(judged.key, Record(msgspec.structs.replace(hidden, out_of_scope=True)))
+    return judged
 
 
 def _parts(tokens: Tokens, width: int) -> Iterator[Tokens]:
