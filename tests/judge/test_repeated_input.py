@@ -10,6 +10,7 @@ from ropecheck import RopeSpec
 from ropecheck.core.contract import ROUNDING
 from ropecheck.core.storage import Storage, undo_hadamard
 from ropecheck.judge import is_rounding, judge
+from ropecheck.judge.elements import worst_elements
 from ropecheck.judge.repeated_input import UnknownInput, observe_repeated
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -129,6 +130,9 @@ def test_positions_are_distances_from_the_first_token_with_each_id():
     assert observation.positions.tolist() == [0, 0, 56, 67]
     assert observation.repeats.origins.tolist() == [3, 4, 4, 3]
     assert is_rounding(observation)
+    k[3] *= 2
+    found = judge(observe_repeated(SPEC, positions, {"k": k}, token_ids=ids), ROUNDING)
+    assert (found.first_failing, worst_elements(found.leads)[0].position) == (60, 60)
 
 
 def test_an_angle_that_float32_has_lost_far_out_is_no_gain():

@@ -93,6 +93,11 @@ class Observation:
     def has_exact_input(self) -> bool:
         return not (self.input_error or self.input_noise)
 
+    @property
+    def reported_positions(self) -> Positions:
+        """The tokens' own positions, where `positions` are distances from an earlier token."""
+        return self.positions if self.repeats is None else self.positions + self.repeats.origins
+
     def is_quantised(self, name: str) -> bool:
         return self.stored_as is not None and name == "k"
 

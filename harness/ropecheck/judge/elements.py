@@ -91,7 +91,7 @@ def _element(score: float, lead: WorstToken, place: tuple[int, int]) -> Element:
         if channel in channels[part]:
             pair = channels[part].index(channel)
             inputs = [channels[source][pair] for source in layout.channels()]
-    positions = oracle.pair_positions(layout, observation.positions)[0]
+    positions = oracle.pair_positions(layout, observation.reported_positions)[0]
     got = observation.after[name]
     ulp = int(ulp_distance(got, lead.expected)[0, head, channel])
     return Element(

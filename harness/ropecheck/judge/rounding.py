@@ -70,7 +70,7 @@ def first_failing_position(observation: Observation, name: str, scores: Scores) 
     failing = np.flatnonzero(scores.by_token > scores.yardstick.limit)
     if not failing.size:
         return None
-    at = oracle.pair_positions(observation.spec, observation.positions[..., failing])
+    at = oracle.pair_positions(observation.spec, observation.reported_positions[..., failing])
     if observation.spec.axes is not None:
         # Each pair has a position of its own, so score again with a row for each token.
         rows = Rows(((0, 0),) * len(failing), np.arange(len(failing), dtype=np.int32))

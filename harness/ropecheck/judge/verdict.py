@@ -38,7 +38,7 @@ def judge(
         spans: the rows of the heat map, for judgements that will be merged.
         pool: whether to look for a bias. Of many calls with the same values, a few are enough.
     """
-    rows = rows_for(observation.positions, spans)
+    rows = rows_for(observation.reported_positions, spans)
     outputs = expected or reference_outputs(observation, profile)
     judgements = []
     with np.errstate(all="ignore"):
@@ -86,11 +86,11 @@ def _judgement(port: TensorCheck, rows: Rows, pool_reference: bool) -> Judgement
     first_failing = first_failing_position(observation, name, scores)
     if port.damaged is not None:
         spoiled = port.damaged.any(axis=(1, 2))
-        firsts = [first_failing, nearest_to_zero(observation.positions[..., spoiled])]
+        firsts = [first_failing, nearest_to_zero(observation.reported_positions[..., spoiled])]
         first_failing = min((first for first in firsts if first is not None), key=abs)
         ranked = scores._replace(by_token=np.where(spoiled, np.inf, scores.by_token))
     elif port.bias and port.bias.token is not None:
-        first_failing = nearest_to_zero(observation.positions[..., [port.bias.token]])
+        first_failing = nearest_to_zero(observation.reported_positions[..., [port.bias.token]])
     elif port.has_fault and not scores.over:
         # The contract is too loose to show the fault, so point to where the budget shows it.
         first_failing = first_failing_position(observation, name, port.rounding_scores)

@@ -28,6 +28,7 @@ _NOTABLE_NOISE = 1e-3
 _DEFAULT_THETA = 10000
 # A fit searches this far each way, in the logarithm of its value, and narrows in on its best.
 _REACH, _STEPS, _NARROWING, _ROUNDS = 12.0, 48, 8, 6
+_COARSE_ROUNDS = 2
 _FITTED_TOKENS = 256
 # A rounder value is preferred if it is within so many standard errors of the fitted one.
 _STANDARD_ERRORS = 4
@@ -147,15 +148,18 @@ def _fitted(due: float, turns: Array, angles: Floats, powers: Floats) -> Iterato
     """
     turns = turns / np.sqrt(np.abs(turns).mean(axis=0).clip(1e-30))
     best, step = 0.0, _REACH / _STEPS
-    for _ in range(_ROUNDS):
+    for done in range(_ROUNDS):
         trials = best + step * np.arange(-_STEPS, _STEPS + 1)
-        due_angles = angles * np.exp(-trials[:, None, None] * powers)
         is_followed = np.exp(-((angles * np.exp(-best * powers) * powers * step) ** 2))
-        agreement = (turns * np.exp(-1j * due_angles)).real * is_followed
-        best, step = float(trials[agreement.sum(axis=(1, 2)).argmax()]), step / _NARROWING
-    fitted = angles * np.exp(-best * powers)
-    weights, slopes = np.abs(turns), fitted * powers
-    misses = np.angle(turns * np.exp(-1j * fitted))
+        turned_back = turns * np.exp(-1j * angles * np.exp(-trials[:, None, None] * powers))
+        by_pair = (turned_back * is_followed).sum(axis=1)
+        # The first key's noise turns all of a pair alike. Once close, the fit ignores such a turn.
+        agreement = by_pair.real if done < _COARSE_ROUNDS else np.abs(by_pair)
+        best, step = float(trials[agreement.sum(axis=1).argmax()]), step / _NARROWING
+    fitted, weights = angles * np.exp(-best * powers), np.abs(turns)
+    turned_back = turns * np.exp(-1j * fitted)
+    misses = np.angle(turned_back * turned_back.sum(axis=0).conj())
+    slopes = (fitted - fitted.mean(axis=0)) * powers
     error = math.sqrt(np.sum((weights * slopes * misses) ** 2)) / np.sum(weights * slopes**2)
     value, tolerance = due * math.exp(best), _STANDARD_ERRORS * error + step * _NARROWING
     rounded = dict.fromkeys(float(f"{value:.{digits}g}") for digits in range(1, 7))

@@ -94,7 +94,7 @@ def unturned(observation: Observation, name: str) -> Unturned:
     if is_quantised:
         spread = as_complex(repeats.key_spread, spec, pairs, output=True).reshape(shape)
         variance += np.abs(spread) ** 2 / 2
-    absolute = positions + repeats.origins
+    absolute = observation.reported_positions[..., order]
     turned = np.abs(oracle.pair_positions(spec, absolute)) * oracle.frequencies(spec)
     radians = oracle.angle_budget(spec, absolute, WIDEST) + _OF_SINE
     radians += _OF_TABLES * v * np.minimum(turned, 0.5)
