@@ -18,7 +18,6 @@ from ropecheck.core.files import write_atomically
 from ropecheck.core.redaction import redacted
 from ropecheck.options.settings import Settings
 from ropecheck.options.table import CommandOptions
-from ropecheck.render.terminal import print_report
 from ropecheck.render.text import console, printable
 from ropecheck.results import Report, Run, Trend
 
@@ -103,6 +102,8 @@ def _error_report(command: str, invocation: Invocation, error: str) -> Report:
 
 def deliver(invocation: Invocation, report: Report, trend: Trend | None = None) -> NoReturn:
     """Write the reports, show the results, and exit with their status."""
+    from ropecheck.render.terminal import print_report
+
     outputs = invocation.outputs
     problems = list(write_reports(outputs.files, partial(_render, report=report, trend=trend)))
     out = console()

@@ -1,18 +1,12 @@
 """Findings in words: what is wrong, how much it matters, and where to read more."""
 
-import math
 from collections.abc import Iterable
 
 from ropecheck.results import Finding
 
 
-def size_of_effect(finding: Finding) -> float:
-    """What findings are ordered by. An effect that is not known, as of a race, has no bound."""
-    return math.inf if finding.effect is None else finding.effect.largest_percent
-
-
 def by_effect(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=size_of_effect, reverse=True)
+    return sorted(findings, key=lambda finding: finding.size_of_effect, reverse=True)
 
 
 def effect_text(finding: Finding) -> str | None:

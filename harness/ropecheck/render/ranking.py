@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from ropecheck.diagnose.findings import kind_of
-from ropecheck.render.findings import by_effect, size_of_effect
+from ropecheck.render.findings import by_effect
 from ropecheck.render.rows import Row, rows_of
 from ropecheck.results import CaseResult, Finding, Run
 
@@ -45,7 +45,7 @@ def worst_first(rows: Iterable[Row]) -> list[Row]:
         case = row.case
         if not case.failed:
             return (rank(row),)
-        effect = max(map(size_of_effect, case.findings), default=-math.inf)
+        effect = max((finding.size_of_effect for finding in case.findings), default=-math.inf)
         return rank(row), -effect, -size_of_error(case)
 
     return sorted(rows, key=place)
@@ -62,7 +62,7 @@ def leading_findings(run: Run) -> list[tuple[Finding, CaseResult]]:
     Among equals, a named cause comes before a mere description.
     """
     found = [(finding, case) for case in failures(run) for finding in case.findings]
-    found.sort(key=lambda pair: (-size_of_effect(pair[0]), not kind_of(pair[0]).names_cause))
+    found.sort(key=lambda pair: (-pair[0].size_of_effect, not kind_of(pair[0]).names_cause))
     firsts: dict[str, tuple[Finding, CaseResult]] = {}
     for finding, case in found:
         firsts.setdefault(finding.id, (finding, case))

@@ -150,6 +150,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     stage: Stage | None = None
     effect: Effect | None = None
 
+    @property
+    def size_of_effect(self) -> float:
+        """What findings are ordered by. An effect that cannot be predicted has no bound."""
+        return self.effect.largest_percent if self.effect else math.inf
+
 
 class Distance(msgspec.Struct, frozen=True, kw_only=True):
     """How far one side is from the exact oracle, at most, over the elements the budget checks.

@@ -59,12 +59,12 @@ class Cell(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """One of each id. Named causes come before what is only described."""
+        """One of each id, the largest effect first."""
         firsts: dict[str, Finding] = {}
         for case in sorted(self.run.cases, key=lambda case: not case.failed):
             for finding in case.findings:
                 firsts.setdefault(finding.id, finding)
-        return tuple(sorted(firsts.values(), key=lambda finding: finding.id == "unexplained"))
+        return tuple(sorted(firsts.values(), key=lambda finding: -finding.size_of_effect))
 
     @property
     def reason(self) -> str | None:

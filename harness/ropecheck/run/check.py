@@ -42,10 +42,10 @@ def run_checks(settings: Settings, progress: Progress | None = None) -> Run:
         return check_session(session, progress).run
 
 
-def check_with(settings: Settings, runner: Runner) -> Run:
+def check_with(settings: Settings, runner: Runner, progress: Progress | None = None) -> Run:
     """`runner` stands for the settings' port, and is left open."""
     with Session(settings, runner) as session:
-        return check_session(session).run
+        return check_session(session, progress).run
 
 
 @standard_mode()

@@ -102,9 +102,7 @@ class CaseChecker:
 
     @cached_property
     def _present(self) -> list[_NamedCase]:
-        present = [
-            _NamedCase(each.id, each.name) for each in self._session.selection.sources
-        ]
+        present = [_NamedCase(each.id, each.name) for each in self._session.selection.sources]
         return present + [_NamedCase(result.id, result.name) for result in self._left_out]
 
     @cached_property

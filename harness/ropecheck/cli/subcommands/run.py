@@ -1,5 +1,7 @@
 """`ropecheck run`."""
 
+from contextlib import closing
+from importlib import import_module
 from typing import Any
 
 import click
@@ -8,9 +10,9 @@ from ropecheck.cli.flags import command
 from ropecheck.cli.publish import publish
 from ropecheck.options.commands import RUN
 from ropecheck.options.settings import Settings
+from ropecheck.ports.factory import open_runner
 from ropecheck.render.progress import progress_bar
 from ropecheck.results import Run
-from ropecheck.run.check import run_checks
 
 
 @command(RUN)
@@ -23,7 +25,11 @@ def run(**flags: Any) -> None:
     """
 
     def check(settings: Settings) -> Run:
-        with progress_bar("cases") as progress:
-            return run_checks(settings, progress)
+        with closing(open_runner(settings)) as runner, progress_bar("cases") as progress:
+            # The rest of ropecheck is imported while the port's worker starts.
+            from ropecheck.run.check import check_with
+
+            import_module("ropecheck.render.terminal")
+            return check_with(settings, runner, progress)
 
     publish(RUN, flags, check)

@@ -15,7 +15,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from ropecheck.core.installed import C_SOURCES
+from ropecheck.core.installed import PLOTLY_JS
 from ropecheck.render import changes, conclusions, details, findings, grid, summary
 from ropecheck.render.html import chart_data, view
 from ropecheck.render.rows import group_changes
@@ -23,7 +23,6 @@ from ropecheck.render.text import SYMBOLS, printable
 from ropecheck.results import Report, Run, Trend
 
 _HERE = Path(__file__).parent
-_PLOTLY = C_SOURCES.with_name("plotly") / "plotly.min.js.gz"
 _MAX_TITLE = 200
 _STYLES = ("page.css", "cases.css", "grid.css")
 # They are joined into one module, since an inline script cannot import another.
@@ -52,7 +51,7 @@ def render_html(report: Report | Run, trend: Trend | None = None) -> str:
         body, data = _run_view(report.run, trend, "run", in_grid=False)
         packed = {"run": _packed(data)}
     subject = "matrix" if report.is_matrix else report.run.port[-_MAX_TITLE:]
-    script, plotly = _assets(_SCRIPTS), _PLOTLY.read_bytes()
+    script, plotly = _assets(_SCRIPTS), PLOTLY_JS.read_bytes()
     return _render(
         "page.html",
         title=f"{report.outcome} · {subject}",
@@ -128,7 +127,7 @@ def _packed(data: object) -> str:
 
 @cache
 def _plotly_hash() -> str:
-    return _script_hash(gzip.decompress(_PLOTLY.read_bytes()))
+    return _script_hash(gzip.decompress(PLOTLY_JS.read_bytes()))
 
 
 def _script_hash(script: bytes) -> str:
