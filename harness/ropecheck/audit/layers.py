@@ -80,13 +80,18 @@ def judge_layers(
         judged = measure(builder, key, observation)
         if judged.is_lost_in_noise and not judged.result.failed:
             # No position can show these pairs, so a pass would claim too much.
-            hidden = skipped_layer(key, LOST_IN_NOISE, attended.k.size).result
-            judged = Judged(key, Record(msgspec.structs.replace(hidden, out_of_scope=True)))
+            judged = out_of_scope_layer(key, LOST_IN_NOISE, attended.k.size)
         yield judged
 
 
 def skipped_layer(key: LayerKey, reason: str, elements: int = 0) -> Judged:
     return Judged(key, Record(key.stamp(unchecked(key.name, reason, elements))))
+
+
+def out_of_scope_layer(key: LayerKey, reason: str, elements: int = 0) -> Judged:
+    """A skip for keys that this source can never show."""
+    result = skipped_layer(key, reason, elements).result
+    return Judged(key, Record(msgspec.structs.replace(result, out_of_scope=True)))
 
 
 def measure(builder: RunBuilder, key: LayerKey, observation: Observation) -> Judged:

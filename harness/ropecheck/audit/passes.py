@@ -9,7 +9,7 @@ from ropecheck import oracle
 from ropecheck.audit.engine import Engine
 from ropecheck.audit.explaining import is_unrotated, with_causes
 from ropecheck.audit.feedings import LONGEST_SEQUENCE, Feeding, plan_feedings
-from ropecheck.audit.layers import LOST_IN_NOISE, Judged, judge_layers, skipped_layer
+from ropecheck.audit.layers import Judged, judge_layers, skipped_layer
 from ropecheck.audit.opening import one_line
 from ropecheck.audit.plan import Batch, Extent, lone_calls, longest_context
 from ropecheck.audit.progress import Progress, TokenCounter
@@ -79,8 +79,8 @@ class Passes:
         self.rotations = with_causes(self._builder, rotations, self._magnitude)
         hidden = [each.key for each in (*rotations, *self.sequences) if each.result.out_of_scope]
         if hidden:
-            what = f"the cached keys of {layers_text(key.layer for key in hidden)}"
-            self.unseen.append(Unseen(what, LOST_IN_NOISE, "not keys below the cache's noise"))
+            phrase = f"not the cached keys of {layers_text(key.layer for key in hidden)}"
+            self.unseen.append(Unseen("", phrase=phrase))
 
     def _rotates(self, layer: int) -> bool:
         return any(self._expectation.specs_of(layer))
@@ -152,7 +152,7 @@ class Passes:
             alike = list(group)
             if not self.readings or self._has_crashed or wrong >= set(self.readings[0][1]):
                 self.unseen.append(
-                    Unseen("sequences", "no layer rotates correctly", "no sequences")
+                    Unseen("sequences", "no layer passed with lone tokens", "no sequences")
                 )
                 return
             yield from self._run_schedule(alike, wrong)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ropecheck.audit.expectation import Expectation
 from ropecheck.audit.feedings import Feeding
-from ropecheck.audit.layers import Judged, judge_layers, skipped_layer
+from ropecheck.audit.layers import Judged, judge_layers, out_of_scope_layer, skipped_layer
 from ropecheck.audit.plan import Batch
 from ropecheck.audit.reading import Attended, Reading, concatenated
 from ropecheck.audit.results import LayerKey
@@ -51,8 +51,12 @@ def judge_feeding(
     for layer, alone in sorted(lone.items()):
         shown = (cached if feeding.in_cache else written).get(layer)
         rows = shown and shown.among(np.array(feeding.indices))
+        key = LayerKey(layer, feeding.label)
+        if rows is None and layer in written:
+            yield out_of_scope_layer(key, "the cache holds other keys besides the sequence's")
+            continue
         if rows is None or not rows.indices.size:
-            yield skipped_layer(LayerKey(layer, feeding.label), "the engine showed no keys")
+            yield skipped_layer(key, "the engine showed no keys")
             continue
         attended = _after_first(alone, _with_values(rows, written.get(layer)))
         positions = np.concatenate(([0], due[rows.indices]))

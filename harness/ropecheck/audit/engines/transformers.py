@@ -66,15 +66,17 @@ class Transformers:
         token = token_for(config.vocab_size)
         self._feeder = Feeder(model, token)
         self._inputs: dict[Any, Any] = {}
-        # The attention modules in their order, with how often each attends in one pass.
-        self._attention: Counter[Any] = Counter()
+        attending: list[Any] = []
         with ExitStack() as stack:
             stack.enter_context(left_unchanged(model))
             if not self._feeder.is_compiled:
-                count = lambda call: self._attention.update([call.module])  # noqa: E731
-                stack.enter_context(watching_attention(model, count))
+                stack.enter_context(
+                    watching_attention(model, lambda it: attending.append(it.module))
+                )
             outputs = self._feeder.lone_tokens(np.zeros(1, np.int64))
-        self._layers = _layer_numbers(list(self._attention))
+        # How often each attention module attends in one forward pass.
+        self._attention = Counter(attending)
+        self._layers = _layer_numbers(attending, getattr(config, "num_hidden_layers", 0))
         windows = (getattr(config, key, None) for key in _WINDOW_KEYS)
         self.loaded = Loaded(
             f"transformers {transformers.__version__}",
@@ -87,21 +89,20 @@ class Transformers:
 
     @contextmanager
     def _watched(self, note: Callable[[int, int, AttentionCall], None]) -> Iterator[None]:
-        """`note` gets the layer, the number of the forward pass, and its first attention call."""
+        """`note` gets the layer, the number of the forward pass, and the attention call."""
         calls: Counter[Any] = Counter()
 
-        def note_first(call: AttentionCall) -> None:
-            if call.module in self._layers:
-                number, repeat = divmod(calls[call.module], self._attention[call.module])
-                calls[call.module] += 1
-                if not repeat:
-                    note(self._layers[call.module], number, call)
+        def note_layer(call: AttentionCall) -> None:
+            number, repeat = divmod(calls[call.module], self._attention[call.module] or 1)
+            calls[call.module] += 1
+            if (layer := self._layers.get((call.module, repeat))) is not None:
+                note(layer, number, call)
 
         with ExitStack() as stack:
             stack.enter_context(left_unchanged(self._model))
             if self._attention:
                 stack.enter_context(same_input(self._attention, self._inputs))
-                stack.enter_context(watching_attention(self._model, note_first))
+                stack.enter_context(watching_attention(self._model, note_layer))
             yield
 
     def alone(self, positions: Array, length: int | None) -> Reading:
@@ -131,7 +132,8 @@ class Transformers:
             # A quantised cache hands the first call's keys on as they came.
             written = written._replace(storage=storage if number else None)
             recorder.wrote_in_call(layer, number, written)
-            if number == len(calls) - 1:
+            # Keys beyond the sequence's own cannot be matched to its tokens.
+            if number == len(calls) - 1 and call.key.shape[-2] <= filled:
                 held = to_numpy(_last_row(call.key))
                 recorder.holds_latest(layer, Attended(held, storage=storage))
 
@@ -149,14 +151,21 @@ class Transformers:
         del self._model
 
 
-def _layer_numbers(modules: list[Any]) -> dict[Any, int]:
-    """The first attention module of each layer, with the layer's index."""
+def _layer_numbers(attending: list[Any], layers: int) -> dict[tuple[Any, int], int]:
+    """The layer of an attention call, by its module and how often that has attended before it.
+
+    `attending` has the module of each call in one forward pass. A layer may attend several times,
+    and then its first call counts. But HRM's config counts each repeat as a layer of its own.
+    """
+    modules = list(dict.fromkeys(attending))
+    if len(modules) < len(attending) == layers:
+        return {(each, attending[:at].count(each)): at for at, each in enumerate(attending)}
     indices = [getattr(module, "layer_idx", None) for module in modules]
     are_numbered = all(isinstance(index, int) and index >= 0 for index in indices)
     first: dict[int, Any] = {}
     for order, module in enumerate(modules):
         first.setdefault(module.layer_idx if are_numbered else order, module)
-    return {module: layer for layer, module in first.items()}
+    return {(module, 0): layer for layer, module in first.items()}
 
 
 def _own_keys(call: AttentionCall, filled: int, new: int, *, is_static: bool) -> AttentionCall:
