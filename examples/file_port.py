@@ -1,6 +1,6 @@
 """A port that only reads and writes files. It needs numpy and safetensors, and not ropecheck.
 
-As a command, on one file at a time:
+As a command that is started for each call (examples/command has the faster kind):
 
     ropecheck run --model qwen3-8b --port "cmd:python examples/file_port.py" --contract budget
 

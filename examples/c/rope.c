@@ -1,7 +1,7 @@
 /* A port in C: every scaling and layout, in float32.
  *
  *     cc -O2 -ffp-contract=off -shared -fPIC -I"$(ropecheck include)" rope.c -o rope.so -lm
- *     ropecheck run --port ./rope.so --reference libm
+ *     ropecheck run --model gpt-oss-20b --port ./rope.so --reference libm
  *
  * Build it with `-O2 -march=native` instead, and the compiler fuses its multiply-adds. ropecheck
  * then reports rounding, and prints the --reference under which the port holds 4 ULP again.

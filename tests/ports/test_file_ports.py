@@ -65,7 +65,7 @@ def make_outputs(suite):
 def assert_only_second(run, status, reason):
     assert [case.status for case in run.cases] == ["pass", status, "pass"]
     assert reason in run.cases[1].reason
-    assert run.exit_status == (0 if status == "skip" else 1)
+    assert run.exit_status == (2 if status == "skip" else 1)
 
 
 # Export
@@ -178,7 +178,7 @@ def as_header(text):
         (lambda tensors, _: tensors.pop("out_k"), "fail", "no tensor out_k"),
         (lambda t, _: t.update(out_q=t["out_q"].ravel()), "fail", "shape [160]"),
         (lambda t, _: t.update(out_q=t["out_q"].astype(np.float64)), "fail", "as float64"),
-        (lambda t, _: t.update(out_q=t["out_q"] > 0), "fail", "dtype BOOL"),
+        (lambda t, _: t.update(out_q=t["out_q"] > 0), "fail", "as bool"),
         (lambda t, _: t["out_k"].fill(0), "fail", "did not come back"),
         (lambda t, m: (t.clear(), m.update(unsupported="no")), "skip", "unsupported: no"),
         (lambda t, m: m.update(unsupported="no", id="0123"), "fail", "stale"),

@@ -160,7 +160,7 @@ def example(build_library, root):
 
 def test_the_c_example_equals_the_libm_reference_on_every_float32_case(example):
     run = ropecheck.check(example("-O2", "-ffp-contract=off"), reference="libm", diagnose=False)
-    assert (run.passed, run.max_ulp) == (True, 0)
+    assert (set(run.counts), run.max_ulp) == ({"pass", "skip"}, 0)
     assert all(case.status == "pass" or "float16" in case.name for case in run.cases)
 
 
@@ -172,4 +172,4 @@ def test_the_c_example_built_with_fma_is_matched_to_its_profile_and_then_passes(
     assert {case.verdict for case in first.cases if case.failed} == {"rounding"}
     assert str(first.advice.contract) == "ulp:4"
     assert "fma" in first.advice.reference
-    assert ropecheck.check(port, reference=first.advice.reference).passed
+    assert ropecheck.check(port, reference=first.advice.reference, complete=False).passed

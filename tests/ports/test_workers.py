@@ -98,7 +98,8 @@ def test_a_port_never_sees_the_expected_outputs(check, port_file):
 def test_skips_are_counted_and_shown(cli, suite, port_file):
     port = port_file(on_second_case("raise ropecheck.Unsupported('theta is fixed')"))
     result = cli("run", suite, "--port", port)
-    assert result.returncode == 0
+    assert result.returncode == 2
+    assert result.stdout.splitlines()[-1].startswith("INCOMPLETE")
     assert "2 passed, 1 skipped" in result.stdout
     assert "theta is fixed" in result.stdout
 
