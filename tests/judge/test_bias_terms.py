@@ -432,3 +432,13 @@ def test_a_pairs_gain_is_fitted_to_4_heads_of_128_tokens():
 def test_a_coarse_sine_widens_the_limit_of_a_pairs_gain():
     fitted = pair_gains([2, 0, 0, 0, 0], profile=Profile(sine="coarse"))[0]
     assert fitted.score == close(2 / (1.025 + math.sqrt(2) / 8))
+
+
+def test_a_pairs_limit_has_the_floor_of_its_own_usable_samples():
+    angles, small = np.append(AWAY, AWAY[0]), 2.0**-114
+    x = np.ones((17, 1, 5))
+    x[:, 0, 0], x[-1] = small, 0
+    observation = turned(angles, np.array([[[2, -2, 0, 0, 0]]]) * V, x, FIVE)
+    floor = oracle.rounding_budget(FIVE, "bfloat16", Profile(flush="on")).floor / small / V
+    tiny, plain, *_ = fit_pair_gains(observation, "k")
+    assert (tiny.score, plain.score) == close((2 / (1.025 + floor), 2 / 1.025))

@@ -17,6 +17,8 @@ from ropecheck.core.spec import QueryScale
 from ropecheck.judge import holds, is_rounding, judge, merged
 from ropecheck.judge.bias import Bias
 from ropecheck.judge.channels import damaged_elements, unrotated_channels
+from ropecheck.judge.heatmap import rows_for
+from ropecheck.judge.tensor_check import TensorCheck
 from ropecheck.judge.yardstick import UNCHECKED
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -211,3 +213,26 @@ def test_merging_adds_the_counts_and_keeps_the_nearest_failure_and_the_gravest_b
         assert (both.unchecked, both.unwritten, both.first_failing, both.bias) == (5, 10, 5, drift)
         assert both.port.any_checked
     assert (merged(base, base).first_failing, merged(base, base).bias) == (None, None)
+
+
+def test_breaking_a_budget_below_1_is_no_fault():
+    found = judge(off_by(PLAIN_R / 2 * EPS), Contract("budget", 0.25))
+    assert (found.over, found.holds, found.verdict, found.unwritten) == (1, False, "rounding", 0)
+    check = TensorCheck(
+        off_by(PLAIN_R / 2 * EPS), "k", found.contract, Profile(), rows_for(np.zeros(1))
+    )
+    assert not check.has_fault
+
+
+def test_input_that_is_not_finite_raises_no_warning_without_a_report_either():
+    observation = observe(exact, PARTIAL, [1], x=np.float32([[[np.inf, np.inf, 1, 1]]]))
+    assert not is_rounding(replace(changed(observation, (0, 0, 3), np.negative), input_error=1e-3))
+
+
+def test_a_merged_judgement_holds_only_if_both_parts_do():
+    right, wrong = (judge(off_by(error), BUDGET) for error in (0, 1))
+    assert [merged(a, b).holds for a, b in ((right, wrong), (wrong, right), (right, right))] == [
+        False,
+        False,
+        True,
+    ]

@@ -134,3 +134,9 @@ def test_tiny_keys_may_be_lost_under_a_calibrated_scale():
     for size in (1e-4, 1e-6):
         x = normal(len(POSITIONS), 2, PLAIN) * np.float32(size)
         assert is_rounding(stored(exact, "e4m3", 0.05, x=x))
+
+
+def test_the_references_own_distance_is_not_excused_by_the_format():
+    right = stored(exact, "e4m3", 1)
+    found = judge(right, ROUNDING, expected=right.after)
+    assert (found.holds, found.reference.rounding > 1) == (True, True)
