@@ -440,5 +440,6 @@ def test_a_pairs_limit_has_the_floor_of_its_own_usable_samples():
     x[:, 0, 0], x[-1] = small, 0
     observation = turned(angles, np.array([[[2, -2, 0, 0, 0]]]) * V, x, FIVE)
     floor = oracle.rounding_budget(FIVE, "bfloat16", Profile(flush="on")).floor / small / V
-    tiny, plain, *_ = fit_pair_gains(observation, "k")
+    with np.errstate(all="ignore"):
+        tiny, plain, *_ = fit_pair_gains(observation, "k")
     assert (tiny.score, plain.score) == close((2 / (1.025 + floor), 2 / 1.025))
