@@ -123,3 +123,11 @@ def test_the_assertion_takes_any_layout_and_names_a_wrong_theta(layout):
     check(rope_ports.port)
     with pytest.raises(AssertionError, match=r"finding: .*theta 500000"):
         check(wrong_theta)
+
+
+def test_advice_holds_with_the_users_own_reference(tmp_path):
+    library = build_library(tmp_path / "own.so", "cc", "-O1", source=EXAMPLE)
+    options = {"select": "width-80", "reference": library}
+    advice = ropecheck.check(production.flashinfer, **options).advice
+    assert advice.flags == "--contract rounding"
+    assert ropecheck.check(production.flashinfer, contract="rounding", **options).passed

@@ -49,6 +49,8 @@ class OrderCheck(NamedTuple):
 class _Copy(NamedTuple):
     checkpoint: Checkpoint
     model: Model
+    # A download of every head would take gigabytes. So one is read, another in each layer.
+    one_head: bool = False
 
     def spec(self, layer: int) -> RopeSpec | None:
         """None if it does not rotate, or if its channels cannot be told."""
@@ -78,6 +80,8 @@ class _Copy(NamedTuple):
             return None
         if not heads or not 0 <= start <= matrix.rows - heads * stride:
             return None
+        if self.one_head:
+            start, heads = start + layer % heads * stride, 1
         with naming(model.name):
             rows = np.nan_to_num(matrix.read(start, start + heads * stride, _COLUMNS))
         rows = rows.reshape(heads, stride, -1)[:, offset : offset + spec.rotary_dim]
@@ -97,12 +101,13 @@ def check_order(
             if checkpoint is None:
                 return None
             copies.append(_Copy(checkpoint, model))
-        orders = _orders(*copies)
+        is_remote = any(copy.checkpoint.is_remote for copy in copies)
+        orders = _orders(*(copy._replace(one_head=is_remote) for copy in copies))
     except InputError as error:
         return OrderCheck("skip", f"the order of Q and K was not checked: {error}")
     check = _conclusion(orders, first_model, second_model)
-    if check.status == "pass" and any(copy.checkpoint.is_remote for copy in copies):
-        return check._replace(message=f"{check.message} (from the hub, only three layers are read)")
+    if check.status == "pass" and is_remote:
+        return check._replace(message=f"{check.message} (from the hub, one head of each is read)")
     return check
 
 
@@ -112,8 +117,6 @@ def _orders(first: _Copy, second: _Copy) -> dict[str, Order | None]:
         for layer in sorted(first.checkpoint.layers & second.checkpoint.layers)
         if first.spec(layer) and second.spec(layer)
     ]
-    if layers and (first.checkpoint.is_remote or second.checkpoint.is_remote):
-        layers = sorted({layers[0], layers[len(layers) // 2], layers[-1]})
     tensors: tuple[Literal["q", "k"], ...] = ("q", "k")
     return {
         f"layer {layer} {tensor}": _order(first, second, layer, tensor)
@@ -151,7 +154,7 @@ def _order(first: _Copy, second: _Copy, layer: int, tensor: Literal["q", "k"]) -
     ]
     if faults := [order for order in heads if order not in (None, "right")]:
         return Counter(faults).most_common(1)[0][0]
-    return "right" if heads and all(heads) else None
+    return "right" if all(heads) and (heads or first.one_head) else None
 
 
 def _head_order(cosines: Array, ours: RopeSpec, theirs: RopeSpec) -> Order | None:
