@@ -4,8 +4,8 @@ Each mutant has one site changed by a general rule, so none is on a list that ro
 float32 and bfloat16 this prints, and exits with 1 unless all four hold:
 
 - a mutant that differs by more than rounding is called a fault, also where it differs least;
-- the bundled cases catch every mutant that a drawn model does, but for a YaRN ramp that lies
-  wholly outside the head;
+- the bundled cases catch every mutant that a drawn model does, except on two ill-defined
+  scalings that no model has;
 - every cause that a diagnosis names also predicts cases that it never saw;
 - no such case contradicts the stage that a description names.
 
@@ -64,7 +64,7 @@ class Outcome(msgspec.Struct):
     Attributes:
         case: describes what was diagnosed.
         is_predictive: the findings claim to give the outputs, so unseen cases can refute them.
-        is_excused: it passed the bundled cases, and shows only where a ramp is outside the head.
+        is_excused: it passed the bundled cases, and shows only on an ill-defined scaling.
         misses: each with the case that shows it.
     """
 
@@ -146,7 +146,7 @@ class Scorer:
         for trial in differing[:JUDGED_CASES]:
             if not is_fault(rotate, converted(trial.case, dtype)):
                 misses["not called a fault"] = str(trial.case.spec.identity())
-        usual = [trial for trial in differing if not models.has_ramp_outside_head(trial.model)]
+        usual = [trial for trial in differing if not models.is_ill_defined(trial.model)]
         is_caught = self._is_caught_by_bundled(rotate, dtype)
         if usual and not is_caught:
             misses["passed the bundled cases"] = str(usual[-1].case.spec.identity())
@@ -259,7 +259,7 @@ def main() -> int:
             print(f"  {kind}: {count} ({count / kinds[dtype].total():.1%})")
         for miss in get_args(Miss):
             print(f"  {miss}: {misses[dtype][miss]}")
-        print(f"  not caught, but differ only for a ramp outside the head: {excused[dtype]}")
+        print(f"  not caught, but differ only on an ill-defined scaling: {excused[dtype]}")
     return int(any(misses.values()))
 
 

@@ -83,8 +83,14 @@ def drawn_spec(draw: Random, kind: str) -> RopeSpec:
     )
 
 
-def has_ramp_outside_head(spec: RopeSpec) -> bool:
-    """No model has such a YaRN and engines disagree on it, so no bundled case has one either."""
+def is_ill_defined(spec: RopeSpec) -> bool:
+    """Dynamic NTK on one pair, or a YaRN ramp that lies wholly outside the head.
+
+    The published formula divides by zero on the first, and engines disagree on the second. No model
+    has either, so no bundled case does.
+    """
+    if isinstance(spec.scaling, DynamicNTK):
+        return spec.pairs == 1
     if not isinstance(yarn := spec.scaling, Yarn):
         return False
     low, high = (port.ramp_end(spec, yarn, beta) for beta in (yarn.beta_fast, yarn.beta_slow))

@@ -48,4 +48,4 @@ def _breaks_from_steady_rate(error: np.ndarray, slack: np.ndarray, seen: Observa
     # The true frequency is unknown, and so is the rounding of its product with the position.
     allowed = slack + at * (slack.min() + np.abs(np.angle(at_one)) / 16)
     is_checked = (at == 1).any(axis=0)
-    return np.asarray(is_checked & (np.abs(error - at_one**at) > allowed))
+    return np.asarray(is_checked & (np.abs(error - np.exp(1j * at * np.angle(at_one))) > allowed))

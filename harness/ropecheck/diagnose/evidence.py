@@ -1,4 +1,4 @@
-"""The questions that every part of a diagnosis asks of what a port was seen to do."""
+"""Basic checks on observations, which every step of a diagnosis uses."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ LARGE_TOKENS = 4096
 
 
 def faulty_tokens(seen: Observation, profile: Profile) -> Array | None:
-    """None if the dense call has no fault, and else the first tokens that are plainly wrong.
+    """The first tokens that are clearly wrong, or None if the dense call has no fault.
 
     There are none of those if the fault shows only when the evidence is pooled.
     """
@@ -44,7 +44,7 @@ def is_faulty(seen: Observation, profile: Profile) -> bool:
 
 
 def differ(seen: Observation, a: Array, b: Array, tokens: Array | None = None) -> Array:
-    """Where two results for these tokens differ by more than two honest ones could."""
+    """A mask of the elements in which two results differ by more than rounding allows."""
     honest = Behaviour.correct(seen.spec, iterated=True)
     positions = seen.positions if tokens is None else seen.positions[..., tokens]
     lost = honest.table(oracle.pair_positions(seen.spec, positions), seen.dtype)[1].max(axis=1)
@@ -57,7 +57,7 @@ def differ(seen: Observation, a: Array, b: Array, tokens: Array | None = None) -
 
 
 def outputs_differ(a: Observation, b: Observation) -> Array:
-    """`differ` for q's heads and then k's, over a sample of the tokens that differ at all."""
+    """Apply `differ` to two calls of one case: q's heads, then k's, on a sample of tokens."""
     if all(map(same_bits, a.got, b.got)):
         return np.zeros((0, 0, 0), bool)
     q, k = ((bits(x) != bits(y)).any(axis=(1, 2)) for x, y in zip(a.got, b.got, strict=True))
@@ -80,7 +80,7 @@ def alike(a: Observation, b: Observation) -> bool:
 
 
 def some_tokens(case: Case, tokens: Array) -> Case:
-    """These tokens and, where the length matters, the one at the largest position as well."""
+    """Cut a case down to these tokens, keeping the last position if it sets the length."""
     largest = np.atleast_2d(case.positions).max(axis=0)
     if case.spec.depends_on_length and largest[tokens].max() < largest.max():
         tokens = np.append(tokens, largest.argmax())

@@ -14,7 +14,6 @@ from ropecheck.core.errors import Unsupported
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.describe.measurement import measurement
 from ropecheck.diagnose.describe.outputs import describe_outputs, describe_size
-from ropecheck.diagnose.describe.pooled_bias import explain_bias
 from ropecheck.diagnose.evidence import faulty_tokens
 from ropecheck.diagnose.experiments import dependence
 from ropecheck.diagnose.experiments.addressing import block_as_dense, padded_width
@@ -23,14 +22,13 @@ from ropecheck.diagnose.experiments.head_counts import check_head_counts
 from ropecheck.diagnose.experiments.history import replay, stale_causes
 from ropecheck.diagnose.experiments.leftovers import (
     check_kept_scores,
-    check_passed_channels,
-    check_quantised,
     check_stray_nonfinite,
     check_undeclared_norm,
     explain_leftover,
 )
 from ropecheck.diagnose.experiments.probed_port import ProbedPort
 from ropecheck.diagnose.experiments.prober import Prober, fit_heads
+from ropecheck.diagnose.fallbacks import explain_narrow_results, explain_subtle, with_general_rules
 from ropecheck.diagnose.findings import kind_of
 from ropecheck.diagnose.findings.unknown import UNEXPLAINED, unexplained
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
@@ -39,21 +37,18 @@ from ropecheck.diagnose.hypothesis.prediction import predicts, unpredicted
 from ropecheck.diagnose.investigation import Investigation
 from ropecheck.diagnose.measure.tabulation import measure_table, probe_positions, table_from_outputs
 from ropecheck.diagnose.result import Measurement
-from ropecheck.diagnose.search.causes.precision import propose_narrow_results
-from ropecheck.diagnose.search.general_rules import apply_general_rules
 from ropecheck.diagnose.search.recovery import (
     Recovered,
     predicting,
     propose_outside_table,
     recover_by_probes,
-    recover_from_outputs,
-    with_short_loop,
 )
 from ropecheck.diagnose.search.table_search import SearchContext
+from ropecheck.diagnose.search.without_probes import recover_from_outputs, with_short_loop
 from ropecheck.diagnose.validate.holdout_cases import holdout_case
 from ropecheck.results import Finding
 
-# Where probes compare the port with itself, besides some positions that the case gets wrong.
+# Probes compare the port with itself at these positions, and at this many of the wrong ones.
 _USUAL_POSITIONS, _OWN_POSITIONS = (1, 2, 61), 3
 
 
@@ -64,7 +59,8 @@ def investigate(
     others: Sequence[RopeSpec],
     same_spec: Sequence[Observation],
 ) -> Investigation:
-    """
+    """Find out why one observation is wrong, with probes if the port takes them.
+
     Args:
         earlier: the calls before this one.
         others: the specs of the model's other layer types.
@@ -86,7 +82,7 @@ def investigate(
 
 
 def measure(port: ProbedPort, case: Case) -> Measurement | None:
-    """The rotation of a port that has no fault, if it takes the probes."""
+    """Measure the rotation of a port that has no fault. None if it takes no probes."""
     if port.can_probe:
         with suppress(Unsupported, PortFailure):
             prober = Prober.like(fit_heads(port.for_case(case), case), case)
@@ -117,7 +113,7 @@ def _investigate_by_probes(
 def explain_by_probes(
     seen: Observation, shown: list[Finding], context: SearchContext
 ) -> Investigation:
-    """Of a call that gave outputs, and gives them again. `shown` is what is known already."""
+    """Investigate a call whose outputs are repeatable. `shown` is what is known already."""
     shown = [*shown, *dependence.compare_ways(context.port, seen)]
     # Quantised keys are too coarse to be compared with q, or to show a basis vector's small sine.
     return _explain_dense(seen, shown, context, () if seen.stored_as else None)
@@ -129,7 +125,7 @@ def _explain_dense(
     context: SearchContext,
     same_spec: Sequence[Observation] | None,
 ) -> Investigation:
-    """By probes, or else with the help of `same_spec`."""
+    """Explain the dense call: by probes if `same_spec` is None, and else from the outputs."""
     port, wrong = context.port, faulty_tokens(seen, context.port.profile)
     if shown and (wrong is None or any(kind_of(finding).is_flaky for finding in shown)):
         return Investigation(port, seen, shown)
@@ -138,61 +134,15 @@ def _explain_dense(
     wrong = np.arange(0) if wrong is None else wrong
     if wrong.size and not shown and (stray := check_stray_nonfinite(seen, wrong)):
         return Investigation(port, seen, rest=[stray])
-    if wrong.size and (narrowed := _explain_narrow_results(seen, wrong, port)):
+    if wrong.size and (narrowed := explain_narrow_results(seen, wrong, port)):
         return narrowed._replace(shown=shown, is_predictive=narrowed.is_predictive and not shown)
     if same_spec is None:
         found = _probe(seen, shown, wrong, context._replace(port=fit_heads(port, seen.case)))
     else:
         found = _infer(seen, shown, wrong, context, same_spec)
     if not found.findings or any(map(UNEXPLAINED.matches, found.rest)):
-        found = _with_general_rules(found, wrong, can_probe=same_spec is None)
-    return found if found.findings else _explain_subtle(found, same_spec or ())
-
-
-def _explain_narrow_results(
-    seen: Observation, wrong: Array, port: ProbedPort
-) -> Investigation | None:
-    """Results in a narrower format would look like a fault in every later measurement."""
-    if quantised := check_quantised(seen, port.profile):
-        return Investigation(port, seen, rest=[quantised])
-    correct = Guess.of(seen.spec)
-    if fitting := predicting(correct.each(propose_narrow_results(seen)), [seen], wrong):
-        return Investigation(
-            port, seen, recovered=Recovered(fitting[0], correct), is_predictive=True
-        )
-    return None
-
-
-def _with_general_rules(found: Investigation, wrong: Array, *, can_probe: bool) -> Investigation:
-    """`found`, or a cause for what it only describes."""
-    seen, recovered = found.seen, found.recovered
-    if recovered is None:
-        return found
-    stage = next((finding.stage for finding in found.rest), None)
-    observations = [seen, found.port.call(holdout_case(found.port, seen))] if can_probe else [seen]
-    if not (fitting := apply_general_rules(recovered, stage, observations, wrong, found.port)):
-        return found
-    best, *others = fitting
-    # With no token plainly wrong, only probes can have shown a cause.
-    if not (wrong.size or can_probe):
-        return found
-    return found._replace(
-        recovered=recovered._replace(guess=best, rest=None, alternatives=others),
-        rest=(),
-        is_predictive=not found.shown and best.behaviour.ignored is None,
-    )
-
-
-def _explain_subtle(found: Investigation, same_spec: Sequence[Observation]) -> Investigation:
-    """A fault that leaves every output within the tolerance of a prediction."""
-    seen, recovered = found.seen, found.recovered
-    table = recovered.table if recovered else None
-    if table is None or not table.from_basis:
-        table = table_from_outputs(Behaviour.correct(seen.spec), [seen, *same_spec])
-    damaged = check_passed_channels(seen)
-    rest = [damaged] if damaged else list(explain_bias(seen, table, found.port.profile))
-    described = (recovered and recovered.rest) or describe_size(seen, found.port.profile)
-    return found._replace(rest=rest or [unexplained(described)], is_predictive=False)
+        found = with_general_rules(found, wrong, can_probe=same_spec is None)
+    return found if found.findings else explain_subtle(found, same_spec or ())
 
 
 def _infer(

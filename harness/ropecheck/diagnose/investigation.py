@@ -20,10 +20,11 @@ _AS_LIKELY = 0.15
 
 
 class Investigation(NamedTuple):
-    """
+    """The findings for one failing observation, and the evidence behind them.
+
     Attributes:
         port: as it had to be called.
-        shown: findings that an experiment showed outright.
+        shown: findings that an experiment showed directly.
         recovered: the causes that were inferred from the rotation.
         rest: findings about what those causes leave.
         is_predictive: the causes predict all the outputs, so they can be tried on others.
@@ -62,7 +63,7 @@ class Investigation(NamedTuple):
 
 
 def _with_rival(recovered: Recovered) -> list[Finding]:
-    """The findings, and with the last of them another cause of the very same outputs."""
+    """The findings. The last one also mentions any other cause that gives the same outputs."""
     guess, findings = recovered.guess, recovered.guess.findings
     ids = {finding.id for finding in findings}
     likely = [each for each in recovered.alternatives if each.cost < guess.cost + _AS_LIKELY]

@@ -1,4 +1,4 @@
-"""From observations, and a way to probe if there is one, to findings."""
+"""The entry point: from observations, and probes if they are possible, to findings."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -35,7 +35,7 @@ class Explanation(NamedTuple):
     port: ProbedPort
 
     def measurements(self, like: Case) -> tuple[Measurement, ...]:
-        """One for each investigation that found something new. With no fault, one of `like`."""
+        """The measured rotation for each distinct finding, or for `like` if there is no fault."""
         if not self.investigations:
             with np.errstate(all="ignore"):
                 measured = measure(self.port, like)

@@ -1,4 +1,4 @@
-"""From many failing cases to a few findings: most cases show a fault that is already known."""
+"""Choosing which failing observations to investigate, since most repeat a known fault."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -42,7 +42,7 @@ _MAX_SAME_SPEC, _MAX_SURPRISES = 12, 2
 
 
 def _difficulty(seen: Observation) -> tuple[bool, ...]:
-    """The fewer features a case has, and the finer its type, the clearer what it shows."""
+    """A sort key: cases with few features and a precise type are the easiest to diagnose."""
     spec = seen.spec
     if seen.tokens > LARGE_TOKENS:
         return (True,)
@@ -57,7 +57,8 @@ def _in_any_layer(spec: RopeSpec) -> RopeSpec:
 
 
 class Triage:
-    """
+    """Investigates a few failing observations, and applies what it finds to the rest.
+
     Attributes:
         done: the investigations, by the index of their observation, in the order made.
         shared: for a further observation, the investigation whose causes predict it too.
@@ -82,7 +83,7 @@ class Triage:
                 self.done[index] = found
 
     def _idle_cost(self, found: Investigation) -> int:
-        """How far an investigation that finds nothing new brings the search towards its end.
+        """How much an investigation counts towards stopping: 0 if it found something new.
 
         A fault that no behaviour predicts would be found anew in every case, so it ends it.
         """
@@ -112,7 +113,7 @@ class Triage:
 
     @property
     def is_predictive(self) -> bool:
-        """Whether every fault so far is one whose outputs can be told from those of a new one."""
+        """Whether every fault so far has causes that predict outputs, so a new one would show."""
         return all(each.guess for each in self.done.values())
 
     def explanation(self, seen: Observation) -> int | None:
@@ -129,7 +130,7 @@ class Triage:
         return None
 
     def validate(self) -> None:
-        """Hold the causes to every observation and to fresh probes, and drop those that fail."""
+        """Test the causes on every observation and on held-out probes, and drop those that fail."""
         self.done = {
             at: check_size_limit(each, self.observations) for at, each in self.done.items()
         }
@@ -150,7 +151,7 @@ class Triage:
     def _run_holdout_probes(
         self, inferred: Sequence[Investigation]
     ) -> tuple[list[Observation], list[Investigation]]:
-        """The fresh observations, and what lies behind some that no known cause predicts."""
+        """Make the held-out probes, and investigate a few that no known cause predicts."""
         fresh: list[Observation] = []
         surprises: list[Investigation] = []
         # A port with a memory would answer by what the probes themselves have done to it.
@@ -177,7 +178,7 @@ class Triage:
         return []
 
     def _find_other_theta(self, found: Investigation) -> Investigation | None:
-        """A port may serve one width alone, so nothing but a second theta refutes the first."""
+        """Probe a wider head. If it shows another theta, the exponent is wrong, and not theta."""
         ids = [each.id for each in found.findings]
         if (
             found.guess is None
@@ -193,12 +194,12 @@ class Triage:
         return None
 
     def findings(self, suspects: Iterable[int]) -> dict[int, list[Finding]]:
-        """Those of each suspect, by its index. The investigated ones come first."""
+        """The findings of each suspect, by its index. Investigated observations come first."""
         own = {index: with_effects(each, self.observations) for index, each in self.done.items()}
         return own | {index: self._borrowed(index, own) for index in suspects if index not in own}
 
     def _borrowed(self, index: int, own: Mapping[int, list[Finding]]) -> list[Finding]:
-        """For an observation that was not investigated itself."""
+        """The findings for an observation that was not investigated itself."""
         seen, source = self.observations[index], self.shared.get(index)
         if source is None and seen.tokens <= LARGE_TOKENS:
             source = self.explanation(seen)
@@ -207,21 +208,22 @@ class Triage:
             if _in_any_layer(like.spec) == _in_any_layer(seen.spec):
                 return own[source]
             return restated(own[source], like, "has the same fault as in")
-        # Causes that predict their outputs, and not these, are not the reason.
-        unpredictable = [
+        # Causes that make a claim about these outputs, and fail to predict them, are ruled out.
+        possible = [
             at
             for at, each in self.done.items()
-            if not each.guess and has_same_symptom(seen, each.seen)
+            if not (each.guess and all(cause.about(seen) for cause in each.causes))
+            if has_same_symptom(seen, each.seen)
         ]
-        if not unpredictable:
+        if not possible:
             return [describe_briefly(seen)]
-        source = min(unpredictable, key=lambda at: self.done[at].seen.spec != seen.spec)
+        source = min(possible, key=lambda at: self.done[at].seen.spec != seen.spec)
         lead = "was not examined on this case. It also fails in"
         return restated(own[source], self.done[source].seen, lead)
 
 
 def _observe(port: ProbedPort, cases: Iterable[Case]) -> Iterator[Observation]:
-    """Those that give outputs. A probe that is declined or fails says nothing of any cause."""
+    """Call the port on each case, skipping those that it declines or fails on."""
     for case in cases:
         with suppress(Unsupported, PortFailure):
             yield port.call(case)

@@ -1,4 +1,4 @@
-"""A measured table beside the expected rotation, in figures."""
+"""The measured rotation and the expected one, as the figures that `diagnose` prints."""
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from ropecheck.judge.turning import Rates
 
 
 def measurement(case: Case, behaviour: Behaviour, table: Table | None) -> Measurement:
-    """`behaviour` has the wiring on which `table` was measured, and whatever explains it."""
+    """Summarise `table`, which was measured under the pairing and width of `behaviour`."""
     spec = case.spec.as_rotation()
     expected = _rotation(spec, oracle.magnitude(spec), oracle.frequencies(spec))
     result = Measurement(
@@ -67,7 +67,7 @@ def _rotation(spec: RopeSpec, magnitude: float | None, frequencies: Array) -> Ro
 
 
 def _informative_rows(behaviour: Behaviour, table: Table) -> list[int]:
-    """Of the whole positions: the two lowest, the first that goes astray, and the farthest."""
+    """Rows worth showing: the two lowest positions, the first wrong one, and the farthest."""
     order = np.argsort(np.abs(table.given), kind="stable")
     order = order[table.given[order] % 1 == 0]
     right_positions = behaviour.replace(shift=0, position_type=None, rows=None, negative=None)

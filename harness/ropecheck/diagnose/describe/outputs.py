@@ -31,7 +31,7 @@ def describe_outputs(
     table: Table | None = None,
     also: Sequence[Observation] = (),
 ) -> Description | None:
-    """By stage if possible. None if `tokens`, which `behaviour` gets wrong, is empty.
+    """Describe what is wrong, by stage if possible. None if no token is wrong.
 
     Args:
         table: one that was measured with probes.
@@ -71,7 +71,7 @@ def _one_head(seen: Observation, name: str, head: int) -> Observation:
 
 
 def describe_misfits(behaviour: Behaviour, seen: Observation, tokens: Array) -> Description:
-    """Where and how far the outputs are wrong. `behaviour` gets `tokens` wrong."""
+    """Say where and by how much the outputs for `tokens` differ from `behaviour`."""
     wrong = {name: mask for name, mask in misfits(behaviour, seen, tokens).items() if mask.any()}
     name, mask = next(iter(wrong.items()))
     due, got = predict(behaviour, seen, name, tokens).value, seen.after[name][tokens].astype(float)

@@ -1,4 +1,4 @@
-"""Faults in 16-bit outputs that no single element shows, but the judge's pooled evidence does."""
+"""Describing small faults in 16-bit outputs, which show only in the mean of many elements."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,7 +25,7 @@ _POOLED = "Each element is within rounding; their mean is not"
 
 
 def explain_bias(seen: Observation, table: Table, profile: Profile) -> Iterator[Finding]:
-    """`table` has all that was measured on this spec, and must bear out a wrong frequency."""
+    """Describe a mean gain or drift. A drift is reported only if it also fits `table`."""
     biased = [name for name in seen.after if pooled_bias(seen, name, profile)]
     # The fits below need an exact input.
     if not biased or seen.repeats is not None:

@@ -20,7 +20,7 @@ _TIMES, _MANY_TIMES = 1.95, 10
 
 
 def unaliased(due: Floats, measured: Rates) -> tuple[Rates, Array]:
-    """The measured rates with their whole turns, and the pairs for which those are not known.
+    """Add the missing whole turns to measured rates, and flag the pairs where that is a guess.
 
     At whole positions, 4 radians a position cannot be told from 4 − 2π. So the pairs are gone
     through from the slowest on, each expected to be as many times too fast as the one before it.
@@ -89,7 +89,7 @@ def _say_of_pairs(mask: Array, singular: str, plural: str) -> str:
 
 
 def describe_ratios(ratios: Floats) -> str:
-    """How far from 1, such as `3%` or `up to 2.8 times`. They are all on one side of it."""
+    """Say how far ratios are from 1, as in `3%` or `up to 2.8 times`. All lie on one side."""
     times = np.maximum(ratios, 1 / ratios)
     most = float(times.max())
     if most >= _MANY_TIMES:
@@ -103,7 +103,7 @@ def describe_ratios(ratios: Floats) -> str:
 
 
 def position_used(table: Table, row: int, frequencies: Rates) -> int | None:
-    """Read from the slowest pair to the fastest, each of which settles the next one's turns."""
+    """Recover a row's position. Each pair settles the whole turns of the next faster one."""
     entries, (rates, error) = table.values[row], frequencies
     usable = table.known[row] & np.isfinite(entries * rates) & (entries * rates != 0)
     usable &= table.positions[row] == table.positions[row, 0]

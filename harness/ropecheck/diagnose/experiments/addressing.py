@@ -1,4 +1,4 @@
-"""Ports that find a head's channels at the wrong addresses."""
+"""Checks for ports that read or write a head's channels at the wrong addresses."""
 
 from contextlib import suppress
 
@@ -37,7 +37,7 @@ def padding(spec: RopeSpec, where: str) -> Finding:
 
 
 def padded_width(port: ProbedPort, case: Case) -> Finding | None:
-    """For a port that disturbs other heads or memory: whether a power of two cures it."""
+    """Check whether stray writes stop when rotary_dim is a power of two."""
     spec = case.spec
     if lanes(spec) == spec.rotary_dim or not port.can_probe or spec.is_fused:
         return None
@@ -50,7 +50,7 @@ def padded_width(port: ProbedPort, case: Case) -> Finding | None:
 
 
 def block_as_dense(seen: Observation) -> Finding | None:
-    """Whether the port takes the rotated blocks of the heads to follow each other with no gap."""
+    """Check whether the port steps from head to head by rotary_dim, and not by head_dim."""
     spec, size = seen.spec, max(x.size for x in seen.before.values())
     if spec.rotary_dim == spec.head_dim or spec.is_fused or size > _MAX_ELEMENTS:
         return None
@@ -58,7 +58,7 @@ def block_as_dense(seen: Observation) -> Finding | None:
     block = slice(spec.rotary_offset, spec.rotary_offset + spec.rotary_dim)
 
     def misread(x: Array, rows: int) -> Array:
-        """`x` with each block replaced by what a dense reading of `rows` runs finds for it."""
+        """Replace each rotated block of `x` by the values that such a port would read for it."""
         flat, moved = x.reshape(rows, -1), x.copy()
         size = x[..., block].size // rows
         moved[..., block] = flat[:, block.start : block.start + size].reshape(x[..., block].shape)

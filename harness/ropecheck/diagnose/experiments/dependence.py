@@ -1,4 +1,4 @@
-"""Probes for what a result must not depend on: the token's index, the head, the tensor, the way.
+"""Probes for what a result must not depend on: the token's index, the head, q or k, the layout.
 
 They compare the port with itself, so they hold whatever else is wrong with it.
 """
@@ -70,7 +70,7 @@ _PATTERN_TOKENS = len(_PATTERNS[0])
 
 
 def observed(shown: Finding) -> Cause:
-    """A cause that an experiment showed, and that no behaviour can predict."""
+    """Wrap a finding from an experiment as a cause that predicts nothing."""
     return Cause(shown, lambda behaviour: behaviour)
 
 
@@ -89,7 +89,7 @@ def unrotated(name: Tensor) -> Cause:
 
 
 def compare_ways(port: ProbedPort, seen: Observation) -> Iterator[Finding]:
-    """What sets the same call, made in other ways, apart from the dense one."""
+    """Compare the dense call with the same call repeated, strided, split or batched."""
     ways = seen.by_way()
     counts = {way: int(outputs_differ(seen, ways[way]).sum()) for way in seen.other_ways}
     if counts.get("repeat"):
@@ -116,7 +116,7 @@ def compare_ways(port: ProbedPort, seen: Observation) -> Iterator[Finding]:
 
 
 def compare_tensors(prober: Prober, positions: Array) -> Iterator[Cause]:
-    """q against k. The prober is turned to the one that is worth measuring."""
+    """Send equal values as q and k. If they differ, point the prober at the wrong one."""
     seen = prober.ask(prober.values(len(positions), 1), positions)
     results = {name: prober.result(seen, name) for name in _TENSORS}
     if not differ(seen, results["q"], results["k"]).any():
@@ -136,7 +136,7 @@ def compare_tensors(prober: Prober, positions: Array) -> Iterator[Cause]:
 
 
 def compare_heads(prober: Prober, case: Case, positions: Array) -> Iterator[Cause]:
-    """Equal values in every head, with at least as many heads as the case has."""
+    """Send equal values in every head, and report heads whose results differ."""
     q_heads, kv_heads = (max(2, tensor.shape[1]) for tensor in (case.q, case.k))
     x = np.repeat(prober.values(1, 1), max(q_heads, kv_heads), axis=1)
     seen = prober.ask(x, positions, kv_heads)
@@ -161,7 +161,7 @@ def compare_heads(prober: Prober, case: Case, positions: Array) -> Iterator[Caus
 
 
 def _counts_heads(prober: Prober, seen: Observation, name: str) -> bool:
-    """Whether the first token's head 1 comes out as its head 0 does one position later."""
+    """Whether head 1 gives the result that head 0 gives one position later."""
     tokens = seen.tokens - int(prober.spec.depends_on_length)
     later = prober.ask(
         seen.before["q"], seen.positions[..., :tokens] + 1, seen.before["k"].shape[1]
@@ -171,7 +171,7 @@ def _counts_heads(prober: Prober, seen: Observation, name: str) -> bool:
 
 
 def compare_tokens(prober: Prober) -> Iterator[Cause]:
-    """Equal values in every token, so that two results are equal just where the positions are."""
+    """Send equal values in every token. Results must then be equal wherever positions are."""
     if prober.call_tokens < _PATTERN_TOKENS:
         return
     x = prober.values(1, 1)
@@ -217,7 +217,7 @@ def _counts_on(prober: Prober, x: Array) -> bool:
 
 
 def _compare_sizes(prober: Prober, x: Array, alone: Array) -> Iterator[Cause]:
-    """`alone` is the result for such a token in a short call."""
+    """Check whether a token's result in a long call differs from `alone`, that in a short one."""
 
     def changes(tokens: int) -> bool:
         seen = prober.ask(x, np.full(tokens, _PATTERNS[0][0]))

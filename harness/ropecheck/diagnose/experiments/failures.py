@@ -1,4 +1,4 @@
-"""Calls that give nothing to measure, or leave outputs unwritten."""
+"""Explaining calls that crash, are refused, or leave outputs unwritten."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -29,7 +29,7 @@ _POISONED_BY_CHANCE = 4
 
 
 def failed(failure: PortFailure) -> Finding:
-    """No more than the failure itself says."""
+    """The finding for a failure whose cause is not known."""
     if failure.kind == "no-gradient":
         return NO_GRADIENT.finding(
             "passes no gradient back to its inputs, so a model that uses it would not train"
@@ -53,7 +53,7 @@ def explain_failure(port: ProbedPort, case: Case, failure: PortFailure) -> Findi
 
 
 def _explain_crash(port: ProbedPort, case: Case, failure: PortFailure) -> Finding | None:
-    """Whether it is a position that the port cannot take, or the size of the call."""
+    """Find out whether a position, or the size of the call, makes the port fail."""
     token = case.take(slice(1))
 
     def fails_at(position: int, length: int | None = None) -> bool:
@@ -96,7 +96,7 @@ def _describe_limit(case: Case, first: int, failure: PortFailure) -> Finding:
 
 
 def unwritten(seen: Observation) -> Finding | None:
-    """Outputs that still hold the poison of a fresh buffer."""
+    """Find outputs that still hold the marker value that the buffer was filled with."""
     for name, result in seen.after.items():
         poisoned = bits(result) == unwritten_bits(result)
         poisoned &= bits(result) != bits(seen.before[name])

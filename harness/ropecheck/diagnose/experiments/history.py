@@ -1,4 +1,4 @@
-"""Whether a result depends on the calls that came before it."""
+"""Checks for results that depend on earlier calls."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ _KEYS = ("theta", "rotary_dim", "scaling", "seq_len", "pairing")
 
 
 class Replay(NamedTuple):
-    """`fresh` is the call made again, in a new process if `restarted`. `culprit` spoils it."""
+    """`fresh` is the call made again, in a new process if `restarted`. `culprit` changes it."""
 
     fresh: Observation
     restarted: bool
@@ -67,7 +67,7 @@ def replay(port: ProbedPort, seen: Observation, earlier: Sequence[Observation]) 
 def _longer_call_that_persists(
     port: ProbedPort, seen: Observation, earlier: Sequence[Observation]
 ) -> Observation | None:
-    """A call longer than any so far, if it changes the result of this one."""
+    """Make a longer call than any so far, and return it if it changes this one's result."""
     case = seen.case
     if not isinstance(case.spec.scaling, DynamicNTK) or not alike(seen, port.observe(case)):
         return None
@@ -128,7 +128,7 @@ def _firsts(earlier: Sequence[Observation]) -> list[Observation]:
 
 
 def stale_causes(spec: RopeSpec, earlier: Sequence[Observation]) -> list[Cause]:
-    """For a port that cannot be restarted, whose state can only be recognised in its results."""
+    """Propose stale tables from earlier calls, for a port that cannot be restarted."""
     causes = []
     for call in _firsts(earlier):
         if _differences(spec, call.spec) in (["theta"], ["rotary_dim"], ["theta", "pairing"]):
@@ -137,7 +137,7 @@ def stale_causes(spec: RopeSpec, earlier: Sequence[Observation]) -> list[Cause]:
 
 
 def _suspects(seen: Observation, earlier: Sequence[Observation]) -> list[Observation]:
-    """First those whose frequencies reproduce the result, then those that differ in one key."""
+    """Earlier calls worth replaying, first those whose frequencies reproduce the result."""
     spec, start = seen.spec, Guess.of(seen.spec)
 
     def rank(call: Observation) -> tuple[bool, bool, int, int]:

@@ -1,4 +1,4 @@
-"""What a case shows that the probes, which are small and tame, do not."""
+"""Explaining faults that a case shows, but small probes with ordinary values do not."""
 
 from bisect import bisect_left
 from dataclasses import replace
@@ -40,7 +40,7 @@ _SAME_SIZE = 0.02
 def explain_leftover(
     prober: Prober, behaviour: Behaviour, seen: Observation, tokens: Array
 ) -> Finding:
-    """`behaviour` fits the probes, but gets `tokens` wrong."""
+    """Find what sets `tokens` apart, given that `behaviour` fits the probes but not them."""
     case, spec = seen.case, seen.spec
     wrong = np.hstack([*misfits(behaviour, seen, tokens).values()])
     channels = np.flatnonzero(wrong.any(axis=(0, 1))) - spec.rotary_offset
@@ -78,7 +78,7 @@ def explain_leftover(
 
 
 def _find_first(behaviour: Behaviour, seen: Observation, wrong: int) -> int:
-    """In a large call only a sample of the tokens was looked at."""
+    """Bisect for the first wrong token, since only a sample of a large call was checked."""
 
     def is_wrong(token: int) -> bool:
         return any(mask.any() for mask in misfits(behaviour, seen, np.array([token])).values())
@@ -87,7 +87,7 @@ def _find_first(behaviour: Behaviour, seen: Observation, wrong: int) -> int:
 
 
 def check_stray_nonfinite(seen: Observation, tokens: Array) -> Finding | None:
-    """Outputs that are right but for a NaN or an infinity, in some heads of a token and not all.
+    """Find outputs that are right except for a NaN or an infinity in some heads.
 
     A bad table would spoil every head, and extreme inputs could overflow.
     """
@@ -105,7 +105,7 @@ def check_stray_nonfinite(seen: Observation, tokens: Array) -> Finding | None:
 
 
 def check_passed_channels(seen: Observation) -> Finding | None:
-    """Values that come back equal, but not bit for bit."""
+    """Find unrotated channels that keep their value, but not their bits."""
     if all(damaged_elements(seen, name) is None for name in seen.after):
         return None
     return PASSED_CHANNELS.finding(
@@ -115,7 +115,7 @@ def check_passed_channels(seen: Observation) -> Finding | None:
 
 
 def check_undeclared_norm(prober: Prober) -> Finding | None:
-    """Outputs that follow the input's sign, but not its size. Basis vectors would misread them."""
+    """Detect a fused norm: the outputs do not grow with the inputs."""
     if prober.spec.norm is not None:
         return None
     x = prober.values(1, 1)
@@ -129,7 +129,7 @@ def check_undeclared_norm(prober: Prober) -> Finding | None:
 
 
 def check_kept_scores(prober: Prober, description: str) -> Finding | None:
-    """Outputs that are far from right, though q·k is unchanged."""
+    """Detect a convention: the outputs are far from right, but q·k is unchanged."""
     if prober.spec.is_fused or prober.spec.op != "forward":
         return None
     positions = probe_positions(prober.highest, np.arange(2))[: prober.call_tokens]
@@ -150,7 +150,7 @@ def check_kept_scores(prober: Prober, description: str) -> Finding | None:
 
 
 def check_quantised(seen: Observation, profile: Profile) -> Finding | None:
-    """Keys that were stored in 8 bits or fewer, although no such format was declared."""
+    """Detect keys that were stored in 8 bits or fewer, although no format was declared."""
     dense = seen.by_way()["dense"]
     if (name := quantised_format(dense, profile)) is None:
         return None

@@ -13,7 +13,8 @@ from ropecheck.core.profile import Profile
 
 
 class ProbedPort(NamedTuple):
-    """
+    """Makes extra calls to the code under test, within the limits that it and the user set.
+
     Attributes:
         profile: sets the budget.
         takes_tables: it is given cos and sin, so it computes no frequency and no angle.
@@ -39,7 +40,7 @@ class ProbedPort(NamedTuple):
         return self._replace(heads=head_counts(case))
 
     def for_case(self, case: Case) -> "ProbedPort":
-        """With the case's head counts, if it is declared to take no others."""
+        """Use the case's head counts in every probe, if the port takes no others."""
         return self.with_heads_of(case) if self.probe and self.probe.fixed_heads else self
 
     def limit_tokens(self, wanted: int) -> int:
@@ -60,7 +61,7 @@ class ProbedPort(NamedTuple):
         return self.probe is not None and self.probe.restart()
 
     def observe(self, case: Case, *, thorough: bool = True) -> Observation:
-        """Raises `Unsupported`, and a timeout: a port that hangs is not worth waiting for again."""
+        """Make one call. Raises `Unsupported`, or a timeout, after which probing should stop."""
         if self.probe is None:
             raise Unsupported("recorded outputs take no probe")
         if self.limit_tokens(case.tokens) < case.tokens:
@@ -98,7 +99,7 @@ def with_head_counts(case: Case, counts: dict[str, int]) -> Case:
 
 
 def _with_heads(tensors: Tensors, counts: dict[str, int]) -> Tensors:
-    """Each tensor's heads repeated in turn, or cut off, to its count."""
+    """Repeat or drop heads until each tensor has its count."""
     return {
         name: x.take(np.arange(counts[name]), axis=1, mode="wrap") for name, x in tensors.items()
     }

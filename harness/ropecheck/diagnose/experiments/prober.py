@@ -1,4 +1,4 @@
-"""`Prober`: calls that are made up to measure a port on one spec."""
+"""`Prober`: builds the synthetic calls that measure a port on one spec."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ _MIN_REACH = 128
 
 @dataclass
 class Prober:
-    """Its methods raise as a runner does.
+    """Sends synthetic inputs to a port to measure its rotation. Calls raise as `port.call` does.
 
     Attributes:
         highest: the largest position that it uses.
@@ -43,7 +43,7 @@ class Prober:
 
     @classmethod
     def like(cls, port: ProbedPort, case: Case) -> "Prober":
-        """A norm gets weights of 1, so that the rotation can be measured whatever its order."""
+        """A prober for the case's spec. Norm weights become 1, so that its order is harmless."""
         spec, highest = case.spec, case.spec.anchor
         if highest is None:
             highest = max(int(case.positions.max()), (spec.max_position or _MIN_REACH) - 1)
@@ -58,7 +58,7 @@ class Prober:
         )
 
     def values(self, *shape: int) -> Floats:
-        """`[*shape, head_dim]`, exact in every type, and of size 1/2 to 1 so that all count."""
+        """Test inputs, `[*shape, head_dim]`: exact in every type, with sizes from 1/2 to 1."""
         drawn = Stream("probe").integers(-64, 64, (*shape, self.spec.head_dim))
         return np.asarray((drawn + np.where(drawn < 0, -64, 64)) / 128)
 
@@ -73,7 +73,7 @@ class Prober:
         return self.port.call(self.case(x, positions, kv_heads))
 
     def result(self, seen: Observation, tensor: Tensor | None = None) -> Floats:
-        """The output, without what a correct norm and query scale add to the rotation."""
+        """The output, with a correct norm and query scale divided out."""
         name = tensor or self.tensor
         x = seen.before[name].astype(np.float64)
         before, after = gains(Behaviour.correct(self.spec), name, x, seen.positions)
@@ -91,7 +91,7 @@ class Prober:
 
 
 def fit_heads(port: ProbedPort, case: Case) -> ProbedPort:
-    """With the case's head counts if the port takes no lone head, though it did not say so."""
+    """Switch to the case's head counts if the port turns out to refuse a single head."""
     prober = Prober.like(port, case)
     lone = prober.case(prober.values(1, 1), np.array([0]))
     try:

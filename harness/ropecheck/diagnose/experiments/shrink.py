@@ -78,7 +78,7 @@ def _changed_tokens(seen: Observation) -> int:
 
 
 def _needed(guess: Guess | None, seen: Observation) -> list[bool]:
-    """Whether the outputs are unpredicted by all the causes, and by all but each one."""
+    """For all causes together, and for each left out, whether the prediction fails."""
     causes = guess.causes if guess else ()
     subsets = [[each for each in causes if each is not left] for left in (None, *causes) if causes]
     return [not predicts(replayed(subset, seen), seen) for subset in subsets]

@@ -129,7 +129,7 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, **changes)
 
     def on(self, **changes: Any) -> "Behaviour":
-        """The same, with these changes to its spec."""
+        """A copy with these changes to its spec."""
         return self.replace(spec=self.spec.replace(**changes))
 
     @property
@@ -162,7 +162,7 @@ class Behaviour(msgspec.Struct, frozen=True, kw_only=True):
         return frequency * (self.times * sign), drift * self.times
 
     def steady_error(self, dtype: str) -> float:
-        """The share of a pair's length that rounding can cost, angles aside."""
+        """The rounding error that does not depend on the position, relative to a pair's length."""
         rounding = correct_port_budget(self.model, dtype)
         narrow = 0.0 if self.table_type is None else NARROW[self.table_type].roundoff
         if self.output_type is not None:
@@ -231,7 +231,7 @@ def fusion_error(spec: RopeSpec, dtype: str) -> float:
 
 
 def rounded(values: Floats, name: str, *, cut: bool = False) -> Floats:
-    """`values` as a narrow type holds them."""
+    """Round `values` to the named narrow type, or with `cut` truncate them."""
     form = NARROW[name]
     step = np.ldexp(1.0, np.maximum(np.frexp(values)[1], form.min_exponent + 1) - form.precision)
     held = (np.trunc if cut else np.rint)(values / step) * step

@@ -23,7 +23,7 @@ def _everything(_: Observation) -> bool:
 
 
 class Cause(NamedTuple):
-    """`change` can be made on any spec, and raises `InputError` where it has no meaning.
+    """One known bug, as a change to a behaviour. It raises `InputError` where it cannot apply.
 
     Attributes:
         finding: None for a change that is only a detail of another cause.
@@ -48,7 +48,7 @@ class Cause(NamedTuple):
         return self.finding.id if self.finding else None
 
     def only_like(self, spec: RopeSpec, key: Callable[[RopeSpec], object]) -> "Cause":
-        """About no spec but those that agree with this one in `key`."""
+        """Limit the cause's claim to specs that have the same `key` as this one."""
         return self.only_where(lambda seen: key(seen.spec), [key(spec)])
 
     def only_where(self, key: Callable[[Observation], object], values: Sequence[object]) -> "Cause":
@@ -89,7 +89,7 @@ class Guess(NamedTuple):
         return Guess(cause.change(self.behaviour), (*self.causes, cause))
 
     def each(self, causes: Iterable[Cause]) -> Iterator["Guess"]:
-        """This guess with each of `causes` that is possible, changes something, and is new."""
+        """Extend this guess by each cause in turn, unless it adds nothing or cannot apply."""
         known = {each.id for each in self.findings}
         changed = {kind_of(each).quantity for each in self.findings} - {None}
         for each in causes:
@@ -110,7 +110,7 @@ class Guess(NamedTuple):
 
 
 def replayed(causes: Iterable[Cause], seen: Observation) -> Behaviour:
-    """What causes that were found elsewhere claim of this observation."""
+    """The behaviour that causes found on other observations predict for this one."""
     behaviour = Behaviour.correct(seen.spec)
     for each in causes:
         if each.about(seen):

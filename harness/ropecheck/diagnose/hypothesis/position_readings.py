@@ -1,4 +1,4 @@
-"""The positions that a port can take its tokens to have, in place of those that it is given."""
+"""The ways in which a port can misread the positions of a call."""
 
 from collections.abc import Callable
 from typing import Literal

@@ -1,4 +1,4 @@
-"""The outputs that a behaviour predicts, set beside those that were observed."""
+"""Predicting a port's outputs from a behaviour, and comparing them with the observed ones."""
 
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ class Gains(NamedTuple):
 
 
 def agrees(got: Array, predicted: Array, tolerance: Array) -> Array:
-    """Where a NaN is predicted, it must come."""
+    """A mask of the elements within tolerance. A predicted NaN matches only a non-finite value."""
     lost = ~np.isfinite(predicted) & ~np.isfinite(got)
     return np.asarray((np.abs(got - predicted) <= tolerance) | lost)
 
@@ -47,7 +47,7 @@ def token_size(seen: Observation) -> int:
 
 
 def sample(seen: Observation, wanted: Array | None = None) -> Array:
-    """The indices of all tokens or, in a large call, of those at which a kernel's loops turn."""
+    """The tokens to check: all, or in a large call a spread plus those near powers of two."""
     room = max(_MIN_SAMPLE, SAMPLE_ELEMENTS // token_size(seen))
     if seen.tokens <= room:
         return np.arange(seen.tokens)
@@ -58,7 +58,7 @@ def sample(seen: Observation, wanted: Array | None = None) -> Array:
 
 
 def gains(behaviour: Behaviour, name: str, x: Floats, positions: Positions) -> Gains:
-    """For tensor `name`, whose input is `x`. Both broadcast to its shape."""
+    """The factors of the norm and the query scale for tensor `name`, whose input is `x`."""
     before = after = np.ones(())
     if (norm := behaviour.norm) is not None:
         squares = x * x
@@ -75,7 +75,7 @@ def gains(behaviour: Behaviour, name: str, x: Floats, positions: Positions) -> G
 
 
 def predict(behaviour: Behaviour, seen: Observation, name: str, tokens: Array) -> Prediction:
-    """Of these tokens of tensor `name`."""
+    """Predict the outputs of tensor `name` for these tokens."""
     spec, dtype, given = behaviour.spec, seen.dtype, seen.before[name][tokens].astype(np.float64)
     if name == behaviour.ignored:
         return Prediction(given, np.full(given.shape, np.inf))
@@ -150,7 +150,7 @@ def _tables(
 
 
 def misfits(behaviour: Behaviour, seen: Observation, tokens: Array) -> dict[str, Array]:
-    """For each tensor, the outputs of these tokens that it does not predict."""
+    """For each tensor, a mask of these tokens' outputs that `behaviour` fails to predict."""
     wrong = {}
     for name, result in seen.after.items():
         value, tolerance = predict(behaviour, seen, name, tokens)
@@ -160,7 +160,7 @@ def misfits(behaviour: Behaviour, seen: Observation, tokens: Array) -> dict[str,
 
 
 def unpredicted(behaviour: Behaviour, seen: Observation, wanted: Array | None = None) -> Array:
-    """The tokens of the sample, which includes the first of `wanted`, that it gets wrong."""
+    """The sampled tokens that `behaviour` fails to predict. `wanted` are added to the sample."""
     tokens = sample(seen, wanted)
     wrong = np.hstack([*misfits(behaviour, seen, tokens).values()])
     return np.asarray(tokens[wrong.any(axis=(1, 2))])

@@ -18,7 +18,7 @@ NEAR = 64
 
 
 class Bracket(NamedTuple):
-    """The lowest position that misfits, and the highest below it that was tried, or else −1."""
+    """`bad` is the lowest wrong position, and `good` the highest tried below it, or else −1."""
 
     good: int
     bad: int
@@ -48,14 +48,14 @@ class Table:
 
     @cached_property
     def near(self) -> "Table":
-        """The entries that no fault in the positions can touch, an offset aside."""
+        """The entries at small positions, which a short table or a narrow type cannot affect."""
         close = (self.positions >= 0) & (self.positions <= NEAR) & self.known
         rows = close.any(axis=1)
         given, positions, values = self.given[rows], self.positions[rows], self.values[rows]
         return replace(self, given=given, positions=positions, values=values, known=close[rows])
 
     def misfits(self, behaviour: Behaviour, as_wide_as: Behaviour | None = None) -> Array:
-        """`[rows, pairs]`. `as_wide_as` lends its tolerance."""
+        """A mask of the wrong entries, `[rows, pairs]`. `as_wide_as` supplies the tolerance."""
         due, tolerance = behaviour.table(self.positions, self.dtype)
         if as_wide_as is not None:
             tolerance = as_wide_as.table(self.positions, self.dtype)[1]
@@ -65,7 +65,7 @@ class Table:
         return not self.misfits(behaviour, as_wide_as).any()
 
     def bracket(self, behaviour: Behaviour) -> Bracket | None:
-        """None if no position from 0 up misfits."""
+        """Where the table first departs from `behaviour`; None if not at any position from 0 up."""
         at = self.positions
         wrong = at[self.misfits(behaviour) & (at >= 0)]
         if not wrong.size:
@@ -88,13 +88,13 @@ class Table:
 
     @cached_property
     def lengths(self) -> Floats:
-        """Those of the finite entries near position 0, or else of every one."""
+        """The lengths of the finite entries near position 0, or of all if none is near."""
         source = self.near if self.near.known.any() else self
         return np.asarray(np.abs(source.values[source.known & np.isfinite(source.values)]))
 
     @cached_property
     def distinct_positions(self) -> int:
-        """Other than 0, at which nothing turns."""
+        """How many different positions other than 0 it has."""
         return len(np.unique(self.positions[self.known & (self.positions != 0)]))
 
     def has_length(self, length: float) -> bool:
@@ -126,7 +126,7 @@ class Table:
         )
 
     def rates_from_zero(self, due: Floats) -> Iterator[Rates]:
-        """For positions that are far out: each pair's phase at the nearest, over that position.
+        """Estimate rates without small positions, as each pair's phase divided by its position.
 
         Whole turns go unseen. So the first reading has only the pairs that are `due` to turn by
         little, and the second supposes that every pair is within half a turn of what is due.

@@ -25,7 +25,7 @@ _FEW_VALUES = 8
 
 
 def probe_positions(highest: int, wanted: Array) -> Positions:
-    """Both sides of each power of two, positions with many bits set, and some of `wanted`."""
+    """Positions to probe: around each power of two, between them, and some of `wanted`."""
     powers = 2 ** np.arange(1, max(highest, 2).bit_length())
     rungs = {0, highest, *(powers - 1), *powers, *(powers + 1), *(powers * 0.7071).astype(int) | 1}
     chosen = {int(rung) for rung in rungs if rung <= highest}
@@ -34,7 +34,7 @@ def probe_positions(highest: int, wanted: Array) -> Positions:
 
 
 def measure_matrices(prober: Prober, spec: RopeSpec, positions: Array) -> tuple[Floats, Positions]:
-    """`[output, input, rows, pairs]` under the wiring of `spec`, and the positions as read."""
+    """Each pair's 2×2 matrix, `[output, input, rows, pairs]`, and the positions as read."""
     columns = []
     for channels in spec.channels():
         x = np.zeros((positions.shape[-1], spec.head_dim))
@@ -55,7 +55,7 @@ def _entries_of(matrices: Floats, form: str, spec: RopeSpec) -> Array:
 
 
 def possible_forms(prober: Prober, matrices: Floats, spec: RopeSpec) -> list[str]:
-    """The forms that can give these matrices. If a rotation can, no other is offered."""
+    """The pair formulas that could give these matrices; only the right one, if it could."""
     size = np.nan_to_num(np.abs(matrices), posinf=0).max(initial=1)
     noise = FORMATS[prober.dtype].roundoff + 2 * EPS + fusion_error(prober.spec, prober.dtype)
     tolerance = np.array(8 * size**2 * noise)
@@ -85,13 +85,13 @@ def table_from_basis(
 
 
 def measure_table(prober: Prober, behaviour: Behaviour, positions: Positions) -> Table:
-    """Under the wiring and the form of `behaviour`."""
+    """Probe the port at these positions, assuming the pairing and formula of `behaviour`."""
     matrices, read = measure_matrices(prober, behaviour.spec, positions)
     return table_from_basis(prober, matrices, positions, read, behaviour.form, behaviour.spec)
 
 
 def _narrow_type(values: Array, dtype: str, blur: float = 0) -> str | None:
-    """`blur` is what each value may be off by from the entry that the port holds."""
+    """The narrow type that holds every value, if any. Each may be off by `blur`."""
     parts = np.concatenate((values.real, values.imag), axis=None)
     parts = parts[np.isfinite(parts) & (np.abs(parts) >= 1e5 * blur)]
     if len(np.unique(rounded(np.abs(parts), "float16"))) < _FEW_VALUES:
@@ -110,7 +110,7 @@ def _narrow_type(values: Array, dtype: str, blur: float = 0) -> str | None:
 
 
 def table_from_outputs(behaviour: Behaviour, observations: Sequence[Observation]) -> Table:
-    """The table that the values of observations of one spec and type show, taken together."""
+    """Derive one table from observations of one spec and type, as outputs over inputs."""
     rows = zip(*(_shown_entries(behaviour, seen) for seen in observations), strict=True)
     given, positions, values, sizes = map(np.concatenate, rows)
     dtype, known = observations[0].dtype, sizes > 0
@@ -124,7 +124,7 @@ def table_from_outputs(behaviour: Behaviour, observations: Sequence[Observation]
 
 
 def _measured_tensor(behaviour: Behaviour, seen: Observation) -> str:
-    """q if it rotates, since k may be quantised."""
+    """The tensor to measure: q if it rotates, since k may be quantised."""
     return max(name for name in seen.before if name not in (behaviour.still, behaviour.ignored))
 
 

@@ -56,7 +56,7 @@ def allowed_links(spec: RopeSpec) -> Array:
 
 
 def wirings(start: Guess, links: Array | None) -> list[Guess]:
-    """Those with room for every link, or without links the usual ones; the cheapest first."""
+    """The pairings, widths and offsets that allow every measured link, the cheapest first."""
     spec = start.behaviour.spec
     widths = {spec.head_dim, spec.rotary_dim**2 // spec.head_dim, spec.rotary_dim // 2}
     offsets = {0, spec.head_dim - spec.rotary_dim}
@@ -116,7 +116,7 @@ def _propose_pairings(spec: RopeSpec) -> Iterator[Cause]:
 
 
 def _resized_spec(spec: RopeSpec, width: int, **changes: Any) -> RopeSpec:
-    """The lists that have an entry for each pair are cut or filled to suit."""
+    """The spec at another width. Lists with an entry for each pair are cut or extended."""
 
     def fitted(values: tuple[Any, ...]) -> tuple[Any, ...]:
         return (values + values[-1:] * width)[: width // 2]
@@ -140,7 +140,7 @@ def resized(behaviour: Behaviour, width: int, **changes: Any) -> Behaviour:
 
 
 def at_width(spec: RopeSpec, width: int, head_dim: int) -> RopeSpec:
-    """The spec of a probe with another head, of which the model's config would not be true."""
+    """The spec for a probe with another head size. The model's config is dropped."""
     norm = spec.norm and drawn_norm(spec.norm.order, head_dim, spec.norm.eps)
     other = _resized_spec(spec, width, head_dim=head_dim, norm=norm, config=None)
     if other.axes is None:
@@ -211,7 +211,7 @@ def _propose_offsets(spec: RopeSpec, offsets: set[int]) -> Iterator[Cause]:
 
 
 def describe_links(spec: RopeSpec, links: Array) -> Description:
-    """For links that no wiring has room for."""
+    """Describe links between channels that no known pairing allows."""
     allowed = allowed_links(spec)
     strays = np.flatnonzero((links & ~allowed).any(axis=1)).tolist()
     got, due = (

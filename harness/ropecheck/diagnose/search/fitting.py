@@ -29,7 +29,7 @@ _SLOPE_ENDS = (1 / 9, 2 / 9, 8 / 9)
 
 
 def _ratios(behaviour: Behaviour, table: Table) -> Iterator[tuple[Floats, Floats]]:
-    """Measured over supposed frequencies, and the relative error, from each way to read them."""
+    """Measured over predicted frequencies, with their relative error, for each estimate."""
     due, drift = behaviour.rates()
     readings = [table.near.rates, table.rates]
     if np.isnan(table.near.rates.values).any():
@@ -49,7 +49,7 @@ def _exponents(spec: RopeSpec) -> Floats:
 
 
 def fit_thetas(behaviour: Behaviour, table: Table) -> list[Fit]:
-    """From the slope of the log frequencies."""
+    """Fit theta to the slope of the log frequencies."""
     spec, fitted = behaviour.spec, []
     exponents = _exponents(spec)
     for ratio, error in _ratios(behaviour, table):
@@ -70,7 +70,7 @@ def fit_thetas(behaviour: Behaviour, table: Table) -> list[Fit]:
 
 
 def fit_divisors(behaviour: Behaviour, table: Table) -> list[Fit]:
-    """One divisor of every frequency, from the pair in which it is known best, and a slow one."""
+    """Fit one divisor of all frequencies, to the best measured pair and to a slow one."""
     fitted = []
     for ratio, error in _ratios(behaviour, table):
         usable = np.flatnonzero((1 / ratio > _FACTORS[0]) & (1 / ratio < _FACTORS[1]))
@@ -82,7 +82,7 @@ def fit_divisors(behaviour: Behaviour, table: Table) -> list[Fit]:
 
 
 def fit_slowest_divisors(behaviour: Behaviour, table: Table) -> list[Fit]:
-    """From the slowest pairs that show a rate, which a ramp slows in full."""
+    """Fit a divisor to the slowest measured pairs, which a ramp scales in full."""
     fitted = []
     for ratio, error in _ratios(behaviour, table):
         usable = np.flatnonzero((1 / ratio > 1) & (1 / ratio < _FACTORS[1]) & (error < 0.5))
@@ -94,7 +94,7 @@ def fit_slowest_divisors(behaviour: Behaviour, table: Table) -> list[Fit]:
 
 
 def fit_factors(behaviour: Behaviour, table: Table) -> list[Fit]:
-    """The factor of the behaviour's scaling, from the slowest pair, which it moves the most."""
+    """Fit the scaling's factor to the slowest pair, which it changes the most."""
     spec, scaling, fitted = behaviour.spec, behaviour.spec.scaling, []
     now = oracle.frequencies(spec)
     if scaling is None or isinstance(scaling, LongRope) or not now.any():

@@ -24,13 +24,16 @@ _OPTIMISM = (1, 8, 64)
 
 
 def measured_rates(behaviour: Behaviour, table: Table) -> Rates:
-    """With their whole turns. Pairs that show no rate of their own are read from position 0."""
+    """With their whole turns, or NaN. A pair with no nearby rows is read from position 0."""
     due = behaviour.rates()[0]
-    rates, error = unaliased(due, table.rates)[0]
+    (rates, error), unsure = unaliased(due, table.rates)
     *_, far = table.rates_from_zero(due)
     unknown = np.isnan(rates)
     rates, error = np.where(unknown, far.values, rates), np.where(unknown, far.error, error)
-    return Rates(rates * behaviour.spec.direction, error + 2 * EPS * np.abs(rates))
+    rates = np.where(unsure, np.nan, rates)
+    return Rates(
+        rates * behaviour.spec.direction, error + 2 * EPS * np.fmax(np.abs(rates), np.abs(due))
+    )
 
 
 class Estimate(NamedTuple):
@@ -141,16 +144,18 @@ class Ramp(NamedTuple):
 
     def weights(self, kept: Floats) -> Iterator[tuple[tuple[float, float], int]]:
         """Factors on the plain and the slow frequencies. `kept` is each pair's right blend."""
-        rates, error = self.rates
-        fits = []
-        for pure, base in ((kept == 1, self.plain), (kept == 0, self.slow)):
-            pairs = np.flatnonzero(pure & np.isfinite(rates))
-            fits.append([(1.0, 0)])
-            if len(pairs):
-                best = pairs[(error / base)[pairs].argmin()]
-                estimate = Estimate(rates[best] / base[best], error[best] / base[best] + EPS)
-                fits[-1] += [fit for fit in estimate.values(len(pairs) - 1) if fit[0] != 1]
-        for (plain, plain_digits), (slow, slow_digits) in product(*fits):
-            # Equal weights are a linear factor, and a weight on the slow side is the scaling's.
-            if plain != slow and (plain != 1 or slow <= 0):
+        parts = np.column_stack((kept * self.plain, (1 - kept) * self.slow))
+        usable = np.isfinite(self.rates.values) & (self.rates.error > 0)
+        rates, error, parts = self.rates.values[usable], self.rates.error[usable], parts[usable]
+        for free in ([0], [1], [0, 1]):
+            spare = np.count_nonzero(parts[:, free].any(axis=1)) - len(free)
+            if spare < 0:
+                continue
+            solver = np.linalg.pinv(parts[:, free] / error[:, None])
+            changes = solver @ ((rates - parts.sum(axis=1)) / error)
+            fits = [[(1.0, 0)], [(1.0, 0)]]
+            for index, change, row in zip(free, changes, solver, strict=True):
+                estimate = Estimate(1 + float(change), float(np.abs(row).sum()))
+                fits[index] = [fit for fit in estimate.values(int(spare)) if fit[0] != 1]
+            for (plain, plain_digits), (slow, slow_digits) in product(*fits):
                 yield (plain, slow), plain_digits + slow_digits

@@ -1,4 +1,4 @@
-"""Recovering the rotation that a port applies: by probes, or else from observed values alone."""
+"""Recovering by probes what a port applies: its wiring, its table, and the causes that fit."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,23 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck.cases.observation import Observation
-from ropecheck.cases.positions import first_axis, is_fractional
+from ropecheck.cases.positions import is_fractional
 from ropecheck.core.arrays import Array
 from ropecheck.core.calls import PortFailure
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.describe.stages import describe_table
 from ropecheck.diagnose.describe.wording import spans
-from ropecheck.diagnose.evidence import differ
-from ropecheck.diagnose.experiments.dependence import unrotated
 from ropecheck.diagnose.experiments.prober import Prober
-from ropecheck.diagnose.findings.calls import LARGE_CALL
-from ropecheck.diagnose.findings.positions import TABLE_SHORT
 from ropecheck.diagnose.findings.unknown import Description
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
 from ropecheck.diagnose.hypothesis.guess import Cause, Guess, setting
 from ropecheck.diagnose.hypothesis.pair_formulas import FORMULAS
-from ropecheck.diagnose.hypothesis.prediction import predicts, sample
+from ropecheck.diagnose.hypothesis.prediction import predicts
 from ropecheck.diagnose.measure.table import Bracket, Table
 from ropecheck.diagnose.measure.tabulation import (
     measure_matrices,
@@ -33,14 +29,13 @@ from ropecheck.diagnose.measure.tabulation import (
     possible_forms,
     probe_positions,
     table_from_basis,
-    table_from_outputs,
 )
 from ropecheck.diagnose.measure.wiring import allowed_links, describe_links, measure_links, wirings
-from ropecheck.diagnose.search.causes import axes, positions, rotation
+from ropecheck.diagnose.search.causes import axes, positions
 from ropecheck.diagnose.search.causes.fusions import propose_fusions
 from ropecheck.diagnose.search.table_search import Search, SearchContext, best_explanations
 
-_MAX_WIRINGS = 3
+MAX_WIRINGS = 3
 # A bracket around the first wrong position is cut into this many parts by each pair of calls.
 _PARTS = 64
 # Where a pair's axis is read: a position that every table has a row for, and the farthest.
@@ -50,7 +45,8 @@ _SAME_TURN = 1e-3
 
 
 class Recovered(NamedTuple):
-    """
+    """The causes that were inferred for one observation.
+
     Attributes:
         guess: all that is established.
         start: the part of that which was measured outright, such as the wiring.
@@ -66,7 +62,7 @@ class Recovered(NamedTuple):
     alternatives: Sequence[Guess] = ()
 
 
-def _concluded(searches: Sequence[Search]) -> Recovered:
+def conclude(searches: Sequence[Search]) -> Recovered:
     if found := best_explanations(searches):
         (best, search), *others = found
         return Recovered(best, search.start, search.table, None, [guess for guess, _ in others])
@@ -80,24 +76,24 @@ def _concluded(searches: Sequence[Search]) -> Recovered:
     return Recovered(guess, search.start, table, rest)
 
 
-def _with_narrow_tables(guess: Guess, table: Table) -> Guess:
+def with_narrow_tables(guess: Guess, table: Table) -> Guess:
     return (
         guess.given(positions.narrow_tables(table.narrow, table.dtype)) if table.narrow else guess
     )
 
 
-def _form(name: str) -> Cause:
+def formula_cause(name: str) -> Cause:
     return Cause(FORMULAS[name].finding, setting(form=name))
 
 
 def recover_by_probes(
     prober: Prober, start: Guess, wanted: Array, context: SearchContext
 ) -> Recovered:
-    """`wanted` are positions to measure besides the usual ones."""
+    """Measure the wiring and the table, and search for causes. `wanted` are extra positions."""
     if constant := _describe_constant(prober):
         return Recovered(start, start, rest=constant)
     links, due = measure_links(prober), start.behaviour.spec
-    candidates = wirings(start, links)[:_MAX_WIRINGS]
+    candidates = wirings(start, links)[:MAX_WIRINGS]
     if not candidates:
         return Recovered(start, start, rest=describe_links(due, links))
     given, searches = probe_positions(prober.highest, wanted), []
@@ -106,16 +102,16 @@ def recover_by_probes(
         matrices, read = measure_matrices(prober, spec, given)
         for form in possible_forms(prober, matrices, spec):
             table = table_from_basis(prober, matrices, given, read, form, spec)
-            guess = wired if form == "rotation" else wired.given(_form(form))
+            guess = wired if form == "rotation" else wired.given(formula_cause(form))
             bracket = partial(_narrow_bracket, prober, table, {})
-            guess = _with_narrow_tables(guess, table)
+            guess = with_narrow_tables(guess, table)
             searches.append(Search(guess, table, context, bracket, partial(_confirmed, prober)))
     if not searches:
         # A wiring on which the port is no rotation only has room for its links: it is not shown.
         if candidates[0].causes != start.causes:
             return Recovered(start, start, rest=describe_links(due, links))
         return Recovered(start, start, rest=_describe_matrix(prober, due))
-    recovered = _concluded(searches)
+    recovered = conclude(searches)
     # A wiring that explains nothing further is named only if all its links were seen.
     is_exact = (links == allowed_links(recovered.start.behaviour.spec)).all()
     if recovered.rest and not is_exact and candidates[0].causes != start.causes:
@@ -127,7 +123,7 @@ def recover_by_probes(
 
 
 def _describe_constant(prober: Prober) -> Description | None:
-    """Outputs for an input of zeros, which would pass for a link from every channel."""
+    """Describe nonzero outputs for zero inputs, which would look like links to all channels."""
     y = prober.rows(np.zeros((1, prober.spec.head_dim)), np.array([1]))[0][0]
     if not (channels := np.flatnonzero(np.abs(y) > 0)).size:
         return None
@@ -153,7 +149,7 @@ def _describe_matrix(prober: Prober, spec: RopeSpec) -> Description:
 def _narrow_bracket(
     prober: Prober, table: Table, known: dict[Bracket, Bracket], behaviour: Behaviour
 ) -> Bracket | None:
-    """One call takes many positions, so this needs far fewer calls than a bisection would."""
+    """Find the first wrong position. Each call tries many, so few calls are needed."""
     if (bracket := table.bracket(behaviour)) is None:
         return None
     good, bad = bracket
@@ -165,7 +161,7 @@ def _narrow_bracket(
 
 
 def _confirmed(prober: Prober, guess: Guess, spec: RopeSpec) -> bool:
-    """Whether the port does on `spec`, a plain rotation, what the causes of `guess` say."""
+    """Whether the port behaves on another spec as the causes of `guess` predict."""
     own = prober.spec
     with suppress(Unsupported, PortFailure, InputError):
         other = replace(
@@ -180,7 +176,7 @@ def _confirmed(prober: Prober, guess: Guess, spec: RopeSpec) -> bool:
 
 
 def _measure_axes(prober: Prober, guess: Guess) -> Cause | None:
-    """Move one axis at a time: a pair reads the one that turns it as far as all together do."""
+    """Find the axis that each pair reads, by moving one axis at a time."""
     spec, model, count = guess.behaviour.spec, guess.behaviour.model, prober.spec.axis_count
     port = prober.port
     if spec.axes is None or prober.reading != "given" or port.takes_tables or port.is_text_only:
@@ -204,7 +200,7 @@ def _measure_axes(prober: Prober, guess: Guess) -> Cause | None:
 
 
 def propose_outside_table(behaviour: Behaviour, seen: Observation) -> Iterator[Cause]:
-    """Causes that a table of one head at whole positions cannot show, or would misread."""
+    """Causes that a table, measured on one head at whole positions, would not reveal."""
     yield from propose_fusions(behaviour, seen)
     yield from positions.propose_head_readings()
     if is_fractional(seen.positions):
@@ -214,7 +210,7 @@ def propose_outside_table(behaviour: Behaviour, seen: Observation) -> Iterator[C
 def predicting(
     guesses: Iterable[Guess], observations: Sequence[Observation], wanted: Array | None = None
 ) -> list[Guess]:
-    """Those that predict all the observations, the cheapest first. `wanted` is of the first."""
+    """The guesses that predict all the observations, the cheapest first."""
     first, *others = observations
     kept = [
         guess
@@ -223,67 +219,3 @@ def predicting(
         and all(predicts(guess.behaviour, seen) for seen in others)
     ]
     return sorted(kept, key=lambda guess: guess.cost)
-
-
-def recover_from_outputs(
-    observations: Sequence[Observation], wanted: Array, context: SearchContext
-) -> Recovered:
-    """With no probe, each usual wiring and reading is tried against the outputs as they are.
-
-    The observations have one spec and type, and `wanted` are wrong tokens of the first.
-    """
-    seen = observations[0]
-    start = Guess.of(seen.spec, _find_unrotated(seen))
-    wired = wirings(start, None)
-    outright = [
-        *rotation.propose_no_turn(start.behaviour),
-        *positions.READING_CAUSES.values(),
-        *axes.propose_axes(seen.spec),
-        *axes.propose_ladders(seen.spec, None),
-        *(_form(name) for name in FORMULAS if name != "rotation"),
-        *propose_outside_table(start.behaviour, seen),
-    ]
-    # If a correct port would give these outputs too, they show no cause.
-    guesses = [*wired, *start.each(outright)] if wanted.size else []
-    if fitting := predicting(guesses, observations, wanted):
-        best, *others = fitting
-        table = table_from_outputs(best.behaviour, observations)
-        return Recovered(best, start, table, alternatives=others)
-    searches: list[Search] = []
-    for guess in wired:
-        table = table_from_outputs(guess.behaviour, observations)
-        # Under the wrong wiring, the lengths of the entries are all over the place.
-        if not searches or table.has_length(table.magnitude or 0):
-            guess = _with_narrow_tables(guess, table)
-            searches.append(Search(guess, table, context, table.bracket, lambda *_: True))
-    return _concluded(searches[: _MAX_WIRINGS + 1])
-
-
-def with_short_loop(recovered: Recovered, observations: Sequence[Observation]) -> Recovered:
-    """Add the alternative to a table that ends: in one run, a token loop that ends looks alike."""
-    guess, at = recovered.guess, first_axis(observations[0].positions)
-    rows = guess.behaviour.rows
-    if rows is None or rows <= at[0] or guess.behaviour.beyond not in ("unrotated", "zeroed"):
-        return recovered
-    run = at[0] + np.arange(len(at))
-    if not all(np.array_equal(first_axis(seen.positions), run) for seen in observations):
-        return recovered
-    loop = LARGE_CALL.finding(f"stops after the first {rows - at[0]:.0f} tokens of a call")
-    causes = tuple(
-        cause._replace(finding=loop) if TABLE_SHORT.matches(cause.finding) else cause
-        for cause in guess.causes
-    )
-    return recovered._replace(alternatives=[*recovered.alternatives, guess._replace(causes=causes)])
-
-
-def _find_unrotated(seen: Observation) -> list[Cause]:
-    """One of two tensors, if it alone comes back as it went in."""
-    tokens = sample(seen)
-    still = [
-        name
-        for name, x in seen.before.items()
-        if not differ(seen, seen.after[name][tokens], x[tokens], tokens).any()
-    ]
-    if len(still) != 1 or len(seen.before) == 1:
-        return []
-    return [unrotated("q" if still == ["q"] else "k")]

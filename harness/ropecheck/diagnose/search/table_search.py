@@ -14,14 +14,15 @@ from ropecheck.diagnose.hypothesis.guess import Cause, Guess, setting
 from ropecheck.diagnose.measure.table import Bracket, Table
 from ropecheck.diagnose.search.causes import axes, frequency, positions, rotation, scalings
 from ropecheck.diagnose.search.causes.magnitude import propose_magnitudes
+from ropecheck.diagnose.search.causes.narrow_frequencies import propose_narrow_frequencies
 from ropecheck.judge.turning import wrapped
 
-# The wider budget of a ratio's powers names nothing, and is a last resort for what does.
+# Allows for frequencies computed by repeated multiplication. It is no finding, and is tried last.
 _ITERATED = Cause(None, setting(iterated=True), 0.5)
 # The most causes that are tried together, beyond the wiring.
 _MAX_CAUSES = 2
 _MIN_CAUSE_COST = 0.9
-# A dearer cause has a fitted value. It comes last, to be fitted to what the other cause leaves.
+# A costlier cause has a fitted value. It comes last, to be fitted to what is left.
 _MAX_UNFITTED_COST = 1.16
 # A deeper explanation must be cheaper by this much to be worth looking for.
 _WORTHWHILE = 0.1
@@ -30,7 +31,7 @@ _SIEVE_ERRORS, _SIEVE_SHARE = 8, 1e-3
 
 
 class SearchContext(NamedTuple):
-    """What is known beyond the outputs.
+    """What the search knows besides the outputs.
 
     Attributes:
         others: the specs of the model's other layer types.
@@ -44,12 +45,12 @@ class SearchContext(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """The search on one wiring.
+    """The search for causes under one assumed pairing, width and offset.
 
     Attributes:
         start: the wiring, and all else that is already established.
         bracket: where the port first leaves a behaviour, as positions rise.
-        confirmed: whether the port bears out a guess on another spec.
+        confirmed: whether a guess also holds on another spec.
     """
 
     start: Guess
@@ -59,7 +60,7 @@ class Search:
     confirmed: Callable[[Guess, RopeSpec], bool]
 
     def explanations(self, depth: int) -> Iterator[Guess]:
-        """Those with `depth` causes that show at small positions, and any that show far out."""
+        """Guesses that fit with `depth` causes near position 0, plus any that show only far out."""
         for parent, guess in self._candidates(depth):
             if not self._plausible(guess.behaviour.replace(iterated=True)):
                 continue
@@ -76,7 +77,7 @@ class Search:
                     break
 
     def _candidates(self, depth: int) -> list[tuple[Guess, Guess]]:
-        """Each guess of `depth` causes, after the guess that lacks its last cause."""
+        """Every guess with `depth` causes, paired with its parent, which lacks the last cause."""
         if not depth:
             return [(self._root, self._root)]
         return [
@@ -87,7 +88,7 @@ class Search:
         ]
 
     def _can_test_fit(self, parent: Guess) -> bool:
-        """A fitted value can put any one pair right, and with the choice of another cause more."""
+        """Whether enough pairs are wrong to test a fitted value, which can always fix one."""
         others = len(parent.findings)
         wrong_pairs = int(self.table.misfits(parent.behaviour).any(axis=0).sum())
         return others < _MAX_CAUSES and wrong_pairs > 1 + 2 * others
@@ -97,7 +98,7 @@ class Search:
 
     @cached_property
     def _root(self) -> Guess:
-        """The frequencies are judged by the phase alone. The magnitude is named afterwards."""
+        """The start, with the measured magnitude, so that only phases are compared."""
         measured, start = self.table.magnitude, self.start
         if measured is None:
             return start
@@ -130,10 +131,10 @@ class Search:
             yield from scalings.propose_scalings(behaviour.spec)
             yield from axes.propose_ladders(behaviour.model, table)
         if not port.takes_tables:
-            yield from frequency.propose_narrow_frequencies(behaviour, table)
+            yield from propose_narrow_frequencies(behaviour, table)
 
     def _plausible(self, behaviour: Behaviour) -> bool:
-        """The rates are a quick sieve before the entries themselves."""
+        """Compare the rates first, which is quick, and then the entries near position 0."""
         (due, drift), (values, error) = behaviour.rates(), self.table.near.rates
         allowed = _SIEVE_ERRORS * (error + drift) + _SIEVE_SHARE * np.abs(due)
         too_far = np.abs(wrapped(values - due)) > allowed
@@ -152,7 +153,7 @@ class Search:
                     yield from self._completed(more, room - 1)
 
     def _only_widens(self, guess: Guess) -> bool:
-        """Whether its causes fit by nothing but the wider tolerance that comes with them."""
+        """Whether its causes fit only because they bring a wider tolerance."""
         has_finding = guess.findings != self.start.findings
         return has_finding and self.table.fits(self._root.behaviour, as_wide_as=guess.behaviour)
 

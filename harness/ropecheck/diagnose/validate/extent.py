@@ -1,4 +1,4 @@
-"""The features that set observations apart, by which a fault's extent is put in words."""
+"""Describing which observations have a fault, by a feature that they share."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _MAX_NAMES = 3
 
 
 class Feature(NamedTuple):
-    """`words` puts some values in a phrase, such as "with yarn or llama3 scaling"."""
+    """A property of an observation. `words` phrases its values, as in "with yarn scaling"."""
 
     value: Callable[[Observation], Hashable]
     words: Callable[[Sequence[Hashable]], str]
@@ -59,7 +59,7 @@ NAME = Feature(lambda seen: seen.name, _names)
 
 
 def without_length(spec: RopeSpec) -> RopeSpec:
-    """The same for every call of one layer."""
+    """The spec with its sequence length removed, which is the same for all calls of a layer."""
     return spec.replace(seq_len=1) if spec.depends_on_length else spec
 
 

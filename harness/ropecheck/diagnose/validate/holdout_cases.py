@@ -1,4 +1,4 @@
-"""Calls that no cause was fitted to, on which a true cause must hold as well."""
+"""Held-out calls, which no cause was fitted to and which a true cause must predict too."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -24,14 +24,14 @@ _WIDER = 32
 
 
 def holdout_case(port: ProbedPort, own: Observation) -> Case:
-    """Of the same spec, with other values and positions."""
+    """A case of the same spec, with other values and positions."""
     return _case(own, own.spec, int(own.positions.max()), port)
 
 
 def holdout_cases(
     port: ProbedPort, own: Observation, observations: Sequence[Observation]
 ) -> Iterator[Case]:
-    """With other values and positions than `own` has and, where they matter, other lengths."""
+    """Cases with other values and positions and, where the length matters, other lengths."""
     spec = without_length(own.spec)
     family = [own, *(seen for seen in observations if without_length(seen.spec) == spec)]
     reach = max(int(seen.positions.max()) for seen in family)
@@ -48,7 +48,7 @@ def holdout_cases(
 
 
 def wider_case(port: ProbedPort, own: Observation) -> Case | None:
-    """With more pairs. A wrong exponent looks like a wrong theta, but another at each width."""
+    """A case with more pairs, on which a wrong exponent no longer looks like the same theta."""
     spec = own.spec
     if spec.axes or spec.exponents or isinstance(spec.scaling, LongRope):
         return None

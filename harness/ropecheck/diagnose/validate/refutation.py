@@ -1,4 +1,4 @@
-"""Holding each inferred cause to all the evidence: it is named only if nothing refutes it.
+"""Testing each inferred cause on all the evidence. It is named only if nothing refutes it.
 
 A cause was found on one observation. Another refutes it if the cause makes a claim about it and
 the outputs are otherwise. A refuted cause gives way to one that gave the same outputs and stands;
@@ -55,7 +55,7 @@ class Evidence:
         return [causes for causes in self._explanations if self.supports(causes, seen)]
 
     def refuters(self, cause: Cause, causes: Causes, instead_of: Causes) -> Iterator[Observation]:
-        """Those that contradict `cause`, one of `causes`, which would stand `instead_of` others."""
+        """The observations that contradict `cause`, when `causes` replace those in `instead_of`."""
         if cause.finding is None:
             return iter(())
         replaced = {cause.id} | ({each.id for each in instead_of} - {each.id for each in causes})
@@ -107,7 +107,7 @@ def hold_to_evidence(found: Investigation, evidence: Evidence) -> Investigation:
 def _narrowed(
     guess: Guess, instead_of: Causes, found: Investigation, evidence: Evidence
 ) -> Guess | None:
-    """With each refuted cause kept to the observations that share some feature with its own."""
+    """Limit each refuted cause to the observations that share a feature with its own."""
     causes = []
     for cause in guess.causes:
         if refuters := list(evidence.refuters(cause, guess.causes, instead_of)):
@@ -151,7 +151,7 @@ def _restricted_causes(
 
 
 def _withdrawn(found: Investigation, recovered: Recovered, evidence: Evidence) -> Investigation:
-    """What was measured outright stays, if it stands. Causes that were fitted together all go."""
+    """Replace the fitted causes by a description. Direct measurements stay, unless refuted."""
     start, causes = recovered.start, recovered.guess.causes
     table = recovered.table
     if any(any(evidence.refuters(cause, causes, causes)) for cause in start.causes):

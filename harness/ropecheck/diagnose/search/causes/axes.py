@@ -1,4 +1,4 @@
-"""Causes in which position axis each pair reads, and in each axis's ladder of frequencies."""
+"""Causes in which position axis each pair reads, and in each axis's series of frequencies."""
 
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
@@ -60,7 +60,7 @@ def propose_axes(spec: RopeSpec) -> Iterator[Cause]:
                 spec,
                 section_axes(_sizes(spec), interleaved=interleaved),
                 MROPE_LAYOUT,
-                f"deals the pairs to the position axes {used}; the model {due}",
+                f"assigns the pairs to the position axes {used}; the model {due}",
                 "Follow mrope_interleaved in the config.",
             )
     if spec.axis_count <= _MAX_AXES:
@@ -75,7 +75,7 @@ def propose_axes(spec: RopeSpec) -> Iterator[Cause]:
 
 
 def wrong_axes(spec: RopeSpec, due: Sequence[int], axes: Sequence[int]) -> Cause:
-    """For measured axes that none of the usual causes gives."""
+    """The cause for measured axes that match none of the usual mistakes."""
     sizes = [list(axes).count(axis) for axis in range(spec.axis_count)]
     strays = [pair for pair, axis in enumerate(due) if axes[pair] != axis]
     message = (
@@ -88,7 +88,7 @@ def wrong_axes(spec: RopeSpec, due: Sequence[int], axes: Sequence[int]) -> Cause
 
 
 def _ladders(sizes: Sequence[int]) -> tuple[float, ...]:
-    """The exponents if each band goes down the whole ladder, in as many steps as it has pairs."""
+    """The exponents when each band runs from 0 towards 1, in as many steps as it has pairs."""
     return tuple(step / size for size in sizes for step in range(size))
 
 
@@ -106,12 +106,12 @@ def _with_bands(spec: RopeSpec, sizes: Sequence[int]) -> Cause:
 
 
 def propose_ladders(spec: RopeSpec, table: Table | None) -> Iterator[Cause]:
-    """Where each axis has frequencies of its own. Without a table, likely bands are guessed."""
+    """Causes for models whose axes each have their own frequencies."""
     if spec.axes is None or spec.exponents is None:
         return
     yield cause(
         AXES_ONE_LADDER,
-        "runs one ladder of frequencies over all the pairs, as for text; the model starts anew "
+        "runs one series of frequencies over all the pairs, as for text; the model starts anew "
         "for each axis",
         on_spec(exponents=None),
     )
@@ -130,7 +130,7 @@ def _measured_bands(table: Table) -> tuple[int, ...]:
 
 
 def _likely_bands(spec: RopeSpec) -> set[tuple[int, ...]]:
-    """The model's in another order, equal ones, and the model's with their ends moved."""
+    """Band sizes to try: the model's reordered, equal ones, and the model's slightly moved."""
     sizes, count = _sizes(spec), spec.axis_count
     share, left = divmod(spec.pairs, count)
     likely = {*permutations(sizes), *permutations((share + left, *[share] * (count - 1)))}

@@ -7,11 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ropecheck import oracle
 from ropecheck.core.scalings import DynamicNTK, Linear, Llama3, Proportional, Scaling, Yarn
 from ropecheck.core.spec import RopeSpec
 from ropecheck.diagnose.describe.formulas import scaling_formula
-from ropecheck.diagnose.findings.precision import FREQUENCIES_NARROW
 from ropecheck.diagnose.findings.scalings import (
     DYNAMIC_STRETCH,
     SCALING_DROPPED,
@@ -25,7 +23,7 @@ from ropecheck.diagnose.findings.theta import (
     UNWANTED_ROTATION,
 )
 from ropecheck.diagnose.findings.width import EXPONENT_DIVISOR
-from ropecheck.diagnose.hypothesis.behaviour import NARROW, Behaviour, rounded
+from ropecheck.diagnose.hypothesis.behaviour import Behaviour
 from ropecheck.diagnose.hypothesis.guess import (
     DIGIT_COST,
     Cause,
@@ -41,14 +39,12 @@ from ropecheck.oracle.frequencies import effective_theta, is_extended
 USUAL_THETA = 10000.0
 # A ratio that is a few ULP off gives the frequencies of a theta that is off by up to this share.
 _AS_FAST_POW = 5e-5
-# A frequency that is computed in a narrow type is within this many of its roundings of the truth.
-_NARROW_ROUNDINGS = 32
 
 
 def on_scaling(
     kind: type[Scaling], changes: Callable[[Any, RopeSpec], dict[str, Any]]
 ) -> Modification:
-    """Change a scaling of this kind, and leave any other."""
+    """A modification that changes the fields of a scaling of this kind, and leaves any other."""
 
     def change(behaviour: Behaviour) -> Behaviour:
         scaling = behaviour.spec.scaling
@@ -67,7 +63,7 @@ def _is_still(spec: RopeSpec) -> bool:
 
 
 def propose_other_layers(model: RopeSpec, others: Sequence[RopeSpec]) -> Iterator[Cause]:
-    """`others` are the specs of the model's other layer types."""
+    """Causes that take theta or the scaling from `others`, the model's other layer types."""
     for each in _borrow_from(model, [other for other in others if not _is_still(other)]):
         yield each.only_like(model, lambda spec: spec.layer_type)
 
@@ -120,7 +116,7 @@ def propose_thetas(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
 
 
 def _propose_stretches(spec: RopeSpec, theta: float) -> Iterator[Cause]:
-    """Past its trained length, dynamic NTK can give the frequencies of `theta` in other ways."""
+    """Mistakes in dynamic NTK that give the same frequencies as `theta` at this length."""
     scaling, dim, length = spec.scaling, spec.rotary_dim, spec.seq_len or 0
     if not isinstance(scaling, DynamicNTK) or not is_extended(spec) or dim == 2:
         return
@@ -240,36 +236,3 @@ def _propose_fitted_factors(behaviour: Behaviour, table: Table) -> Iterator[Caus
             1 + DIGIT_COST * digits,
             fix="Leave the positions unscaled.",
         )
-
-
-def propose_narrow_frequencies(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
-    # An engine that recomputes its frequencies for a long call has them in float32 again.
-    return (each._replace(is_path_specific=True) for each in _narrow_in_each_way(behaviour, table))
-
-
-def _narrow_in_each_way(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
-    due = np.abs(behaviour.rates()[0])
-    for name in ("bfloat16", "float16"):
-        named = partial(cause, FREQUENCIES_NARROW, f"holds its frequencies in {name}")
-        yield named(setting(frequency_type=name))
-        if behaviour.spec.scaling is not None:
-            yield named(partial(_narrow_before_scaling, name), 1.1)
-        # Computed in the narrow type, each is some value of that type near the right one. That
-        # says something only where the rates are known far better than the type's own steps.
-        rates, error = table.rates
-        roundoff = NARROW[name].roundoff
-        held = np.where(due > 0, rounded(np.abs(rates), name) / due, 1)
-        is_near = (np.abs(held - 1) < _NARROW_ROUNDINGS * roundoff).all()
-        is_informative = np.count_nonzero(error < roundoff * due / 8) >= 4
-        if behaviour.multiples is None and is_near and is_informative:
-            change = setting(multiples=tuple(held.tolist()), frequency_type=name)
-            yield named(change, 1.9).only_like(behaviour.model, _frequency_key)
-
-
-def _frequency_key(spec: RopeSpec) -> bytes:
-    return oracle.frequencies(spec).tobytes()
-
-
-def _narrow_before_scaling(name: str, behaviour: Behaviour) -> Behaviour:
-    plain = oracle.frequencies(behaviour.spec.replace(scaling=None))
-    return behaviour.replace(multiples=tuple((rounded(plain, name) / plain).tolist()))

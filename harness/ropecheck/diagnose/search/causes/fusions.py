@@ -103,7 +103,7 @@ def _fits(estimate: float, uncertainty: float) -> list[tuple[float, int]]:
 
 
 def _propose_eps(behaviour: Behaviour, norm: Norm, seen: Observation) -> Iterator[Cause]:
-    """The usual values, and the one that gives the smallest head its length."""
+    """Try the usual values of eps, and one fitted to the head with the smallest input."""
     name = next(iter(seen.before))
     squares = np.mean(seen.before[name][sample(seen)].astype(float) ** 2, axis=-1)
     if norm.order == "after":
@@ -162,7 +162,7 @@ def _propose_query_scales(
 def _fit_betas(
     behaviour: Behaviour, scale: QueryScale, seen: Observation
 ) -> list[tuple[float, int]]:
-    """From the token at which the scale is largest."""
+    """Fit the query scale's beta at the token where the scale is largest."""
     factors = oracle.query_factors(scale, seen.positions[sample(seen)])
     token = factors.argmax()
     used = factors[token] * np.median(_length_ratios(behaviour, seen, "q")[token])

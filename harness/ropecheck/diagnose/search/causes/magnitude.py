@@ -36,7 +36,7 @@ def _stated(value: Callable[[RopeSpec], float]) -> Callable[[Behaviour], Behavio
 
 
 def propose_magnitudes(model: RopeSpec, measured: float, noise: float) -> Iterator[Cause]:
-    """The last cause is the measured value itself, and so always fits."""
+    """The usual mistakes, and last the measured value itself, which always fits."""
     m = oracle.magnitude(model)
     # A port with wrong frequencies may still have the model's magnitude.
     yield Cause(None, _stated(oracle.magnitude), 0)

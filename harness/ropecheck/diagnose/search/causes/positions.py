@@ -87,7 +87,7 @@ def propose_head_readings() -> Iterator[Cause]:
 
 
 def propose_offsets(table: Table) -> Iterator[Cause]:
-    """The phase at the lowest position, over the rate, for a fast pair and for slower ones."""
+    """Try offsets of ±1, and those implied by the phases at the lowest position."""
     rates, shifts = table.rates.values, [1, -1]
     for pair in np.linspace(0, len(rates) - 1, 5).astype(int):
         row = int(np.abs(table.positions[:, pair]).argmin())
@@ -109,7 +109,7 @@ def position_offset(shift: int) -> Cause:
 
 
 def propose_far_positions(behaviour: Behaviour, bracket: Bracket | None) -> Iterator[Cause]:
-    """`bracket` is where the port first leaves `behaviour`."""
+    """Causes that show only at large or negative positions. `bracket` is where they start."""
     for name, form in NARROW.items():
         for cut in (False, True):
             yield cause(

@@ -43,7 +43,7 @@ def propose_parameters(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
         elif isinstance(scaling, Yarn | Llama3) and scaling.factor != 1:
             ramp = Ramp.measure(behaviour, table)
             causes += _propose_thetas(behaviour, table)
-            causes += _propose_blends(behaviour, ramp)
+            causes += _propose_blends(behaviour, scaling, ramp)
             causes += _propose_missing_clamps(behaviour, scaling, ramp)
             if isinstance(scaling, Yarn):
                 causes += _propose_yarn_ramps(behaviour, scaling, ramp)
@@ -245,12 +245,16 @@ def _propose_thetas(behaviour: Behaviour, table: Table) -> Iterator[Cause]:
         yield cause(kind, message, change, 1.4 + DIGIT_COST * digits)
 
 
-def _propose_blends(behaviour: Behaviour, ramp: Ramp) -> Iterator[Cause]:
+def _propose_blends(behaviour: Behaviour, scaling: Yarn | Llama3, ramp: Ramp) -> Iterator[Cause]:
     """The ramp is in place, but the plain and the slowed frequencies get other weights."""
     due = oracle.frequencies(behaviour.spec)
     kept = np.clip((due - ramp.slow) / (ramp.plain - ramp.slow), 0, 1)
     kept = np.nan_to_num(kept, nan=1)
     for (plain, slow), digits in ramp.weights(kept):
+        if plain == slow:
+            continue  # that is a linear factor
+        if plain == 1 and slow > 0 and getattr(scaling, "formula", "published") == "published":
+            yield _parameter(behaviour, "factor", float(f"{scaling.factor / slow:.8g}"), digits)
         used = plain * kept * ramp.plain + slow * (1 - kept) * ramp.slow
         parts = [
             f"the {name} frequencies by {weight:.8g}"
