@@ -51,16 +51,16 @@ def predicted_effect(behaviour: Behaviour, *, keys_are_right: bool = False) -> E
     def percents(positions: Array) -> Floats:
         # Each channel is +1 or −1, so that none counts for more than another by chance. The
         # queries are all alike, so that their figures rise smoothly.
-        stream, tokens = Stream("effect"), len(positions)
+        stream, count = Stream("effect"), len(positions)
         q, k = (
             stream.integers(0, 2, (*shape, spec.head_dim)).astype(np.float32) * 2 - 1
-            for shape in ((1, _QUERY_HEADS), (tokens, _KEY_HEADS))
+            for shape in ((1, _QUERY_HEADS), (count, _KEY_HEADS))
         )
-        q = np.repeat(q, tokens, axis=0)
+        q = np.repeat(q, count, axis=0)
         seen = Observation(
             spec=spec, positions=on_every_axis(positions, spec), before={"q": q, "k": k}
         )
-        tokens = np.arange(len(positions))
+        tokens = np.arange(count)
         due = [predict(correct, seen, name, tokens).value for name in "qk"]
         got_q = predict(behaviour, seen, "q", tokens).value
         got_k = due[1] if keys_are_right else predict(behaviour, seen, "k", tokens).value

@@ -53,7 +53,7 @@ def explain_leftover(
     alone = prober.port.observe(few, thorough=False)
     if few.tokens < case.tokens and not alone.failure and predicts(behaviour, alone):
         detail = (
-            f"in one of {case.tokens:,} tokens the first wrong one has index "
+            f"of {case.tokens:,} tokens, the first wrong one has index "
             f"{_find_first(behaviour, seen, int(tokens[0])):,}, and it is right in a call of "
             f"{few.tokens}"
         )
