@@ -17,7 +17,12 @@ from ropecheck.core.errors import InputError
 from ropecheck.core.scalings import Llama3, LongRope, Proportional, Scaling, Yarn
 from ropecheck.diagnose.describe.formulas import STEP_WIDTH, scaling_formula, yarn_ramp
 from ropecheck.diagnose.findings import FindingKind
-from ropecheck.diagnose.findings.scalings import SCALING_BLEND, SCALING_PARAMETER, SCALING_RAMP
+from ropecheck.diagnose.findings.scalings import (
+    SCALING_BLEND,
+    SCALING_FACTOR,
+    SCALING_PARAMETER,
+    SCALING_RAMP,
+)
 from ropecheck.diagnose.findings.theta import THETA, THETA_DEFAULT
 from ropecheck.diagnose.findings.yarn import YARN_RAMP_EMPTY
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
@@ -91,7 +96,8 @@ def _parameter(behaviour: Behaviour, field: str, value: float, digits: int) -> C
     key = f"{field}_embeddings" if field == "original_max_position" else field
     message = f"uses {key} {value:.8g}; the model has {getattr(scaling, field):.8g}"
     change = _with_fields(scaling, **{field: value})
-    return _named(behaviour, SCALING_PARAMETER, message, change, 1.2 + DIGIT_COST * digits)
+    kind = SCALING_FACTOR if field == "factor" else SCALING_PARAMETER
+    return _named(behaviour, kind, message, change, 1.2 + DIGIT_COST * digits)
 
 
 def _propose_fraction(behaviour: Behaviour, scaling: Proportional, table: Table) -> Iterator[Cause]:
