@@ -26,7 +26,13 @@ def audit(tmp_path_factory):
     def run(name, against_itself=False, **settings):
         checkpoint, gguf = folder / name, folder / f"{name}.gguf"
         if not gguf.exists():
-            write_tiny_checkpoint(json.loads((PRESETS / f"{name}.json").read_bytes()), checkpoint)
+            config = json.loads((PRESETS / f"{name}.json").read_bytes())
+            text = config.get("text_config", config)
+            text["num_hidden_layers"] = 6
+            if name.startswith("gemma-4"):
+                text["layer_types"] = text["layer_types"][:6]
+                text["expert_intermediate_size"] = None  # the converter needs the key
+            write_tiny_checkpoint(config, checkpoint)
             # The converter then reads config.json itself. Through a newer transformers than its
             # requirements name, it loses some of Gemma 4's keys.
             with mock.patch("transformers.AutoConfig.from_pretrained", side_effect=ValueError):

@@ -150,7 +150,7 @@ def test_positions_that_the_engine_cannot_be_taken_to_need_the_users_word(audit)
 @pytest.mark.parametrize(
     ("is_affected", "error", "outcome", "phrase"),
     [
-        (lambda s: True, Unsupported("it has none"), "PASS", "no sequences"),
+        (lambda s: True, Unsupported("it has none"), "PASS", "no prefill"),
         (lambda s: s.padding, PortFailure("raised", "raised"), "PASS", "no left-padded batch"),
         (lambda s: s.decoded > 2, PortFailure("raised", "raised"), "INCOMPLETE", None),
         (lambda s: s.padding, PortFailure("crashed", "crashed"), "FAIL", None),

@@ -41,6 +41,7 @@ class Loaded(NamedTuple):
         token: the id of the token that it runs, if that is known.
         takes_axes: positions may differ from axis to axis.
         one_by_one: each position is a call of its own, and so has a length of its own.
+        takes_sequences: it can be fed several tokens that attend to each other.
         has_cache: a call can continue the sequence of the call before it.
         windows: the lengths of its sliding windows and attention chunks.
         reach: the audit cannot put a token at this position or past it.
@@ -51,6 +52,7 @@ class Loaded(NamedTuple):
     token: int | None
     takes_axes: bool = False
     one_by_one: bool = False
+    takes_sequences: bool = True
     has_cache: bool = True
     windows: tuple[int, ...] = ()
     reach: int | None = None

@@ -131,6 +131,8 @@ class Passes:
             yield skipped_layer(LayerKey(layer, call.label), "the engine showed no keys")
 
     def _feedings(self) -> list[Feeding]:
+        if not self._engine.loaded.takes_sequences:
+            return []
         most_tokens = self._settings.max_tokens or LONGEST_SEQUENCE
         return plan_feedings(self._model, self._engine.loaded, self._extent.end, most_tokens)
 
@@ -141,6 +143,9 @@ class Passes:
 
     def _run_sequences(self, wrong: set[int]) -> Iterator[Judged]:
         """Only a layer that rotates correctly can show at which position a token was."""
+        if not self._engine.loaded.takes_sequences:
+            self.unseen.append(Unseen("sequences", "it is given every position", "no sequences"))
+            return
         feedings = self._feedings()
         for each in feedings:
             if not self._is_wanted(each):
@@ -178,10 +183,8 @@ class Passes:
             with self._counter.feeding(first.schedule.tokens):
                 return self._engine.sequence(first.schedule, length)
         except Unsupported as reason:
-            if first.is_optional:
-                self.unseen.append(Unseen(first.label, str(reason)))
-            else:
-                self.unseen.append(Unseen(first.label, str(reason), "no sequences"))
+            phrase = "" if first.is_optional else f"no {first.label}"
+            self.unseen.append(Unseen(first.label, str(reason), phrase))
         except PortFailure as failure:
             if failure.kind != "raised":
                 self.mishaps.append(crashed(first.label, failure))

@@ -27,7 +27,7 @@ def open_engine(request: EngineRequest) -> "Function":
 class Function:
     def __init__(self, name: str, function: Callable[[Array], Any]) -> None:
         self._function = function
-        self.loaded = Loaded(name, token=None)
+        self.loaded = Loaded(name, token=None, takes_sequences=False)
 
     def alone(self, positions: Array, length: int | None) -> Reading:
         layers = self._function(positions.copy())

@@ -73,6 +73,10 @@ class Feeder:
         # The `generate` of a model that torch.compile has wrapped calls the original inside it.
         is_wrapped = hasattr(self._model, "_orig_mod")
         is_usual = len(schedule.calls) > 1 and not schedule.dropped and not is_wrapped
+        # That of transformers 4 cuts a prompt into other chunks than the schedule's.
+        is_usual &= schedule.chunk >= schedule.prompt or not transformers.__version__.startswith(
+            "4."
+        )
         if schedule.padding or (is_usual and self._model.can_generate()):
             return self._generate(schedule)
         return self._step(schedule)
