@@ -135,6 +135,12 @@ def test_a_fault_in_every_call_gets_the_usual_diagnosis(model):
     assert "theta" in [finding.id for finding in case.findings]
 
 
+def test_a_cause_that_single_cases_show_is_given_to_the_sequences_that_it_predicts(model):
+    run = ropecheck.check(faulty.off_by_one, model=model, select=("edges-w", "first-8", "drafts"))
+    assert {tuple(f.id for f in case.findings) for case in run.cases} == {("position-offset",)}
+    assert "not examined" not in run.cases[-1].findings[0].message
+
+
 @pytest.mark.integration
 @pytest.mark.parametrize(
     ("name", "select", "calls", "words"),

@@ -62,7 +62,9 @@ def check_session(session: Session, progress: Progress | None = None) -> Checked
     # Diagnosis comes last, because its probes would disturb a port that keeps state.
     if settings.diagnose and any(shows_fault(each.result) and each.observation for each in records):
         profile = session.builder.profile
-        explanation, results = explain(records, profile, session.probe, session.decoy_calls)
+        # A cause that fails single calls most likely fails the sequences too.
+        with_sequences = [session.sequences.with_first_wrong_call(each) for each in records]
+        explanation, results = explain(with_sequences, profile, session.probe, session.decoy_calls)
     # Without a diagnosis, any fault may be one that needs the calls before it.
     if not settings.diagnose or _needs_earlier_calls(results):
         results = _with_rerun(results, session.reruns.of_whole_run())

@@ -1,8 +1,11 @@
 """Writing inputs for a port that runs on another machine."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ropecheck.cases.case import Source
+from ropecheck.cases.releases import FIRST_RELEASE, release_order
 from ropecheck.cases.selection import select_cases
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
@@ -14,6 +17,7 @@ from ropecheck.options.settings import Settings, settings_with_cases
 from ropecheck.ports.call.given_tables import call_for
 from ropecheck.ports.declare.traits import Traits
 from ropecheck.ports.process.exchange import exchange_path, write_inputs
+from ropecheck.ports.protocol import Runner
 
 
 def export_cases(out: str | Path, *cases: object, **settings: Any) -> list[Path]:
@@ -32,6 +36,21 @@ def export_inputs(settings: Settings, out: str | Path) -> list[Path]:
     for source, path in zip(sources, paths, strict=True):
         write_inputs(call_for(source.load(), traits, profile), path)
     return paths
+
+
+def exported_by(directory: Runner, added: Iterable[Source], profile: Profile) -> str:
+    """The release that exported the inputs of a directory of outputs.
+
+    Its files need not say, but it is at least the newest that added a case which they answer.
+    """
+    traits = directory.traits
+    answered = (
+        source.added
+        for source in added
+        if directory.has_output(call_for(source.load(), traits, profile, name=source.name))
+    )
+    releases = filter(None, (FIRST_RELEASE, traits.exported_by, *answered))
+    return max(releases, key=release_order)
 
 
 def _require_replaceable(path: Path) -> None:

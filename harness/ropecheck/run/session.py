@@ -11,14 +11,14 @@ import msgspec
 from ropecheck.cases.case import Case, Source
 from ropecheck.cases.observation import Observation
 from ropecheck.cases.probe import Probe
-from ropecheck.cases.releases import FIRST_RELEASE, release_order
+from ropecheck.cases.releases import release_order
 from ropecheck.cases.selection import Selection, select_cases, settings_limits, settings_model
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.float_mode import standard_mode
 from ropecheck.core.port_target import port_name
 from ropecheck.options.settings import Settings
 from ropecheck.ports.call.call_plan import reachable_tokens
-from ropecheck.ports.call.given_tables import call_for, notes_on
+from ropecheck.ports.call.given_tables import notes_on
 from ropecheck.ports.factory import open_runner
 from ropecheck.ports.observe import observe, probe_of
 from ropecheck.ports.protocol import Runner
@@ -27,6 +27,7 @@ from ropecheck.run.archive import Archive
 from ropecheck.run.builder import Record, RunBuilder
 from ropecheck.run.case_results import skipped, unmeasured
 from ropecheck.run.decoys import decoys
+from ropecheck.run.export import exported_by
 from ropecheck.run.port_limits import LimitFinder
 from ropecheck.run.references import ReferenceFailure, verify_stored
 from ropecheck.run.rerun import Reruns
@@ -132,18 +133,7 @@ class Session:
 
     @cached_property
     def _exported_by(self) -> str:
-        """The release that exported a directory of outputs.
-
-        Its files need not say, but it is at least the newest that added a case which they answer.
-        """
-        traits, profile = self.runner.traits, self.builder.profile
-        answered = (
-            source.added
-            for source in self.selection.added
-            if self.runner.has_output(call_for(source.load(), traits, profile, name=source.name))
-        )
-        releases = filter(None, (FIRST_RELEASE, traits.exported_by, *answered))
-        return max(releases, key=release_order)
+        return exported_by(self.runner, self.selection.added, self.builder.profile)
 
     def _is_newer_than_outputs(self, source: Source) -> bool:
         if source.added is None or not self.runner.traits.recorded:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -25,16 +26,21 @@ from ropecheck.run.serving.adapting import steps_for_port
 from ropecheck.run.serving.player import Played, Player, combined
 from ropecheck.run.serving.wording import describe_step
 
+_KEPT_ELEMENTS = 2**20
 _RECORDED = "a directory of outputs cannot take a sequence of calls"
 _NO_SUCH_CALLS = "the port's signature cannot express these calls"
 
 
 class FailedSequence(NamedTuple):
-    """`steps` are the calls that were made, and the fault is in one of `suspects`."""
+    """The fault is in one of the `steps` whose indices are `suspects`.
+
+    `first_wrong` is that step's observation, if it is small and shows the fault by itself.
+    """
 
     sequence: CallSequence
     steps: Sequence[Step]
     suspects: range
+    first_wrong: Observation | None
 
 
 class SequenceChecker:
@@ -58,6 +64,11 @@ class SequenceChecker:
         self.evidence: list[Record] = []
         self.smallest_calls: dict[str, list[Case]] = {}
 
+    def with_first_wrong_call(self, record: Record) -> Record:
+        """A failed sequence's record, with an observation for the diagnosis of single calls."""
+        failed = self.failed.get(record.result.name)
+        return record if failed is None else Record(record.result, failed.first_wrong)
+
     def check(self, sequence: CallSequence, seconds: float = 0) -> CaseResult:
         """`seconds` is how long a sequence that draws further steps may go on."""
         calls, traits = sequence.calls, self._runner.traits
@@ -75,16 +86,27 @@ class SequenceChecker:
                 total.declined = total.declined or played.declined
                 made += len(steps)
                 if played.suspects is not None:
-                    self.failed[sequence.name] = FailedSequence(sequence, steps, played.suspects)
+                    self.failed[sequence.name] = FailedSequence(
+                        sequence, steps, played.suspects, self._worth_keeping(played, sequence.name)
+                    )
                     total.suspects, total.failure = played.suspects, played.failure
                     break
         except (Unsupported, ReferenceFailure) as problem:
             result = unmeasured(sequence.id, sequence.name, problem, elements)
         else:
             result = self._result(sequence, total, elements)
-            self.evidence += [Record(result, seen) for _, seen in played.observations]
+            self.evidence += [Record(result, seen) for seen in played.observations]
         description = f"{made:,} calls: {sequence.summary}; {calls.dtype}"
         return msgspec.structs.replace(result, description=description)
+
+    def _worth_keeping(self, played: Played, name: str) -> Observation | None:
+        seen = played.first_wrong
+        if seen is None or seen.before["q"].size > _KEPT_ELEMENTS:
+            return None
+        if self._builder.judge(seen).blame != "port":
+            return None
+        # A copy, since a runner may reuse the memory of its outputs.
+        return self._builder.as_declared(replace(seen.take(np.arange(seen.tokens)), name=name))
 
     def _result(self, sequence: CallSequence, played: Played, elements: int) -> CaseResult:
         id_, name, judgement = sequence.id, sequence.name, played.judgement
@@ -103,7 +125,7 @@ class SequenceChecker:
 
     def _located(self, result: CaseResult) -> CaseResult:
         """With the first wrong call in its reason."""
-        sequence, steps, suspects = self.failed[result.name]
+        sequence, steps, suspects, _ = self.failed[result.name]
         if len(suspects) > 1:
             where = f"in one of the calls {suspects[0] + 1} to {suspects[-1] + 1}"
         else:

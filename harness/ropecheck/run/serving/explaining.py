@@ -1,6 +1,6 @@
 """Giving a run's failed sequences their findings, and commands that reproduce them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -42,21 +42,41 @@ def with_shrunk_sequences(session: "Session", results: Sequence[CaseResult]) -> 
     """`results` hold the findings of the single cases. This calls the port, and restarts it."""
     failed = session.sequences.failed
     # A cause that the single cases show fails the sequences too, and must be mended first.
-    if any(_names_cause(finding) for result in results for finding in result.findings):
-        return list(results)
-    explainer = _Explainer(
-        session, any(each.blame == "port" and each.name not in failed for each in results)
-    )
+    singles = [each for each in results if each.blame == "port" and each.name not in failed]
+    if any(_names_cause(finding) for result in singles for finding in result.findings):
+        return _with_borrowed_findings(results, failed)
+    explainer = _Explainer(session, bool(singles))
     explained = [
         explainer.explain(result, failed[result.name]) if result.name in failed else result
         for result in results
     ]
     sources = {source.name: source for source in session.selection.sources}
-    return [
+    restated = [
         explainer.restate(result, sources[result.name])
         if result.blame == "port" and result.name not in failed
         else result
         for result in explained
+    ]
+    return _with_borrowed_findings(restated, failed)
+
+
+def _with_borrowed_findings(
+    results: Sequence[CaseResult], failed: Container[str]
+) -> list[CaseResult]:
+    """A sequence with wrong outputs and no finding points to the first case that has one."""
+    lender = next((result for result in results if result.findings), None)
+    if lender is None:
+        return list(results)
+    lead = f"was not examined on this case. It also fails in {lender.name}, where it"
+    borrowed = tuple(
+        msgspec.structs.replace(finding, message=f"{lead} {finding.message}")
+        for finding in lender.findings
+    )
+    return [
+        msgspec.structs.replace(result, findings=borrowed)
+        if result.name in failed and not (result.findings or result.failure)
+        else result
+        for result in results
     ]
 
 
@@ -112,7 +132,9 @@ class _Explainer:
             smallest = [calls.case(each) for each in shrunk.steps[: _MOST_SAVED + 1]]
             if 0 < len(smallest) <= _MOST_SAVED:
                 session.sequences.smallest_calls.setdefault(findings[0].id, smallest)
-        return msgspec.structs.replace(result, findings=findings, rerun=rerun or fallback)
+        return msgspec.structs.replace(
+            result, findings=findings or result.findings, rerun=rerun or fallback
+        )
 
     def restate(self, result: CaseResult, source: Source) -> CaseResult:
         """A single case that meets a known condition gets that finding, in place of a symptom."""
@@ -144,7 +166,9 @@ class _Explainer:
     def _rerun(self, shrunk: Shrunk, failed: FailedSequence) -> str:
         """Empty unless the shrunk calls will fail in a new process."""
         needs_history = shrunk.finding is not None and kind_of(shrunk.finding).depends_on_history
-        if not shrunk.steps or (needs_history and not shrunk.from_fresh_process):
+        # Without a restart, a port that is wrong in every call may just be in a bad state.
+        may_need_state = needs_history or not shrunk.conditions
+        if not shrunk.steps or (may_need_state and not shrunk.from_fresh_process):
             return ""
         spec = failed.sequence.calls.spec
         has_layers = all(step.layer is not None for step in shrunk.steps)

@@ -45,14 +45,17 @@ class Played:
         judgement: of all the outputs; None if there were none.
         suspects: the indices of the steps that may hold the first fault. That is one step, unless
             the port's process died during a round trip.
+        first_wrong: what that step gave, if it gave outputs.
         declined: the first call that the port declined, and why.
+        observations: those that `keep` returned.
     """
 
     judgement: Judgement | None = None
     suspects: range | None = None
     failure: PortFailure | None = None
+    first_wrong: Observation | None = None
     declined: tuple[Case, Unsupported] | None = None
-    observations: list[tuple[list[Step], Observation]] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
 
 
 # Turns the observation of these steps into one that is cheap to keep.
@@ -86,12 +89,13 @@ class Player:
                 so_far = played.judgement if spans else None
                 played.judgement = combined(so_far, _with_tokens_of_calls(judgement, group))
                 if judgement.blame == "port":
-                    first = group[first_refused(range(len(group)), self._has_fault(group))].index
-                    played.suspects, played.failure = range(first, first + 1), None
+                    first = group[first_refused(range(len(group)), self._has_fault(group))]
+                    played.suspects, played.failure = range(first.index, first.index + 1), None
+                    played.first_wrong = first.observation
                     return played
                 if keep is not None:
                     kept = [each.step for each in group]
-                    played.observations.append((kept, keep(kept, observation, judgement)))
+                    played.observations.append(keep(kept, observation, judgement))
         return played
 
     def observation(self, step: Step) -> Observation | None:
