@@ -34,7 +34,7 @@ def require_size(tokens: int, heads: int, head_dim: int) -> None:
 
 
 def digest(*parts: object) -> str:
-    """An id for these arrays and JSON values."""
+    """A 16-digit hash of these arrays and JSON values, for use as an id."""
     hashed = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -46,7 +46,7 @@ def digest(*parts: object) -> str:
 
 
 class Marks(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """What a case is for. These change no id; `Source` says what each means."""
+    """Labels that say what a case is for. They change no id, and `Source` describes each."""
 
     representative: bool = False
     added: Release | bool | None = None
@@ -145,8 +145,8 @@ class Source:
     Attributes:
         path: its file or its suite.
         tokens, elements: its size, with q and k together; 0 where that is not known.
-        group: cases with the same group stay together and run in order. It is text that `-k`
-            finds in each of their names. A case that stands alone has its own name here.
+        group: cases with the same group stay together and run in order. Each of their names
+            contains it, so `-k` can select them. An independent case is its own group.
         representative: probes and measurements should be modelled on this case.
         added: the release that added it, if that was not the first. A directory of outputs from
             an earlier release lacks it.
@@ -186,6 +186,6 @@ class Source:
 
 
 def declared_group(name: str) -> str:
-    """The group that a file's or a suite's name declares: `x@1`, `x@2` … are the steps of `x@`."""
+    """The group that a case's name puts it in: `x@1`, `x@2` … form the group `x@`."""
     stem, at, step = name.rpartition("@")
     return stem + at if at and step.isdecimal() else name

@@ -1,4 +1,4 @@
-"""The case file format. docs/reference/formats.md describes it."""
+"""Reading and writing case files. docs/reference/formats.md describes the format."""
 
 from dataclasses import replace
 from functools import partial
@@ -40,7 +40,7 @@ def write_case(
     require_replaceable(Path(path))
     expected = reference.rotate(case.q, case.k, case.positions, case.spec, profile)
     for output in expected:
-        # Which NaN comes out depends on the CPU, and the file must not.
+        # The bits of a NaN depend on the CPU, and the file must be the same on every machine.
         block = output[..., case.spec.rotary_offset :][..., : case.spec.rotary_dim]
         block[block != block] = float("nan")
     spec: dict[str, Any] = case.spec.identity()
@@ -73,7 +73,7 @@ def require_replaceable(path: Path) -> None:
 
 
 def file_source(path: Path, name: str) -> Source:
-    """The case in a file. If the file is damaged, that is said when the case is loaded."""
+    """The source for a case file. A damaged file raises its error only when the case is loaded."""
     unread = Source(name, partial(read_case, path, name), path, group=declared_group(name))
     try:
         with naming(path):

@@ -20,7 +20,7 @@ _NAMED_FILES = 3
 
 
 class Written(NamedTuple):
-    """`replaced` are those of `paths` that held another case before."""
+    """The files that were written. `replaced` lists those that held a different case before."""
 
     paths: list[Path]
     replaced: list[Path]
@@ -84,13 +84,13 @@ def write_cases(source: str | Path | Model, out: Path, settings: Settings) -> Wr
     replaced = []
     for each, path in zip(sources, paths, strict=True):
         case = each.load()
-        if path.is_file() and not _holds(path, case):
+        if path.is_file() and not _contains(path, case):
             replaced.append(path)
         write_case(case, path, profile, marks=each.marks)
     return Written(paths, replaced)
 
 
-def _holds(path: Path, case: Case) -> bool:
+def _contains(path: Path, case: Case) -> bool:
     try:
         return read_case(path).id == case.id
     except InputError:

@@ -1,7 +1,7 @@
 """Input values that are the same bits on every machine and with every numpy.
 
-They come from PCG64's raw stream, which numpy promises to keep, through integer arithmetic and
-correctly rounded operations alone. numpy's distributions make no such promise.
+They are computed from PCG64's raw stream, which numpy promises never to change, using only integer
+arithmetic and correctly rounded operations. numpy makes no such promise for its distributions.
 """
 
 import hashlib
@@ -80,7 +80,7 @@ def _basis(stream: Stream, shape: Shape, *_: object) -> Array:
 
 
 def _cancel(stream: Stream, shape: Shape, _: str, spec: RopeSpec, positions: Positions) -> Array:
-    """Pairs that turn onto an axis, so that one result is all rounding error."""
+    """Pairs that rotate onto an axis: one output should be 0, so it is pure rounding error."""
     values, rotation = stream.normal(shape), spec.as_rotation()
     cos, sin = (table[:, None, :] for table in Plan(rotation).tables(positions))
     first, second = rotation.channels()

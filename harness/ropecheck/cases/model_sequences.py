@@ -5,7 +5,7 @@ from functools import partial
 
 from ropecheck.cases.for_model import grid_within, name_prefix, position_count, rotating_specs
 from ropecheck.cases.limits import PositionLimits
-from ropecheck.cases.operation import Request
+from ropecheck.cases.operation import OperationRequest
 from ropecheck.cases.search_steps import random_steps
 from ropecheck.cases.sequence import CallSequence, ModelCalls
 from ropecheck.cases.serving_steps import SCENARIOS, layer_steps
@@ -19,7 +19,9 @@ _PREFIX = "serving-"
 CALLS_NAME = "given-calls"
 
 
-def model_sequences(model: Model, settings: Settings, request: Request) -> list[CallSequence]:
+def model_sequences(
+    model: Model, settings: Settings, request: OperationRequest
+) -> list[CallSequence]:
     """`request` converts the model's specs to the operation that the settings ask for."""
     by_type = _calls_by_type(model, settings, request)
     if settings.calls is not None:
@@ -31,7 +33,7 @@ def model_sequences(model: Model, settings: Settings, request: Request) -> list[
     return [sequence for sequence in sequences if sequence.steps]
 
 
-def _calls_by_type(model: Model, settings: Settings, request: Request) -> list[ModelCalls]:
+def _calls_by_type(model: Model, settings: Settings, request: OperationRequest) -> list[ModelCalls]:
     limits = PositionLimits(settings.max_position, settings.text_only)
     specs = [request.spec(spec) for spec in rotating_specs(model, query_scale=settings.query_scale)]
     of_type = {spec.layer_type: spec for spec in specs}

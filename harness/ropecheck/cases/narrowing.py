@@ -53,7 +53,7 @@ def narrow(
     id_of: Callable[[Item], str],
     left_out_id: Callable[[Item], str],
 ) -> Narrowed[Item]:
-    """Filter by `-k`, take this shard's groups, and set aside what the settings leave out."""
+    """Filter by `-k`, keep this shard's groups, and list what the settings leave out."""
 
     def reported_id(item: Item) -> str:
         return left_out_id(item) if _why_left_out(item, settings) else id_of(item)
@@ -107,7 +107,7 @@ def _selected(
 def _this_shard(
     items: list[Item], shard: str | None, id_of: Callable[[Item], str]
 ) -> tuple[list[Item], Shard | None]:
-    """The groups are dealt to the shards in turn."""
+    """Groups are assigned to the shards round-robin."""
     if shard is None:
         return items, None
     index, count = parse_shard(shard)

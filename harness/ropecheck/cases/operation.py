@@ -1,4 +1,4 @@
-"""`Request`: what `--op`, `--norm` and `--query-scale` make of a case of the plain rotation."""
+"""Converting a case of the plain rotation to one for `--op`, `--norm` or `--query-scale`."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,17 +14,17 @@ from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
 from ropecheck.core.spec import Norm, NormOrder, Operation, QueryScale, RopeSpec
 
-# The two that models use. Cases of no model have either, so that a built-in eps shows.
+# The two values that models use. Cases without a model get both, to expose a hard-coded eps.
 _USUAL_EPS = (1e-6, 1e-5)
-# For cases of no model: Ministral 3's beta, and a step that the bundled positions lie around.
+# For cases without a model: Ministral 3's beta, and a length that the bundled positions straddle.
 USUAL_QUERY_SCALE = QueryScale(beta=0.1, length=2048)
 # Normal inputs stay below this. A head above it has values spread over most exponents.
 _ORDINARY_SIZE = 64
 
 
 @dataclass(frozen=True)
-class Request:
-    """What is asked beyond the forward rotation. None leaves a case as it is."""
+class OperationRequest:
+    """What the port computes besides the forward rotation. A field that is None changes nothing."""
 
     op: Operation | None = None
     norm: NormOrder | None = None
@@ -38,7 +38,7 @@ class Request:
             raise InputError("--op shift moves keys, so it cannot go with --query-scale")
 
     def spec(self, spec: RopeSpec) -> RopeSpec:
-        """`spec` with these fields. What it states itself must not contradict them."""
+        """`spec` with these fields set. Raises `InputError` if it already has other values."""
         changes: dict[str, Any] = {}
         if self.op not in (None, spec.op):
             if spec.op != "forward":
@@ -74,7 +74,7 @@ class Request:
         return Case(case.name, spec, q, k, positions)
 
     def source(self, source: Source) -> Source:
-        if self == Request():
+        if self == OperationRequest():
             return source
         return replace(source, load=partial(self._load, source))
 
@@ -92,7 +92,7 @@ def drawn_norm(order: NormOrder, head_dim: int, eps: float | None = None) -> Nor
 
 
 def sized_for_norm(x: Array, norm: Norm) -> Array:
-    """`x` with every third token so small that eps counts, and no square past float32's range."""
+    """`x` with every third token so small that eps matters, and no square that overflows."""
     values = x.astype(np.float32)
     with np.errstate(invalid="ignore"):
         sizes = np.where(np.isfinite(values), np.abs(values), 0).max(axis=-1)

@@ -16,14 +16,14 @@ from ropecheck.core.tensorfile import SUFFIX, visible_files
 _SUITE_SUFFIX = ".toml"
 
 
-class Found(NamedTuple):
-    """`notes` name what a directory holds that may be cases, and is not among `sources`."""
+class FoundCases(NamedTuple):
+    """`notes` name the files in a directory that may hold cases, but were not read."""
 
     sources: list[Source]
     notes: list[str]
 
 
-def find_cases(paths: Sequence[Path]) -> Found:
+def find_cases(paths: Sequence[Path]) -> FoundCases:
     """Each case once. Names that would clash are prefixed with the path that was given."""
     found: dict[tuple[Path, str], tuple[Path, Source]] = {}
     others: list[Path] = []
@@ -46,7 +46,7 @@ def find_cases(paths: Sequence[Path]) -> Found:
     ]
     read = {file for file, _ in found}
     notes = [_note(file) for file in dict.fromkeys(others) if file.resolve() not in read]
-    return Found(named, notes)
+    return FoundCases(named, notes)
 
 
 def _is_toml(path: Path) -> bool:
@@ -68,7 +68,7 @@ def _in_file(path: Path) -> list[Source]:
 
 
 def _in_directory(directory: Path) -> tuple[list[Source], list[Path]]:
-    """The case files, and the suites and broken links that are not read."""
+    """A directory's case files, and the suites and broken links in it, which are not read."""
     case_files, others = [], []
     for file in visible_files(directory):
         suffix = file.suffix.lower()
@@ -109,6 +109,6 @@ def _note(path: Path) -> str:
 
 
 def _natural_order(path: Path) -> list[int | str]:
-    """Numbers by value, so that step 10 of a group comes after step 9."""
+    """A sort key that compares numbers by value, so that `x@10` comes after `x@9`."""
     parts = re.split(r"([0-9]+)", path.with_suffix("").as_posix())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]

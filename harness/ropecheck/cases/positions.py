@@ -81,7 +81,7 @@ def on_every_axis(positions: Array, spec: RopeSpec) -> Array:
 def on_grid(grid: Coordinates, tokens: Array) -> Array:
     """`[axes, tokens]`: where these tokens of a grid lie, counted with the last axis fastest.
 
-    The type is the whole grid's, whichever tokens are asked for.
+    The dtype is float32 if any coordinate of the grid is fractional, even one not asked for.
     """
     sizes = [len(axis) for axis in grid]
     with np.errstate(over="ignore"):
@@ -111,7 +111,7 @@ def with_anchor(positions: Array, spec: RopeSpec) -> Array:
 
 
 def spec_for_call(spec: RopeSpec, positions: Array) -> RopeSpec:
-    """`spec` at the length that an engine reads from these positions."""
+    """`spec` with the `seq_len` that an engine infers from these positions."""
     if not spec.depends_on_length:
         return spec
     return spec.replace(seq_len=max(int(positions.max()), 0) + 1)

@@ -1,4 +1,4 @@
-"""Every position of a model's context or grid, cut into segments and those into calls."""
+"""A sweep's inputs: every position of a model's context or grid, in segments made of calls."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ from ropecheck.options.settings import Settings
 from ropecheck.results import Shard
 
 MAX_SEGMENTS = 32
-# Of q and k together in one call: enough that the cost of making a call does not count.
+# The elements of q and k in one call. It is large enough that the overhead of a call is negligible.
 CALL_ELEMENTS = 1 << 20
 CALL_TOKENS = 4096
 _ONE_HEAD_EACH = (1, 1)
@@ -63,7 +63,7 @@ class Series:
 
     @property
     def anchor_tokens(self) -> int:
-        """The tokens that a call has after its own."""
+        """How many tokens are appended to each call: 1 for the anchor, or 0."""
         return int(self.anchored and self.spec.anchor is not None)
 
     @cached_property
@@ -140,7 +140,7 @@ class Segment:
 
     @property
     def tokens(self) -> int:
-        """Those of its largest call."""
+        """The token count of its largest call."""
         return min(len(self.positions), self.series.call_tokens) + self.series.anchor_tokens
 
     @property
@@ -151,7 +151,7 @@ class Segment:
     def id(self) -> str:
         series, positions = self.series, self.positions
         parts = [series.spec.identity(), series.dtype, positions.start, positions.stop]
-        # Only where they are set, so that the ids of plain sweeps stay as they were released.
+        # These are hashed only when set, so that plain sweeps keep their released ids.
         if (series.heads, series.back, series.grid) != (_ONE_HEAD_EACH, False, None):
             parts += [series.heads, series.back, series.grid]
         if series.text:
@@ -164,7 +164,7 @@ class Segment:
 
 
 class SweepSelection(NamedTuple):
-    """As `Selection`, for a sweep."""
+    """The segments of one sweep. The other fields are as in `Selection`."""
 
     segments: list[Segment]
     left_out: list[LeftOut]

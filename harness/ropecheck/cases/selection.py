@@ -1,4 +1,4 @@
-"""From settings to the cases of one run."""
+"""Choosing the cases of one run from its settings."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ropecheck.cases.case import Source, digest
 from ropecheck.cases.limits import PositionLimits
 from ropecheck.cases.narrowing import LeftOut, narrow
-from ropecheck.cases.operation import USUAL_QUERY_SCALE, Request
+from ropecheck.cases.operation import USUAL_QUERY_SCALE, OperationRequest
 from ropecheck.cases.paths import find_cases
 from ropecheck.core.errors import InputError
 from ropecheck.core.installed import BUNDLED_CASES
@@ -94,9 +94,9 @@ def _left_out_id(source: Source) -> str:
     return digest("left out", source.name, source.tokens, source.elements)
 
 
-def settings_request(settings: Settings, model: "Model | None" = None) -> Request:
-    """For the cases of `model`, whose specs have its own query scale, or else for any others."""
-    asked = Request(
+def settings_request(settings: Settings, model: "Model | None" = None) -> OperationRequest:
+    """The operation that the settings ask for. With a model, its own eps and query scale apply."""
+    asked = OperationRequest(
         op=settings.op,
         norm=settings.norm,
         query_scale=USUAL_QUERY_SCALE if settings.query_scale else None,
@@ -119,7 +119,7 @@ def model_sources(model: "Model", settings: Settings) -> list[Source]:
 
 
 def model_notes(model: "Model", settings: Settings) -> list[str]:
-    """What the model has and these settings do not check, and the other way round."""
+    """Notes on what the model has but the run does not check, and on flags that it does not use."""
     notes = []
     if model.other_parts:
         flags = " or ".join(f"--part {name}" for name in model.other_parts)

@@ -53,7 +53,7 @@ def read_suite(path: Path) -> list[Recipe]:
                 _require_known(table)
                 for keys in _variants(_with_words(suite.defaults | table)):
                     recipe = _recipe(keys)
-                    # Some file systems would give two names that differ in case one file.
+                    # On a case-insensitive file system, two such names would be one file.
                     if recipes.setdefault(recipe.name.casefold(), recipe) is not recipe:
                         raise InputError(f"the name {recipe.name!r} is used twice")
             if len(recipes) > MAX_CASES:
@@ -68,7 +68,7 @@ def _require_known(table: dict[str, Any]) -> None:
 
 
 def _with_words(table: dict[str, Any]) -> dict[str, Any]:
-    """The values that are one of a few words, however they were capitalised."""
+    """`table` with each keyword value, such as a pairing, checked and put in lower case."""
 
     def word(key: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -117,7 +117,7 @@ def _recipe(keys: dict[str, Any]) -> Recipe:
 
 
 def _norm(stated: object, head_dim: int) -> Norm:
-    """A norm from its order alone, or from a table. Weights and an eps that it lacks are chosen."""
+    """A norm from its order alone, or from a table. Missing weights and eps get drawn values."""
     table = stated if isinstance(stated, dict) else {"order": stated}
     if "order" not in table:
         raise InputError("a norm needs an order: before or after")

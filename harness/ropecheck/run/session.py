@@ -42,12 +42,12 @@ _TRAITS_OF_CASES = ("heads", "op", "norm", "query_scale", "max_position", "text_
 
 
 class Session:
-    """`call` must be used in order, from one thread; `record` from any."""
+    """Holds a port and its cases. Use `call` in order, from one thread; `record` is thread-safe."""
 
     def __init__(
         self, settings: Settings, runner: Runner | None = None, *, poison: bool = True
     ) -> None:
-        """A `runner` that is given is left open. `poison` is for one that is opened here."""
+        """A given `runner` is left open. Otherwise one is opened, and `poison` is passed to it."""
         self.settings = settings
         with ExitStack() as stack:
             if runner is None:

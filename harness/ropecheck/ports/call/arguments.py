@@ -25,8 +25,8 @@ from ropecheck.ports.protocol import Call
 
 _HEAD_GAP = 8  # elements before each head of a strided view
 _POSITION_GAP = 3  # elements after each axis of strided positions
-# What lies between strided positions. Any table has this row, so a port that reads it gives a
-# wrong result, which can be explained, and does not crash.
+# The value in the gaps between strided positions. It is a valid row of any table, so a port that
+# reads it gives a wrong result that can be diagnosed, instead of crashing.
 _STRAY_POSITION = 2
 # Above the salts of a frame's other blocks.
 _CACHE_SALT = 24

@@ -167,7 +167,7 @@ def reachable_tokens(spec: RopeSpec, positions: Positions, traits: Traits) -> Ar
 
 
 def _counted_positions(call: Call, traits: Traits) -> Array:
-    """int64 `[tokens]`: the one number by which a signature counts each token."""
+    """int64 `[tokens]`: each token's position, for a signature that takes one whole number."""
     positions = first_axis(call.positions)
     if not traits.signature.has("positions", *TOKEN_TABLES):
         if (call.positions != positions).any():
@@ -184,7 +184,7 @@ def _run(call: Call, start: int, stop: int) -> Row:
 
 
 def _uneven_breaks(tokens: int) -> Iterator[int]:
-    """After 1, 2, 3, 3, 4, 5, 7, 8, 9, 15 … more tokens: each block size, one less and one more."""
+    """The ends of runs of 1, 2, 3, 3, 4, 5, 7, 8, 9 … tokens: each power of two, and ±1."""
     end = 0
     for power in count(1):
         for length in (2**power - 1, 2**power, 2**power + 1):
@@ -195,7 +195,7 @@ def _uneven_breaks(tokens: int) -> Iterator[int]:
 
 
 def _needed_length(call: Call, traits: Traits) -> float:
-    """How far a call must reach, so that a port which reads the length off it sees the case's."""
+    """How long a call must be for a port that infers the length to get the case's frequencies."""
     spec = call.spec
     if spec.anchor is None or call.positions.max() != spec.anchor:
         return -math.inf
@@ -203,24 +203,24 @@ def _needed_length(call: Call, traits: Traits) -> float:
     if spec.anchor < original or traits.signature.has("inv_freq", *TOKEN_TABLES, *CACHES):
         return -math.inf
     if traits.signature.has("positions") and (spec.axes or is_fractional(call.positions)):
-        return -math.inf  # these are no run that could be filled
+        return -math.inf  # such positions cannot be extended with filler tokens
     return original + 1 if isinstance(spec.scaling, LongRope) else spec.anchor + 1
 
 
 def _filled(
     call: Call, traits: Traits, tokens: Array, start: int | None, needed: float
 ) -> Iterator[Row]:
-    """Runs with each of `tokens` at its position. A position that comes again needs another run."""
+    """Runs with each of `tokens` at its position. A repeated position needs another run."""
     while tokens.size:
         positions, firsts = np.unique(first_axis(call.positions)[tokens], return_index=True)
         first = int(positions[0]) if start is None else start
         stop = int(max(positions[-1] + 1, needed))
         _require_tokens(stop - first, traits)
-        places = positions.astype(np.int64) - first
+        slots = positions.astype(np.int64) - first
         filling = np.arange(stop - first) % len(call.q)
-        filling[places] = tokens[firsts]
+        filling[slots] = tokens[firsts]
         run = np.arange(first, stop).astype(call.positions.dtype)
-        yield Row(filling, on_every_axis(run, call.spec), kept=places)
+        yield Row(filling, on_every_axis(run, call.spec), kept=slots)
         tokens = np.delete(tokens, firsts)
 
 

@@ -14,14 +14,14 @@ from ropecheck.ports.call.kernel import Frame
 
 
 class Sent(NamedTuple):
-    """The port's form of each of a block's views. `fetch` brings its writes back."""
+    """A block's views as the framework's arrays. `fetch` copies the port's writes back."""
 
     arrays: list[Any]
     fetch: Callable[[], object] = lambda: None
 
 
 class Transfer:
-    """Imports the framework and finds the device, once."""
+    """Moves frames to a framework and its device, which are set up only once."""
 
     def __init__(self, framework: str, device: str | None) -> None:
         self._send = _SENDERS[framework](device)
