@@ -87,7 +87,7 @@ def random_shapes_catch(fault: Fault, model: Model, random: Random) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=20)
     parser.add_argument("--model", default="llama-3.1-8b")
     parser.add_argument("--whole-runs", action="store_true")
     options = parser.parse_args()

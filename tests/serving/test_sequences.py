@@ -48,9 +48,9 @@ def test_a_model_gets_what_a_server_sends():
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        ("llama-3.1-8b", "7b977013b4295165"),
-        ("gemma-3-1b", "cfa02c2052d3cda3"),
-        ("qwen2.5-vl-7b", "db868c5b86a13e8a"),
+        ("llama-3.1-8b", "8734c5f19c699c63"),
+        ("gemma-3-1b", "1bb7f8da020f1cd4"),
+        ("qwen2.5-vl-7b", "d073bb57cd12c92d"),
     ],
 )
 def test_released_sequences_keep_their_ids_and_can_be_written_as_calls(model, expected):

@@ -55,7 +55,7 @@ class ModelCalls:
         """Raises `InputError` for a call that the model, or the scope, does not have."""
         if step.layer is not None and step.layer not in self.layers:
             raise InputError(f"layer {step.layer} is not one of the model's rotating layers")
-        if step.start < 0 or step.stop > self.end:
+        if min(run.start for run in step.runs) < 0 or step.stop > self.end:
             raise InputError(f"its positions must be from 0 to {self.end - 1}")
         if step.tokens > min(self.end, self.max_tokens or self.end):
             limit = "the context" if step.tokens > self.end else "--max-tokens"

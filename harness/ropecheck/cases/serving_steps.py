@@ -160,7 +160,7 @@ def _zeros(calls: ModelCalls, draws: Draws) -> Iterator[Step]:
 
 def _nan_padding(calls: ModelCalls, draws: Draws) -> Iterator[Step]:
     """A padding token's memory is never initialised. It must not spoil this call, or the next."""
-    for start, tokens in ((0, 32), (draws.below(calls.end - 4), 4)):
+    for start, tokens in ((0, 72), (draws.below(calls.end - 4), 4)):
         yield Step(span(start, tokens), values="nan-last")
         yield Step(span(start, tokens), values="nan-first")
         yield Step(span(start, tokens))
@@ -172,7 +172,7 @@ def _nan_padding(calls: ModelCalls, draws: Draws) -> Iterator[Step]:
 
 def _mixed(calls: ModelCalls, draws: Draws) -> Iterator[Step]:
     """Requests whose heads, layer, length, offset and values are drawn, so that they combine."""
-    for _ in range(20):
+    for _ in range(24):
         heads = draws.one_of([None, *shard_heads(calls)])
         like = Step(span(0), heads, layer=draws.one_of(layers_of_type(calls) or [None]))
         most = min(_MIXED_ELEMENTS // calls.elements(like), longest_call(calls, heads))
@@ -185,6 +185,15 @@ def _mixed(calls: ModelCalls, draws: Draws) -> Iterator[Step]:
         yield from loop(like._replace(runs=span(start), values=draws.values(1)), 2)
         tree = runs_of(start + 2 + depth for depth in draws.one_of(_TREES))
         yield like._replace(runs=tree, values=draws.values(2))
+        # A batch of short chunks, the first of which crosses the end of a page; then it decodes.
+        rows = min(3 + draws.below(22), most)
+        length = 2 + draws.below(min(most // max(rows, 1) - 1, 3))
+        starts = [draws.below(room) // 2048 * 2048 + min(2047, room)]
+        starts += [draws.any_size(room) for _ in range(rows - 1)]
+        batch = like._replace(runs=tuple(span(at, length)[0] for at in starts), rows=len(starts))
+        yield batch._replace(values=draws.values(2))
+        runs = tuple(span(at + length)[0] for at in starts)
+        yield batch._replace(runs=runs, values=draws.values(len(runs)))
 
 
 def layer_steps(calls: ModelCalls) -> Iterator[Step]:
@@ -192,7 +201,7 @@ def layer_steps(calls: ModelCalls) -> Iterator[Step]:
     tokens = min(17, calls.max_tokens or 17, calls.end)
     # The second chunk crosses a power of two, if the context has a large one.
     start = max(max(_marks(calls), default=0) // 2 - tokens - 3, 0)
-    last = min(start + 2 * tokens, calls.end - 1)
+    last = max(calls.end - 4, 0)
     for step in (
         Step(span(start, tokens), slim_heads(calls)),
         Step(span(start + tokens, tokens), slim_heads(calls)),

@@ -13,7 +13,7 @@ _CALL_ELEMENTS = 2**24
 _SLIM_TOKEN_ELEMENTS = 768
 _LONGEST_CALL = 6144
 _SHARD_COUNTS = (2, 3, 4, 6, 8, 16, 32)
-_VALUES: tuple[Values, ...] = ("normal",) * 5 + ("zeros", "nan-first", "nan-last")
+_VALUES: tuple[Values, ...] = ("normal", "few-zeros", "few-zeros", "zeros", "nan-first", "nan-last")
 
 
 class Draws:
@@ -29,7 +29,7 @@ class Draws:
         return choices[self.below(len(choices))]
 
     def values(self, tokens: int) -> Values:
-        """Mostly normal ones. A call's only token is never padding."""
+        """A call's only token is never padding."""
         return self.one_of(_VALUES if tokens > 1 else _VALUES[:-2])
 
     def any_size(self, limit: int) -> int:
