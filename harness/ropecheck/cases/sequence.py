@@ -110,7 +110,8 @@ def _values(step: Step, offset: int, shape: tuple[int, int, int], dtype: str) ->
     values = (np.resize(values, count) if count > PERIOD else values).reshape(shape)
     if step.values == "normal":
         return values
-    values = values.copy()
+    if count <= PERIOD:
+        values = values.copy()  # it is still a view of the pool
     if step.values == "few-zeros":
         values.reshape(-1)[offset % 7 :: _ZERO_EVERY] = 0
     elif step.values == "zeros":
