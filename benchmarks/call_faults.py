@@ -39,8 +39,8 @@ def make_port(fault: Fault | None, log: list[CallFacts]) -> Port:
         call = CallFacts(positions.copy(), q.shape[2], k.shape[2], spec.layer_index or 0, *values)
         log.append(call.after(log[-1] if log else None))
         rotate = fault.damaged if fault is not None and fault.fires(log[-1]) else right
-        tensors = (x.reshape(-1, *x.shape[2:]) for x in (q, k))
-        out_q, out_k = rotate(*tensors, positions.reshape(-1), spec)  # type: ignore[call-arg]
+        flat_q, flat_k = (x.reshape(-1, *x.shape[2:]) for x in (q, k))
+        out_q, out_k = rotate(flat_q, flat_k, positions.reshape(-1), spec)
         return out_q.reshape(q.shape), out_k.reshape(k.shape)
 
     return port

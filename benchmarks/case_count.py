@@ -26,7 +26,7 @@ COMMANDS = {
     ),
     "report, trend": ("ropecheck report base.json run.json --allow-mismatch", 1),
     "pytest, baseline": (
-        "pytest -p ropecheck.pytest_plugin --ropecheck-cases suite.toml "
+        "pytest -p ropecheck.testing.pytest_plugin --ropecheck-cases suite.toml "
         "--ropecheck-baseline base.json",
         0,
     ),

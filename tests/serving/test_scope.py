@@ -72,6 +72,13 @@ def test_no_flag_is_suggested_for_a_port_that_none_describes():
     assert [case.scope_flags for case in skips_in_scope(run)] == [None] * 3
 
 
+def test_a_sweep_suggests_the_flags_too():
+    kernel = limited(context=700)
+    run = ropecheck.sweep_model("pythia-70m", kernel)
+    assert (run.outcome, run.cases[0].scope_flags) == ("INCOMPLETE", "--max-position 700")
+    assert ropecheck.sweep_model("pythia-70m", kernel, max_position=700).outcome == "PASS"
+
+
 def test_traits_state_the_scope_as_flags_do():
     kernel = ropecheck.port(max_position=200, text_only=True)(limited(context=200, text=True))
     for run in (

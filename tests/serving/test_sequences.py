@@ -6,6 +6,7 @@ import sys
 import conditional_ports
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import rope_ports
 import ropecheck
@@ -67,6 +68,29 @@ def test_a_right_port_passes_and_no_call_is_longer_than_the_context(model):
     assert [case.status for case in run.cases] == ["pass"] * 21
     assert max(q[0] for q, *_ in seen) == 1200
     assert {spec.layer_index for *_, spec in seen} >= set(range(6))
+
+
+def test_a_long_case_is_exported_in_parts_and_an_older_whole_answer_still_counts(model, tmp_path):
+    options = {"model": model, "select": "last-"}
+
+    def answer(folder, name, case):
+        folder.mkdir(exist_ok=True)
+        out_q, out_k = rope_ports.port(case.q, case.k, case.positions, case.spec)
+        save_file({"out_q": out_q, "out_k": out_k}, folder / name, {"id": case.id})
+
+    (source,) = select_cases(Settings(**options)).sources
+    whole = source.load()
+    answer(tmp_path / "old", "last-65537.safetensors", whole)
+    assert ropecheck.check(str(tmp_path / "old"), **options).outcome == "PASS"
+
+    paths = ropecheck.export_cases(tmp_path / "inputs", **options)
+    for path in paths:
+        part = ropecheck.Case("part", whole.spec, **load_file(path))
+        assert part.tokens <= 1200
+        answer(tmp_path / "new", path.name, part)
+    assert ropecheck.check(str(tmp_path / "new"), **options).outcome == "PASS"
+    (tmp_path / "new" / paths[3].name).unlink()
+    assert ropecheck.check(str(tmp_path / "new"), diagnose=False, **options).outcome == "FAIL"
 
 
 def test_each_call_of_a_long_case_tells_its_length():

@@ -35,13 +35,12 @@ def observe(runner: Runner, case: Case, profile: Profile, thorough: bool = False
     traits = runner.traits
     case_id = case.id if thorough else None
     call = call_for(case, traits, profile, name=case.name, id=case_id, thorough=thorough)
+    parts = parts_of(case, traits)
+    # A directory of outputs from an older release answers the whole case in one file.
+    is_whole = len(parts) == 1 or (traits.recorded and runner.has_output(call))
+    answer: list[Output] | PortFailure
     try:
-        if (limit := _token_limit(case, traits)) < case.tokens:
-            answer: list[Output] | PortFailure = _call_in_parts(
-                runner, case, profile, limit, thorough
-            )
-        else:
-            answer = runner.call(call)
+        answer = runner.call(call) if is_whole else _call_in_parts(runner, case, profile, thorough)
     except PortFailure as failure:
         answer = failure
     return observation_of(case, call, answer, traits, profile)
@@ -65,21 +64,23 @@ def observation_of(
     return observation
 
 
-def _token_limit(case: Case, traits: Traits) -> int:
-    """No engine sends one sequence that is longer than the context.
+def parts_of(case: Case, traits: Traits) -> dict[str, Array]:
+    """The name and the tokens of each call that a case is made in.
 
-    A signature that counts from an offset is cut into runs anyway, and a directory of outputs has
-    one file for the whole case.
+    No engine sends one sequence that is longer than the context, so such a case has several. A
+    signature that counts from an offset needs no such cut: its calls are runs of positions anyway.
     """
     limits = [limit for limit in (case.spec.max_position, traits.max_position) if limit]
-    if not limits or traits.recorded or traits.grouping != "any":
-        return case.tokens
-    return max(min(limits), 2)
+    limit = max(min(limits, default=case.tokens), 2)
+    if case.tokens <= limit or traits.grouping != "any":
+        return {case.name: np.arange(case.tokens)}
+    parts = reversed(list(_parts(case, limit)))
+    return {f"{case.name}-part-{number}": tokens for number, tokens in enumerate(parts, 1)}
 
 
 def _parts(case: Case, limit: int) -> Iterator[Array]:
     """The tokens of each call. They are counted from the end, where a case's sequences end."""
-    has_anchor = np.atleast_2d(case.positions == case.spec.anchor).any(axis=0)
+    has_anchor = np.asarray(np.atleast_2d(case.positions == case.spec.anchor).any(axis=0))
     stop = case.tokens
     while stop > 0:
         tokens = np.arange(max(stop - limit, 0), stop)
@@ -89,16 +90,13 @@ def _parts(case: Case, limit: int) -> Iterator[Array]:
         stop = tokens[0]
 
 
-def _call_in_parts(
-    runner: Runner, case: Case, profile: Profile, limit: int, thorough: bool
-) -> list[Output]:
-    """What `runner.call` would give for the whole case, from calls of at most `limit` tokens."""
+def _call_in_parts(runner: Runner, case: Case, profile: Profile, thorough: bool) -> list[Output]:
+    """What `runner.call` would give for the whole case, from a call for each of its parts."""
     dense = Output("dense", np.empty_like(case.q), np.empty_like(case.k))
     differing: list[tuple[Array, Output]] = []
-    for number, tokens in enumerate(reversed(list(_parts(case, limit)))):
+    for name, tokens in parts_of(case, runner.traits).items():
         # The other ways show nothing new in each of many like parts, and the last is the longest.
         is_last = tokens[-1] == case.tokens - 1
-        name = f"{case.name}-part-{number}"
         call = call_for(
             case.take(tokens), runner.traits, profile, name=name, thorough=thorough and is_last
         )

@@ -1,10 +1,11 @@
 """Writing inputs for a port that runs on another machine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ropecheck.cases.case import Source
+from ropecheck.cases.case import Case, Source
 from ropecheck.cases.releases import FIRST_RELEASE, release_order
 from ropecheck.cases.selection import select_cases
 from ropecheck.core.errors import InputError
@@ -16,6 +17,7 @@ from ropecheck.options.commands import EXPORT
 from ropecheck.options.settings import Settings, settings_with_cases
 from ropecheck.ports.call.given_tables import call_for
 from ropecheck.ports.declare.traits import Traits
+from ropecheck.ports.observe import parts_of
 from ropecheck.ports.process.exchange import exchange_path, write_inputs
 from ropecheck.ports.protocol import Runner
 
@@ -27,14 +29,25 @@ def export_cases(out: str | Path, *cases: object, **settings: Any) -> list[Path]
 
 @standard_mode()
 def export_inputs(settings: Settings, out: str | Path) -> list[Path]:
-    """One input file for each of the settings' cases. They hold no expected output."""
+    """One input file for each call. They hold no expected output.
+
+    A case is one call, unless it is longer than the model's context.
+    """
     profile, sources = Profile.parse(settings.reference), select_cases(settings).sources
-    paths = [exchange_path(Path(out), source.name) for source in sources]
+    traits = Traits(tables=settings.tables, max_position=settings.max_position)
+
+    def calls() -> Iterator[tuple[Path, Case]]:
+        for source in sources:
+            case = replace(source.load(), name=source.name)
+            parts = parts_of(case, traits)
+            for name, tokens in parts.items():
+                yield exchange_path(Path(out), name), case.take(tokens) if len(parts) > 1 else case
+
+    paths = [path for path, _ in calls()]
     for path in paths:
         _require_replaceable(path)
-    traits = Traits(tables=settings.tables)
-    for source, path in zip(sources, paths, strict=True):
-        write_inputs(call_for(source.load(), traits, profile), path)
+    for path, case in calls():
+        write_inputs(call_for(case, traits, profile), path)
     return paths
 
 

@@ -30,9 +30,9 @@ _FATAL = ("crashed", "exited", "timeout")
 
 
 class Observed(NamedTuple):
-    """One step's result, without its padding token. `index` is the step's, in its sequence."""
+    """One step's result, without its padding token. `place` is its index in the sequence."""
 
-    index: int
+    place: int
     step: Step
     observation: Observation
 
@@ -90,7 +90,7 @@ class Player:
                 played.judgement = combined(so_far, _with_tokens_of_calls(judgement, group))
                 if judgement.blame == "port":
                     first = group[first_refused(range(len(group)), self._has_fault(group))]
-                    played.suspects, played.failure = range(first.index, first.index + 1), None
+                    played.suspects, played.failure = range(first.place, first.place + 1), None
                     played.first_wrong = first.observation
                     return played
                 if keep is not None:
@@ -169,7 +169,7 @@ def _judged_with(observed: Observed) -> tuple[object, ...]:
     seen = observed.observation
     heads = tuple(tensor.shape[1] for tensor in seen.before.values())
     spec = spec_of_tables(seen.spec) if seen.spec.depends_on_length else seen.spec.layer_type
-    return spec, heads, observed.index if seen.other_ways else None
+    return spec, heads, observed.place if seen.other_ways else None
 
 
 def _joined(observations: Sequence[Observation]) -> Observation:
