@@ -93,7 +93,8 @@ def engine_cost(request: EngineRequest, messages: list[Message]) -> Cost:
             from ropecheck.audit.llama_settings import write_parameters
 
             def without_callback(*arguments: Any, **named: Any) -> None:
-                write_parameters(*arguments, **named | {"callback": 0})
+                named["callback"] = 0
+                write_parameters(*arguments, **named)
 
             stack.enter_context(
                 mock.patch("ropecheck.audit.libllama.write_parameters", without_callback)

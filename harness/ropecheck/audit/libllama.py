@@ -121,7 +121,8 @@ class Node(NamedTuple):
 
     @property
     def is_dense_float32(self) -> bool:
-        return self.pointer.type == ggml.TYPES["f32"] and library().ggml_is_contiguous(self.pointer)
+        is_float32 = self.pointer.type == ggml.TYPES["f32"]
+        return bool(is_float32 and library().ggml_is_contiguous(self.pointer))
 
     def source(self, index: int) -> "Node":
         return Node(self.pointer.src[index])
@@ -193,7 +194,8 @@ class Context:
         def on_error(_: Any, error: BaseException, __: Any) -> None:
             self._raised.append(error)
 
-        self._callback = ffi.callback("bool(tensor *, bool, void *)", on_node, onerror=on_error)
+        signature = "bool(tensor *, bool, void *)"
+        self._callback: Any = ffi.callback(signature, on_node, onerror=on_error)
         parameters = library().llama_context_default_params()
         address = int(ffi.cast("uintptr_t", self._callback))
         raw = memoryview(ffi.buffer(parameters.words))

@@ -136,10 +136,15 @@ class Passes:
         most_tokens = self._settings.max_tokens or LONGEST_SEQUENCE
         return plan_feedings(self._model, self._engine.loaded, self._extent.end, most_tokens)
 
+    def _why_left_out(self, feeding: Feeding) -> str | None:
+        if any(word in feeding.label for word in self._settings.skip):
+            return "left out by --skip"
+        if feeding.schedule.tokens > (self._settings.max_tokens or LONGEST_SEQUENCE):
+            return f"that takes --max-tokens {feeding.schedule.tokens}"
+        return None
+
     def _is_wanted(self, feeding: Feeding) -> bool:
-        is_skipped = any(word in feeding.label for word in self._settings.skip)
-        most_tokens = self._settings.max_tokens or LONGEST_SEQUENCE
-        return not is_skipped and feeding.schedule.tokens <= most_tokens
+        return self._why_left_out(feeding) is None
 
     def _run_sequences(self, wrong: set[int]) -> Iterator[Judged]:
         """Only a layer that rotates correctly can show at which position a token was."""
@@ -148,8 +153,7 @@ class Passes:
             return
         feedings = self._feedings()
         for each in feedings:
-            if not self._is_wanted(each):
-                why = f"{each.schedule.tokens:,} tokens; see --max-tokens and --skip"
+            if why := self._why_left_out(each):
                 self.unseen.append(Unseen(each.label, why, f"no {each.label}"))
         if not self._engine.loaded.has_cache:
             self.unseen.append(Unseen("decoding", "it keeps no cache", "no decoding"))
@@ -166,8 +170,9 @@ class Passes:
         long_length = feedings[0].long_length
         call, lone = self.readings[-1 if long_length else 0]
         sequence = self._feed(feedings, long_length or call.length)
-        for feeding in feedings if sequence else ():
-            assert sequence is not None
+        if sequence is None:
+            return
+        for feeding in feedings:
             fit = {layer: each for layer, each in lone.items() if layer not in wrong}
             seq_len = long_length or call.seq_len
             judged = list(

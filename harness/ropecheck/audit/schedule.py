@@ -73,7 +73,7 @@ class Schedule(NamedTuple):
         if self.tokens <= _MOST_TOKENS_RECORDED:
             return indices
         is_near_an_edge = (indices + _NEAR_AN_EDGE) % self.chunk < 2 * _NEAR_AN_EDGE
-        return indices[is_near_an_edge | (indices >= self.tokens - _NEAR_THE_END)]
+        return np.compress(is_near_an_edge | (indices >= self.tokens - _NEAR_THE_END), indices)
 
 
 class Rows(NamedTuple):

@@ -137,4 +137,4 @@ def _first_head(keys: Array) -> Floats:
 
 
 def _lengths(rows: Floats) -> Floats:
-    return np.sqrt(np.square(rows).sum(axis=1))
+    return np.asarray(np.linalg.norm(rows, axis=1))

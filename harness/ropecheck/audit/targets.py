@@ -25,11 +25,11 @@ def usual_engine(target: object) -> str:
         raise InputError(f"a {type(target).__name__} is no path, id or model of a known engine")
     path = Path(target).expanduser()
     if repository := _repository(target):
-        names = repository.listing.names
+        names = list(repository.listing.names)
         if repository.gguf_choice or (not has_checkpoint(names) and repository.gguf_model()):
             return "llama.cpp"
         config = repository.download("config.json") if "config.json" in names else None
-        return _engine_of_folder(list(names), config)
+        return _engine_of_folder(names, config)
     if path.is_dir():
         names = file_names(path)
         if not has_checkpoint(names) and gguf_models(path):
