@@ -128,7 +128,7 @@ def test_a_finding_has_the_fitted_value(found, model, fault, words):
         ("gpt-oss-20b", "yarn_scaled_base", "m_missing"),
         ("gpt-oss-20b", "truncate_ignored", "backwards"),
         ("phi-2", "partial_lost", "token_index"),
-        ("qwen3-8b", "theta_default", "very_large_calls"),
+        ("gpt-oss-20b", "theta_default", "very_large_calls"),
         ("qwen3-vl-30b", "first_axis_only", "tables_narrow"),
     ],
 )

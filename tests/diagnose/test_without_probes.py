@@ -130,3 +130,13 @@ def test_a_fault_in_one_head_is_not_put_down_to_the_frequencies(faulty, position
 def test_a_fault_in_every_head_is_placed_in_its_stage(dtype):
     message = findings_of(dump(uneven_rates, LADDER, dtype=dtype))["unexplained"]
     assert "the frequencies are wrong: pairs 4 to" in message
+
+
+def test_a_layer_gets_a_named_cause_only_if_that_predicts_its_outputs():
+    ports = [build(theta_default={}), correct, *[uneven_rates] * 8]
+    layers = [dump(port, LADDER, layer_index=layer) for layer, port in enumerate(ports)]
+    found = diagnose(layers, ROUNDED).by_observation
+    assert {layer: findings[0].id for layer, findings in found.items()} == {
+        0: "theta-default",
+        **dict.fromkeys(range(2, 10), "unexplained"),
+    }

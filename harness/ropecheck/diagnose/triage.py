@@ -16,6 +16,7 @@ from ropecheck.diagnose.describe.attribution import (
 )
 from ropecheck.diagnose.evidence import LARGE_TOKENS, faulty_tokens
 from ropecheck.diagnose.experiments.probed_port import ProbedPort
+from ropecheck.diagnose.findings import kind_of
 from ropecheck.diagnose.findings.theta import THETA
 from ropecheck.diagnose.hypothesis.guess import replayed
 from ropecheck.diagnose.hypothesis.prediction import predicts
@@ -56,6 +57,12 @@ def _in_any_layer(spec: RopeSpec) -> RopeSpec:
     return spec if spec.layer_index is None else spec.replace(layer_index=None)
 
 
+def _cannot_predict(found: Investigation, seen: Observation) -> bool:
+    """A case longer than the context is made in several calls, in which token indices restart."""
+    is_cut = seen.tokens > (seen.spec.max_position or seen.tokens)
+    return is_cut and found.guess is not None and found.guess.behaviour.reading != "given"
+
+
 class Triage:
     """Investigates a few failing observations, and applies what it finds to the rest.
 
@@ -75,6 +82,8 @@ class Triage:
             seen = self.observations[index]
             if self._is_port_corrupted or (seen.tokens > LARGE_TOKENS and not self.is_predictive):
                 return
+            if any(_cannot_predict(each, seen) for each in self.done.values()):
+                continue
             if (like := self.explanation(seen)) is not None:
                 self.shared[index] = like
             elif idle < _MAX_IDLE and len(self.done) < MAX_INVESTIGATIONS:
@@ -213,8 +222,13 @@ class Triage:
             at
             for at, each in self.done.items()
             if not (each.guess and all(cause.about(seen) for cause in each.causes))
+            or _cannot_predict(each, seen)
             if has_same_symptom(seen, each.seen)
         ]
+        if not self.port.can_probe:
+            # Recorded outputs may come from different code, such as a model's layers, so a cause
+            # that does not predict them says nothing of them.
+            possible = [at for at in possible if not any(kind_of(f).names_cause for f in own[at])]
         if not possible:
             return [describe_briefly(seen)]
         source = min(possible, key=lambda at: self.done[at].seen.spec != seen.spec)

@@ -21,14 +21,14 @@ from ropecheck.diagnose.findings.tensors import VALUE_DEPENDENT
 from ropecheck.diagnose.findings.unknown import unexplained
 from ropecheck.diagnose.findings.width import PASSED_CHANNELS
 from ropecheck.diagnose.hypothesis.behaviour import Behaviour
-from ropecheck.diagnose.hypothesis.prediction import misfits, predicts
+from ropecheck.diagnose.hypothesis.prediction import misfits, predicts, sample
 from ropecheck.diagnose.measure.tabulation import probe_positions
 from ropecheck.judge import is_rounding
 from ropecheck.judge.channels import damaged_elements
 from ropecheck.judge.quantised import quantised_format
 from ropecheck.results import Finding
 
-_FEW = 8
+_FEW, _VARIED_VALUES = 8, 32
 # Outputs are far from right if one of values near 1 is off by this much.
 _FAR = 0.5
 # No step of a rotation overflows on smaller inputs, in any type.
@@ -151,7 +151,10 @@ def check_kept_scores(prober: Prober, description: str) -> Finding | None:
 
 def check_quantised(seen: Observation, profile: Profile) -> Finding | None:
     """Detect keys that were stored in 8 bits or fewer, although no format was declared."""
-    dense = seen.by_way()["dense"]
+    dense, given = seen.by_way()["dense"], seen.before.get("k")
+    # Sparse inputs, such as those of a shrunk case, give outputs that lie on a grid by chance.
+    if given is None or len(np.unique(given[sample(seen)].astype(np.float32))) < _VARIED_VALUES:
+        return None
     if (name := quantised_format(dense, profile)) is None:
         return None
     is_right = is_rounding(replace(dense, stored_as=name), profile)
