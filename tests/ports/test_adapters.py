@@ -55,7 +55,7 @@ def test_an_adapter_passes_from_the_command_line_at_full_size(cli):
     done = cli("run", "--model", "phi-2", "--port", "onnxruntime", "--contract", "budget")
     report = " ".join(done.stdout.split())
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "PASS last-65537" in report
+    assert "PASS contract budget on " in done.stdout
     assert "no frequency was tested" in report
 
 

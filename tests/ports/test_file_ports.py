@@ -280,6 +280,15 @@ def test_the_example_works_as_a_command_and_on_a_directory(cli, check, suite, ro
         assert [case.status for case in run.cases] == ["pass", "pass", "skip"]
 
 
+@pytest.mark.integration
+def test_a_command_is_not_started_for_each_step_of_a_decoding_loop(root):
+    example = f"{PYTHON} {shlex.quote(str(root / 'examples/file_port.py'))}"
+    Path("port.sh").write_text(f'echo >> starts; exec {example} "$@"')
+    settings = {"select": "serving-decode-low", "search": 0, "contract": "rounding"}
+    assert ropecheck.check("cmd:sh port.sh", model="qwen3-8b", **settings).counts == {"pass": 1}
+    assert len(Path("starts").read_text()) < 15
+
+
 def test_the_example_declines_a_key_that_it_does_not_know(check, root):
     example = f"cmd:{PYTHON} {shlex.quote(str(root / 'examples/file_port.py'))}"
     cases = "[[case]]\nname = 'a'\nhead_dim = 8\npositions = [5]\nop = 'backward'"
