@@ -26,6 +26,7 @@ class Engine:
     full_layers: tuple = (5,)
     window: int | None = None
     store: object = None
+    angles: object = None
     weights: dict = field(init=False, repr=False)
 
     def __post_init__(self):
@@ -41,6 +42,8 @@ class Engine:
         if self.positions:
             positions = self.positions(positions)
         angle = positions[:, None, None] * theta ** -(np.arange(pairs) / pairs) / self.slowed_by
+        if self.angles:
+            angle = self.angles(positions, theta, pairs)[:, None]
         a, b = (np.s_[0::2], np.s_[1::2]) if self.interleaved else (np.s_[:pairs], np.s_[pairs:])
         turned = (x[..., a] + 1j * x[..., b]) * np.exp(1j * angle) * self.magnitude
         out = np.empty_like(x)

@@ -59,6 +59,25 @@ def test_a_short_table_shows_in_layers_with_a_window(gemma):
     assert named(audit(gemma, engine, layer_type="sliding_attention")) == {"table-short"}
 
 
+def in_float32(positions, theta, pairs):
+    return positions.astype(np.float32)[:, None] * (theta ** -(np.arange(pairs) / pairs)).astype(
+        "f"
+    )
+
+
+def by_repeated_multiplication(positions, theta, pairs):
+    """As ggml computes them."""
+    steps = np.full((len(positions), pairs), np.float32(theta) ** np.float32(-1 / pairs))
+    steps[:, 0] = positions
+    return np.cumprod(steps, axis=1, dtype=np.float32)
+
+
+@pytest.mark.parametrize("angles", [in_float32, by_repeated_multiplication])
+def test_float32_angles_pass_far_out(canary_of, angles):
+    far = canary_of("smollm2-135m", hidden_size=288, max_position_embeddings=1 << 17)
+    assert audit(far, Engine(far, angles=angles), None).outcome == "PASS"
+
+
 def test_a_constant_offset_changes_no_score_and_passes(llama):
     assert audit(llama, Engine(llama, positions=lambda p: p + 7)).outcome == "PASS"
 

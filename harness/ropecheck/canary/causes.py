@@ -27,6 +27,7 @@ from ropecheck.diagnose.findings import (
     operations,
     pairs,
     positions,
+    saved_cache,
     scalings,
     tensors,
     theta,
@@ -48,18 +49,22 @@ def product_fault(canary: Canary, series: Series, *, starts_right: bool) -> Find
     """
     if starts_right and series.label != REUSE and (finding := _short_table(series)):
         return finding
-    for finding, predicted in _hypotheses(canary, series):
+    for finding, predicted in _hypotheses(canary, series, starts_right):
         if series.matches(predicted, series.spec).all():
             return finding
     return None
 
 
-def _hypotheses(canary: Canary, series: Series) -> Iterator[Hypothesis]:
+def _hypotheses(canary: Canary, series: Series, starts_right: bool) -> Iterator[Hypothesis]:
     """There are none if the readings are too near the right values to tell faults apart."""
     spec, at, starts = series.spec, series.positions, series.starts
     right = series.predicted(spec, at, starts)
     if series.matches(right, spec).all():
         return
+    if starts_right and series.label == REUSE and (magnitude := oracle.magnitude(spec)) != 1:
+        gains = np.where(np.arange(right.shape[1]) < spec.pairs, magnitude, 1)
+        message = f"multiplies cached keys by the magnitude {magnitude:.4g} again as it moves them"
+        yield saved_cache.MAGNITUDE_REAPPLIED.finding(message), right * gains
     yield from _wrong_sizes(series, right)
     for finding, other in _wrong_specs(canary, series):
         with_effect = msgspec.structs.replace(finding, effect=effect_between(spec, other))
@@ -89,11 +94,6 @@ def _wrong_sizes(series: Series, right: Array) -> Iterator[Hypothesis]:
         if abs(size * layer.softmax_share - 1) <= series.allowance:
             message += ": it lacks the square of the magnitude that mscale_all_dim gives"
         yield audit.SOFTMAX_SCALE.finding(message), right * size
-    if series.label == REUSE:
-        gain = float(np.median(np.abs(series.values / right)[:, : spec.pairs]))
-        message = f"multiplies cached keys by {gain:.3g} when it moves them"
-        gains = np.where(np.arange(right.shape[1]) < spec.pairs, gain, 1)
-        yield canary_findings.MOVED_KEYS_SCALED.finding(message), right * gains
 
 
 def _wrong_specs(canary: Canary, series: Series) -> Iterator[tuple[Finding, RopeSpec]]:
@@ -171,9 +171,9 @@ def diagnosed(
         record = Record(builder.result_of(observation, ""), observation)
         return with_findings([record], builder.profile, None, others)[0].findings
 
-    # This takes the keys to be right, as they are if the fault is in the positions or magnitude.
-    found = findings(series.observation(absolute=True, magnitude=magnitude))
-    if names_cause(found) or not near:
+    # This takes the keys to be right, as they are if the fault lies at positions further out.
+    found = findings(series.observation(magnitude))
+    if not near or (names_cause(found) and _is_of_positions(found)):
         return found
     # Wrong frequencies turn the keys as well. That cancels if the nearest reading is the input.
     distances, first = series.positions - series.starts, series.values[0]
@@ -182,8 +182,11 @@ def diagnosed(
     relative = doubled.as_observation(before, distances - distances[0], magnitude)
     again = findings(replace(relative, input_error=series.observation().input_error))
     # Its positions are distances, so it cannot speak of the engine's positions.
-    is_valid = names_cause(again) and all(kind_of(each).stage != "positions" for each in again)
-    return again if is_valid else found
+    return again if names_cause(again) and not _is_of_positions(again) else found
+
+
+def _is_of_positions(findings: Sequence[Finding]) -> bool:
+    return any(kind_of(finding).stage in ("positions", "angles") for finding in findings)
 
 
 def names_cause(findings: Sequence[Finding]) -> bool:

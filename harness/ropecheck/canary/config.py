@@ -92,17 +92,27 @@ def canary_config(model: Model) -> Config:
     whole = {key: value for key, value in copy.deepcopy(published).items() if key not in _DROPPED}
     text = text_config(whole)
     text.setdefault("model_type", whole["model_type"])
+    if text["model_type"] == "kimi_k2":
+        # The name needs Kimi's own code, which is DeepSeek-V3's, and a canary carries none.
+        text["model_type"] = "deepseek_v3"
     if "tie_word_embeddings" in whole:
         text.setdefault("tie_word_embeddings", whole["tie_word_embeddings"])
     if "num_hidden_layers" not in text:
         raise InputError("the config has no num_hidden_layers; give it with --set")
     _shrink(text, family, model)
-    if not family.needs_tower:
+    if family.architecture.startswith("Gemma4"):
+        # Converters know only the multimodal class, in which each tower is optional.
+        whole = {"model_type": "gemma4", "text_config": text}
+    elif not family.needs_tower:
         whole = text
     else:
         whole["vision_config"] = (whole.get("vision_config") or {}) | _TOWER
         whole["vision_config"]["out_hidden_size"] = text["hidden_size"]
         whole["tie_word_embeddings"] = text["tie_word_embeddings"]
+    quantization = published.get("quantization_config") or {}
+    if family.feed_forward == "gpt-oss" and quantization.get("quant_method") == "mxfp4":
+        # Only its experts are quantised, and some engines load them in no other form.
+        whole["quantization_config"] = quantization
     return whole | {"architectures": [family.architecture], "torch_dtype": "bfloat16"}
 
 
@@ -148,7 +158,7 @@ def _shrink(text: Config, family: Family, model: Model) -> None:
         text["query_pre_attn_scalar"] = head_dim
     if family.architecture.startswith("Gemma4"):
         text |= {"hidden_size_per_layer_input": 0, "num_global_key_value_heads": kv_heads}
-        text["vocab_size_per_layer_input"] = vocabulary.size
+        text |= {"vocab_size_per_layer_input": vocabulary.size, "moe_intermediate_size": None}
     if family.architecture == "Glm4MoeForCausalLM":
         text |= {"attention_bias": True, "use_qk_norm": False, "first_k_dense_replace": 1}
     if family.feed_forward == "phi":

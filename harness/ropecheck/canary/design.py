@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ropecheck import oracle
+from ropecheck.audit.softmax import yarn_share
 from ropecheck.canary import config as configs
 from ropecheck.canary.config import CHUNKED, FULL, LINEAR, SLIDING, Config
 from ropecheck.canary.vocabulary import HEADS, LayerTokens, Vocabulary
 from ropecheck.core.arrays import Array, Floats, numpy_dtype
-from ropecheck.core.scalings import Proportional, Yarn
+from ropecheck.core.scalings import Proportional
 from ropecheck.core.spec import QueryScale, RopeSpec
 from ropecheck.models import load_model
 
@@ -145,7 +146,7 @@ class Canary:
         rotates = written is not None
         still = model.specs[0].replace(scaling=Proportional(fraction=0), layer_type=kind)
         written, expected = written or still, expected or still
-        share = _softmax_share(written)
+        share = yarn_share(written)
         weights, gains = self._weights(written, rotates, share)
         key, default = _DEFAULT_SPANS.get(kind, ("", 0))
         return CanaryLayer(
@@ -191,11 +192,3 @@ class Canary:
         gains[: spec.pairs] *= k * size
         gains[spec.pairs :] *= latent_k * latent_size
         return Weights(q, k, latent_k=latent_k), gains * q * q_size
-
-
-def _softmax_share(spec: RopeSpec) -> float:
-    """MLA puts the magnitude that `mscale_all_dim` gives into the softmax scale, squared."""
-    yarn = spec.scaling
-    if not (spec.rotary_offset and isinstance(yarn, Yarn) and yarn.mscale_all_dim):
-        return 1.0
-    return (1 + 0.1 * yarn.mscale_all_dim * math.log(max(yarn.factor, 1))) ** 2

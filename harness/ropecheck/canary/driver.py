@@ -68,9 +68,7 @@ def run_canary_audit(
             readings, missed = collect(canary, source, prompts, progress)
         with standard_mode():
             series, is_configured = series_of(canary, readings)
-            records = judge_series(
-                builder, canary, series, "server" if source.generates else "config"
-            )
+            records = judge_series(builder, canary, source, series)
         results = [*(record.result for record in records), *missed, *gaps]
         if source.generates and not any(result.failed for result in results):
             results += _undecoded(series)
@@ -146,10 +144,11 @@ def _slow_pairs(series: Sequence[Series]) -> list[str]:
         if slow := slow_pairs(of_type):
             where = f" of the {kind} layers" if len(of_type) < len(series) else ""
             which = f"Pairs {slow[0]} to {slow[-1]}" if len(slow) > 1 else f"Pair {slow[0]}"
+            verb = "are" if len(slow) > 1 else "is"
             distance = max(int((each.positions - each.starts).max()) for each in of_type)
             notes.append(
-                f"{which}{where}: too slow to read at this precision. Over {distance:,} positions "
-                "the turn is within the noise, so only a frequency that is far too high would show."
+                f"{which}{where} {verb} too slow to read at this precision: the turn over "
+                f"{distance:,} positions is within the noise. Only a gross fault would show."
             )
     return notes
 

@@ -54,7 +54,15 @@ def _like(family: Family, architecture: str) -> Family:
 _QWEN2 = Family("Qwen2ForCausalLM", biases="qkv", bias_key="qkv_bias")
 _QWEN3 = Family("Qwen3ForCausalLM", qk_norm="head")
 _QWEN3_VL = _QWEN3._replace(needs_tower=True, prefix="model.language_model")
-_QWEN3_NEXT = Family("Qwen3NextForCausalLM", "gated", "qwen", "rms+1", qk_norm="head", full_every=4)
+_QWEN3_NEXT = Family(
+    "Qwen3NextForCausalLM",
+    "gated",
+    "qwen",
+    "rms+1",
+    qk_norm="head",
+    full_every=4,
+    hashes_tokenizer=True,
+)
 _GEMMA2 = Family(
     "Gemma2ForCausalLM",
     norm="rms+1",
@@ -91,16 +99,22 @@ FAMILIES = {
     "mixtral": Family("MixtralForCausalLM", feed_forward="mixtral"),
     "ministral3": Family("Ministral3ForCausalLM"),
     "qwen2": _QWEN2,
-    "qwen2_moe": _QWEN2._replace(architecture="Qwen2MoeForCausalLM", feed_forward="qwen"),
+    "qwen2_moe": _QWEN2._replace(
+        architecture="Qwen2MoeForCausalLM", feed_forward="qwen", hashes_tokenizer=True
+    ),
     "qwen2_vl": _QWEN2._replace(architecture="Qwen2VLForConditionalGeneration", needs_tower=True),
     "qwen2_5_vl": _QWEN2._replace(
         architecture="Qwen2_5_VLForConditionalGeneration", needs_tower=True
     ),
     "qwen3": _QWEN3,
-    "qwen3_moe": _QWEN3._replace(architecture="Qwen3MoeForCausalLM", feed_forward="qwen"),
+    "qwen3_moe": _QWEN3._replace(
+        architecture="Qwen3MoeForCausalLM", feed_forward="qwen", hashes_tokenizer=True
+    ),
     "qwen3_vl": _like(_QWEN3_VL, "Qwen3VLForConditionalGeneration"),
     "qwen3_vl_moe": _QWEN3_VL._replace(
-        architecture="Qwen3VLMoeForConditionalGeneration", feed_forward="stacked"
+        architecture="Qwen3VLMoeForConditionalGeneration",
+        feed_forward="stacked",
+        hashes_tokenizer=True,
     ),
     "qwen3_next": _QWEN3_NEXT,
     "qwen3_5": _QWEN3_NEXT._replace(architecture="Qwen3_5ForCausalLM", feed_forward="gated"),
@@ -108,7 +122,12 @@ FAMILIES = {
     "gemma": Family("GemmaForCausalLM", norm="rms+1", ties_embeddings=True),
     "gemma2": _GEMMA2,
     "gemma3": _GEMMA3,
-    "gemma4": _GEMMA3._replace(architecture="Gemma4ForCausalLM", norm="rms", scales_scores=False),
+    "gemma4": _GEMMA3._replace(
+        architecture="Gemma4ForConditionalGeneration",
+        prefix="model.language_model",
+        norm="rms",
+        scales_scores=False,
+    ),
     "phi": Family(
         "PhiForCausalLM",
         feed_forward="phi",

@@ -1,5 +1,6 @@
 """From a canary's readings to a result for each layer and series."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,14 +8,22 @@ import msgspec
 
 from ropecheck.audit.results import LayerKey, unchecked
 from ropecheck.canary.causes import diagnosed, names_cause, product_fault
+from ropecheck.canary.config import SLIDING
 from ropecheck.canary.design import Canary
+from ropecheck.canary.engines.protocol import LogitSource
 from ropecheck.canary.precision import is_too_noisy, near_part, scatter, with_allowances
 from ropecheck.canary.readings import Reading
 from ropecheck.canary.series import LATE_KEYS, PREFILL, Series, split
+from ropecheck.core.scalings import Linear
 from ropecheck.diagnose.fixes import SettingsFormat, in_users_terms
 from ropecheck.results import Finding
 from ropecheck.run.builder import Record, RunBuilder
 from ropecheck.run.observations import shows_fault
+
+_GEMMA_IN_OLLAMA = (
+    "Ollama applies Gemma 3's linear factor only to models with as many layers as the published "
+    "ones, so a canary cannot show it"
+)
 
 
 def series_of(canary: Canary, readings: Sequence[Reading]) -> tuple[list[Series], bool]:
@@ -47,22 +56,25 @@ def _layer_key(canary: Canary, series: Series) -> LayerKey:
 
 
 def judge_series(
-    builder: RunBuilder, canary: Canary, every: Sequence[Series], settings_format: SettingsFormat
+    builder: RunBuilder, canary: Canary, source: LogitSource, every: Sequence[Series]
 ) -> list[Record]:
+    settings_format: SettingsFormat = "server" if source.generates else "config"
     records = []
-    explained: set[int] = set()
+    named: dict[int, set[str]] = defaultdict(set)
     for series in every:
         observation = series.observation()
         result = builder.result_of(observation, "")
         result = msgspec.structs.replace(result, description=_describe(series), frequencies=None)
         if is_too_noisy(series):
             result = unchecked("", _too_noisy(series), result.elements)
+        elif shows_fault(result) and source.is_ollama and _lacks_gemmas_factor(canary, series):
+            result = unchecked(
+                "", _GEMMA_IN_OLLAMA, result.elements, scope_flags=f"--layer-type {SLIDING}"
+            )
         elif shows_fault(result) and builder.settings.diagnose:
-            findings = _causes(builder, canary, series, every)
+            findings = _causes(builder, canary, series, every, named[series.layer.index])
             if names_cause(findings):
-                explained.add(series.layer.index)
-            elif series.layer.index in explained:
-                findings = ()  # The layer's fault is named, and this would suggest a second one.
+                named[series.layer.index] |= {finding.id for finding in findings}
             fixed = (in_users_terms(each, series.spec, settings_format) for each in findings)
             result = msgspec.structs.replace(result, findings=tuple(fixed))
         stamped = _layer_key(canary, series).stamp(result)
@@ -70,9 +82,17 @@ def judge_series(
     return records
 
 
+def _lacks_gemmas_factor(canary: Canary, series: Series) -> bool:
+    is_scaled_gemma = canary.family.architecture.startswith(
+        "Gemma3"
+    ) and series.spec.scaling == Linear(8)
+    return is_scaled_gemma and replace(series, spec=series.spec.replace(scaling=None)).is_right()
+
+
 def _causes(
-    builder: RunBuilder, canary: Canary, series: Series, every: Sequence[Series]
+    builder: RunBuilder, canary: Canary, series: Series, every: Sequence[Series], named: set[str]
 ) -> tuple[Finding, ...]:
+    """`named` has the ids of the causes that the layer's earlier series showed."""
     nearest = (near_part(each) for each in every if each.layer is series.layer)
     starts_right = all(each.is_right() for each in nearest if each.readings)
     if finding := product_fault(canary, series, starts_right=starts_right):
@@ -84,14 +104,16 @@ def _causes(
     near = [reading for each in own for reading in near_part(each).readings]
     types = {each.spec.layer_type: each for each in prefills if each.layer.rotates}
     others = [replace(each.observation(), after={}) for each in types.values()]
-    return diagnosed(builder, series, near, others)
+    found = diagnosed(builder, series, near, others)
+    # The diagnosis takes the keys to be right. Once they are not, it can only confirm a cause.
+    return tuple(finding for finding in found if not named or finding.id in named)
 
 
 def _describe(series: Series) -> str:
     distances = series.positions - series.starts
     return (
-        f"q·k of {len(series.readings)} queries, at positions up to {series.positions.max():,} and "
-        f"distances up to {distances.max():,}, with an allowance of {series.allowance:.2g}"
+        f"q·k at positions up to {series.positions.max():,} and distances up to "
+        f"{distances.max():,}, with an allowance of {series.allowance:.2g}"
     )
 
 

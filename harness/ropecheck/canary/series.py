@@ -8,7 +8,6 @@ import numpy as np
 
 from ropecheck import oracle
 from ropecheck.canary.design import CanaryLayer, by_pair
-from ropecheck.canary.prompts import LEAD
 from ropecheck.canary.readings import Reading
 from ropecheck.cases.observation import Observation
 from ropecheck.core.arrays import Array, Floats
@@ -19,6 +18,7 @@ from ropecheck.judge.rounding import GRANTED
 
 PREFILL, LATE_KEYS, DECODING, REUSE = "prefill", "late keys", "decoding", "prefix reuse"
 _LABELS = {"early keys": PREFILL, "late keys": LATE_KEYS, "warm-up": PREFILL, "reuse": REUSE}
+_WIDEST = GRANTED.replace(frequency="iterated")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +51,16 @@ class Series:
     def take(self, rows: Sequence[int] | Array) -> "Series":
         return replace(self, readings=tuple(self.readings[row] for row in rows))
 
-    def observation(self, *, absolute: bool = False, magnitude: float | None = None) -> Observation:
+    def observation(self, magnitude: float | None = None) -> Observation:
         """The readings as a rotation of q, whose input is the key's own rotation, undone.
 
-        Only distances show in q·k, so late keys are counted as if they stood at the start, unless
-        `absolute` is set. The key's share of the magnitude is divided out: `magnitude`, which is by
-        default the model's.
+        The key's share of the magnitude is divided out: `magnitude`, or else the model's.
         """
-        spec, starts = self.spec, self.starts
-        origins = 0 * starts if absolute else starts - LEAD
-        before = self.predicted(spec, 0 * starts, starts - origins)
-        before /= np.abs(before)
-        # Far from the start, the angles of q and of k are each rounded.
-        moved = self.positions[starts > LEAD]
-        rounded = 2 * oracle.angle_budget(spec, moved, GRANTED, True).max() if moved.size else 0
-        observation = self.as_observation(before, self.positions - origins, magnitude)
+        before = self.predicted(self.spec, 0 * self.positions, self.starts)
+        observation = self.as_observation(before / np.abs(before), self.positions, magnitude)
+        # The engine has rounded the keys' angles too.
+        last_keys = self.starts + len(self.layer.tokens.keys)
+        rounded = oracle.angle_budget(self.spec, last_keys, _WIDEST).max()
         return replace(observation, input_error=float(rounded))
 
     def as_observation(
@@ -105,7 +100,7 @@ class Series:
 
     def matches(self, predicted: Array, spec: RopeSpec) -> Array:
         """For each reading, whether it is as predicted for `spec`, as far as rounding allows."""
-        drift = oracle.angle_budget(spec, self.positions, GRANTED).max(axis=1)
+        drift = oracle.angle_budget(spec, self.positions, _WIDEST).max(axis=1)
         size = max(float(np.abs(predicted).max()), 1)
         error: Floats = np.abs(self.values - predicted).max(axis=1)
         return np.asarray(error <= size * (1.5 * self.allowance + 2 * drift))

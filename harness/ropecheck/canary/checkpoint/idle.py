@@ -5,6 +5,9 @@ from ropecheck.canary.design import Canary
 
 Shapes = dict[str, tuple[int, ...]]
 
+# The tensors of MXFP4 weights, which hold bytes.
+BYTE_TENSORS = ("_scales", "_blocks")
+_MXFP4_BLOCK = 32
 _GATED = ("gate_proj", "up_proj", "down_proj")
 
 
@@ -65,7 +68,13 @@ def feed_forward_shapes(canary: Canary) -> Shapes:
         case "llama4":
             return stacked("feed_forward", "router") | gated("feed_forward.shared_expert")
         case "gpt-oss":
-            return stacked("mlp", "router") | {
+            shapes = stacked("mlp", "router")
+            if "quantization_config" in text:
+                for name in ("mlp.experts.gate_up_proj", "mlp.experts.down_proj"):
+                    _, columns, rows = shapes.pop(name)
+                    shapes[f"{name}_scales"] = (EXPERTS, rows, columns // _MXFP4_BLOCK)
+                    shapes[f"{name}_blocks"] = (*shapes[f"{name}_scales"], _MXFP4_BLOCK // 2)
+            return shapes | {
                 "mlp.router.bias": (EXPERTS,),
                 "mlp.experts.gate_up_proj_bias": (EXPERTS, 2 * WIDTH),
                 "mlp.experts.down_proj_bias": (EXPERTS, hidden),

@@ -4,7 +4,11 @@ import math
 
 import numpy as np
 
-from ropecheck.canary.checkpoint.idle import feed_forward_shapes, linear_attention_shapes
+from ropecheck.canary.checkpoint.idle import (
+    BYTE_TENSORS,
+    feed_forward_shapes,
+    linear_attention_shapes,
+)
 from ropecheck.canary.config import LINEAR
 from ropecheck.canary.design import EMBEDDING, Canary, CanaryLayer, in_bfloat16
 from ropecheck.canary.vocabulary import HEADS
@@ -37,7 +41,7 @@ def canary_tensors(canary: Canary) -> Tensors:
         shapes = feed_forward_shapes(canary)
         if kind == LINEAR:
             shapes |= linear_attention_shapes(canary)
-        own = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        own: Tensors = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
         for name in family.layer_norms:
             weight = _OUTPUT_NORM if name == family.output_norm else 1
             own |= _norm(canary, name, np.full(hidden, weight))
@@ -51,7 +55,10 @@ def canary_tensors(canary: Canary) -> Tensors:
         tensors["lm_head.weight"] = embeddings
     if family.feed_forward == "phi":
         tensors["lm_head.bias"] = np.zeros(len(embeddings))
-    return {name: tensor.astype(numpy_dtype("bfloat16")) for name, tensor in tensors.items()}
+    return {
+        name: tensor.astype(np.uint8 if name.endswith(BYTE_TENSORS) else numpy_dtype("bfloat16"))
+        for name, tensor in tensors.items()
+    }
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:
@@ -99,16 +106,18 @@ def _attention(canary: Canary, layer: CanaryLayer) -> Tensors:
     q[:, :width, queries] = weights.q * layer.queries()[..., None]
     k, v = np.zeros((2, kv_heads, width, hidden), np.float32)
     k[:, :, keys] = weights.k * layer.keys().T
-    v[:, range(len(keys) + len(queries)), keys + queries] = in_bfloat16(_VALUE / canary.input_size)
+    v[:, _value_channels(layer), keys + queries] = in_bfloat16(_VALUE / canary.input_size)
     if family.norm.startswith("layer"):
         # After another layer has written to a token, a LayerNorm shifts all of its channels.
         v[..., _BLANK] = -v.sum(axis=-1)
-    matrices = {name: x.reshape(-1, hidden) for name, x in zip("qkv", (q, k, v), strict=True)}
+    matrices: Tensors = {
+        name: x.reshape(-1, hidden) for name, x in zip("qkv", (q, k, v), strict=True)
+    }
     matrices["o"] = _output_projection(canary, layer, width)
     if family.attention == "fused":
         matrices["qkv"] = np.vstack([matrices.pop(name) for name in "qkv"])
 
-    tensors = {}
+    tensors: Tensors = {}
     for name, matrix in matrices.items():
         module = family.output_projection if name == "o" else f"{name}_proj"
         tensors[f"{module}.weight"] = matrix
@@ -124,10 +133,20 @@ def _attention(canary: Canary, layer: CanaryLayer) -> Tensors:
 
 
 def _token_channels(canary: Canary, layer: CanaryLayer) -> tuple[list[int], list[int]]:
-    """Those of the layer's keys and queries. In v, each of these has one channel, in this order."""
+    """The channels of the layer's keys and of its queries in the residual stream."""
     channel = canary.vocabulary.channel
     keys = [channel(token) for token in layer.tokens.keys]
     return keys, [channel(query.token) for query in layer.tokens.queries]
+
+
+def _value_channels(layer: CanaryLayer) -> Array:
+    """The one channel of v that each key sets, and then each query.
+
+    llama.cpp multiplies a quantised cache by a Hadamard matrix. A format that rounds the two signs
+    differently then leaks every token's v into each 32nd channel, so those stay unused.
+    """
+    every = np.arange(layer.spec.head_dim)
+    return np.asarray(every[every % 32 > 0][: len(layer.tokens.keys) + len(layer.tokens.queries)])
 
 
 def _output_projection(canary: Canary, layer: CanaryLayer, v_width: int) -> Array:
@@ -135,12 +154,12 @@ def _output_projection(canary: Canary, layer: CanaryLayer, v_width: int) -> Arra
     vocabulary = canary.vocabulary
     keys, queries = _token_channels(canary, layer)
     o = np.zeros((canary.hidden_size, HEADS, v_width), np.float32)
-    own = range(len(keys), len(keys) + len(queries))
+    of_keys, own = np.split(_value_channels(layer), [len(keys)])
     # Summed over the heads, this must exceed the largest marker.
     lead = 2 if math.exp(layer.gains.max()) > HEADS - 1 else 1
     for head in range(HEADS):
         markers = [vocabulary.channel(vocabulary.marker(key, head)) for key in range(len(keys))]
-        o[markers, head, range(len(keys))] = _OUTPUT
+        o[markers, head, of_keys] = _OUTPUT
         o[vocabulary.channel(vocabulary.references[head]), head, own] = _OUTPUT
         o[queries, head, own] = lead * _OUTPUT
     return o.reshape(canary.hidden_size, -1)
@@ -152,7 +171,7 @@ def _latent_attention(canary: Canary, layer: CanaryLayer) -> Tensors:
     q_rank, rank, v_width = text["q_lora_rank"], text["kv_lora_rank"], text["v_head_dim"]
     passed, rotated = layer.spec.rotary_offset, layer.spec.rotary_dim
     keys, queries = _token_channels(canary, layer)
-    own = range(len(keys) + len(queries))
+    own = _value_channels(layer)
 
     q_a, q_b = np.zeros((q_rank, hidden)), np.zeros((HEADS * layer.spec.head_dim, q_rank))
     q_a[0, queries] = 1
@@ -160,8 +179,8 @@ def _latent_attention(canary: Canary, layer: CanaryLayer) -> Tensors:
     kv_a, kv_b = np.zeros((rank + rotated, hidden)), np.zeros((HEADS, passed + v_width, rank))
     kv_a[own, keys + queries] = 1
     kv_a[rank:, keys] = weights.k * layer.keys().T[passed:]
-    kv_b[:, :passed, : len(keys)] = weights.latent_k * layer.keys().T[:passed]
-    kv_b[:, passed + np.array(own), own] = in_bfloat16(_VALUE / math.sqrt(rank))
+    kv_b[:, :passed, own[: len(keys)]] = weights.latent_k * layer.keys().T[:passed]
+    kv_b[:, passed + own, own] = in_bfloat16(_VALUE / math.sqrt(rank))
     tensors = {
         "q_a_proj.weight": q_a,
         "q_a_layernorm.weight": np.ones(q_rank),

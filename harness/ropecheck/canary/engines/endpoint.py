@@ -83,7 +83,7 @@ class Endpoint:
             # This is also how mlx_lm.server rejects a request.
             raise NoAnswer("it closed the connection without an HTTP answer", "refused") from None
         except (OSError, UnicodeError) as error:
-            reason = getattr(error, "strerror", None) or error
+            reason = getattr(error, "strerror", None) or str(error)
             raise NoAnswer(f"it cannot be reached: {reason}", "lost") from None
         if len(content) > _MAX_REPLY_BYTES:
             raise NoAnswer(f"its answer is longer than {_MAX_REPLY_BYTES:,} bytes", "lost")

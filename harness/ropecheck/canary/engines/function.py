@@ -14,7 +14,7 @@ from ropecheck.ports.load.python_import import load_function
 
 
 class LogitFunction:
-    gives_all_logits, generates = True, False
+    gives_all_logits, generates, is_ollama = True, False, False
 
     def __init__(self, canary: Canary, engine: str | Callable[[Array], Any]) -> None:
         self._canary, self.name = canary, port_name(engine)

@@ -18,7 +18,7 @@ from ropecheck.dumps.reading import RawFormat, read_dump
 class LogitsFile:
     """It may stop early: the prompts are listed from short to long."""
 
-    gives_all_logits, generates = True, False
+    gives_all_logits, generates, is_ollama = True, False, False
 
     def __init__(self, canary: Canary, path: Path, listed: Sequence[Array]) -> None:
         self._canary, self.name = canary, str(path)

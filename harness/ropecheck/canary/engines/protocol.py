@@ -27,12 +27,14 @@ class LogitSource(Protocol):
     """
     Attributes:
         gives_all_logits: if not, it gives the top ten, and is sent the narrow queries.
+        is_ollama: it takes some settings from the number of layers, which a canary changes.
         generates: it keeps a cache, and also gives the logits after one decoded token.
     """
 
     name: str
     gives_all_logits: bool
     generates: bool
+    is_ollama: bool
 
     def logits(self, tokens: Array) -> list[Floats]:
         """`[vocabulary]` for each step, measured from a plain token's. Those not given are 0."""

@@ -37,6 +37,7 @@ class Server:
         kind, dialects = self._identify()
         self.name = f"{kind} at {endpoint.url}"
         self._dialect, self._top = self._negotiate(dialects)
+        self.is_ollama = self._dialect is OLLAMA
         self.gives_all_logits = self._top > NARROW_LOGPROBS
 
     def logits(self, tokens: Array) -> list[Floats]:

@@ -13,10 +13,3 @@ LAYER_TYPE = FindingKind(
     fix="Choose each layer's theta and scaling by its entry in layer_types, or by "
     "sliding_window_pattern.",
 )
-MOVED_KEYS_SCALED = FindingKind(
-    id="moved-keys-scaled",
-    stage=None,
-    meaning="Cached keys change their length when the engine moves them to other positions.",
-    causes="The shift uses the tables of the forward rotation, which hold the magnitude.",
-    fix="Shift cached keys with tables of length 1.",
-)
