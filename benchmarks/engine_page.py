@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
-from engine_columns import ENGINES, ROOT, Column, Effect, Fault, fault_script
-from ropecheck.run.matrix.results import Cell
+from engine_columns import ENGINES
+from engine_results import ROOT, Column, Effect, Fault, Result, fault_script
 
 from ropecheck.models import preset_names
 
 Columns = Mapping[str, Column]
 
+_MARKS = {"pass": "✓", "partial": "(✓)", "unchecked": "–"}
 
-def rewrite_page(page: Path, columns: Columns, faults: Sequence[Fault]) -> None:
+
+def rewrite_page(page: str, columns: Columns, faults: Sequence[Fault]) -> str:
     parts = {
         "headline": [_headline(columns, faults)],
         "engines": _engines(columns, faults),
@@ -23,14 +24,13 @@ def rewrite_page(page: Path, columns: Columns, faults: Sequence[Fault]) -> None:
     def filled(part: re.Match[str]) -> str:
         return "\n".join([f"<!-- {part[1]} -->", "", *parts[part[1]], "", "<!-- end -->"])
 
-    text = re.sub(r"<!-- (\w+) -->.*?<!-- end -->", filled, page.read_text("utf-8"), flags=re.S)
-    page.write_text(text, "utf-8")
+    return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", filled, page, flags=re.S)
 
 
 def _headline(columns: Columns, faults: Sequence[Fault]) -> str:
     real = [fault for fault in faults if not fault.convention]
     faulty = {engine for fault in real for engine in fault.engines}
-    checked = sum(len(_checked(column)) for column in columns.values())
+    checked = sum(map(_count_checked, columns.values()))
     return (
         f"**{len(columns)} engines against {len(preset_names())} models: {len(real)} confirmed "
         f"faults, in {len(faulty)} of the engines.** {checked} pairs of an engine and a model "
@@ -38,8 +38,8 @@ def _headline(columns: Columns, faults: Sequence[Fault]) -> str:
     )
 
 
-def _checked(column: Column) -> set[str]:
-    return {cell.model for cell in column.cells if cell.checked}
+def _count_checked(column: Column) -> int:
+    return sum(result.status != "unchecked" for result in column.results.values())
 
 
 def _engines(columns: Columns, faults: Sequence[Fault]) -> Iterator[str]:
@@ -49,64 +49,49 @@ def _engines(columns: Columns, faults: Sequence[Fault]) -> Iterator[str]:
         if name.lower() not in package:
             version = f"that of {package} {version}"
         wrong = {
-            cell.model
-            for cell in column.cells
+            model
+            for model, result in column.results.items()
             for fault in faults
-            if cell.failed and fault.covers(name, cell) and not fault.convention
+            if result.status == "fail" and fault.covers(name, model) and not fault.convention
         }
         versions = ", ".join([version, *(f"with {each} {number}" for each, number in others)])
-        types = ", ".join(ENGINES[name].dtypes)
-        yield _row([name, versions, types, str(len(_checked(column))), str(len(wrong))])
+        types = ", ".join(ENGINES[name].dtypes) or "its defaults"
+        yield _row([name, versions, types, str(_count_checked(column)), str(len(wrong))])
 
 
 def _grid(columns: Columns, faults: Sequence[Fault]) -> Iterator[str]:
     yield from _header(["Model", *columns])
     for model in preset_names():
-        marks = (
-            _mark(name, [cell for cell in column.cells if cell.model == model], faults)
-            for name, column in columns.items()
-        )
+        marks = (_mark(name, model, each.results[model], faults) for name, each in columns.items())
         yield _row([model, *marks])
 
 
-def _mark(engine: str, cells: Sequence[Cell], faults: Sequence[Fault]) -> str:
-    """For one model, in all types."""
-    links = [
+def _mark(engine: str, model: str, result: Result, faults: Sequence[Fault]) -> str:
+    if result.status != "fail":
+        return _MARKS[result.status]
+    return " ".join(
         f"[{number}](#{number})" if fault.convention else f"**[✗ {number}](#{number})**"
         for number, fault in enumerate(faults, 1)
-        if any(cell.failed and fault.covers(engine, cell) for cell in cells)
-    ]
-    if links:
-        return " ".join(links)
-    if not any(cell.checked for cell in cells):
-        return "–"
-    return "(✓)" if any(map(_is_partial, cells)) else "✓"
-
-
-def _is_partial(cell: Cell) -> bool:
-    """Whether the engine declined a case. One that is left out for its size has no rerun."""
-    return cell.run is None or any(case.status == "skip" and case.rerun for case in cell.run.cases)
+        if fault.covers(engine, model)
+    )
 
 
 def _faults(columns: Columns, faults: Sequence[Fault]) -> Iterator[str]:
     for number, fault in enumerate(faults, 1):
-        name = fault.engines[0]
-        effect = columns[name].effects[fault.id]
-        cell = next(
-            cell
-            for cell in columns[name].cells
-            if cell.model == effect.model and fault.covers(name, cell)
-        )
-        title = f"{' and '.join(fault.engines)}, {cell.model}"
-        if fault.convention:
-            title += " (a convention)"
-        script = fault_script(name).relative_to(ROOT)
+        name, *others = fault.engines
+        title = " and ".join(filter(None, [", ".join([name, *others[:-1]]), *others[-1:]]))
+        details = [f"Source: {fault.source}."]
+        if fault.setup:
+            title += f", {fault.setup}"
+            details.append(fault.shown_by or "")
+        else:
+            effect, script = columns[name].effects[fault.id], fault_script(name).relative_to(ROOT)
+            title += f", {effect.model}" + " (a convention)" * fault.convention
+            details.insert(0, f"Effect: {_effect(effect)} ([script](../{script})).")
+            details.append(_how_found(name, effect.model, columns[name].results[effect.model]))
+        details += [f"Canary: {fault.canary}"] if fault.canary else []
+        details += [f"Later: {fault.later}"] if fault.later else []
         yield f'{number}. <a id="{number}"></a>**{title}.** {fault.cause}'
-        details = [
-            f"Effect: {_effect(effect)} ([script](../{script})).",
-            f"Source: {fault.source}.",
-            f"`{_command(name, cell)}` {_findings(cell)}.",
-        ]
         yield from (f"    - {detail}" for detail in details)
 
 
@@ -123,19 +108,18 @@ def _effect(effect: Effect) -> str:
     return text if effect.gain == 1 else f"{text}, and q and k are {effect.gain} times their size"
 
 
-def _command(name: str, cell: Cell) -> str:
+def _how_found(name: str, model: str, result: Result) -> str:
     engine = ENGINES[name]
-    command = f"ropecheck run --model {cell.model} --port {engine.port} --contract rounding"
-    if cell.dtype != "float32":
-        command += f" --dtype {cell.dtype}"
+    ids = " and ".join(f"`{each}`" for each in result.findings)
+    outcome = f"finds {ids}" if ids else "fails"
+    if engine.port is None:
+        return f"The audit of `ropecheck canary --model {model}` {outcome}."
+    command = f"ropecheck run --model {model} --port {engine.port} --contract rounding"
+    if "float32" not in result.failing_dtypes:
+        command += f" --dtype {result.failing_dtypes[0]}"
     if engine.environment:
         command += f" --python .engines/{engine.environment}/bin/python"
-    return command
-
-
-def _findings(cell: Cell) -> str:
-    ids = dict.fromkeys(f"`{finding.id}`" for finding in cell.findings)
-    return f"finds {' and '.join(ids)}" if ids else "fails"
+    return f"`{command}` {outcome}."
 
 
 def _header(titles: Sequence[str], right: int = 0) -> list[str]:
