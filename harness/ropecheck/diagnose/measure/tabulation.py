@@ -56,9 +56,11 @@ def _entries_of(matrices: Floats, form: str, spec: RopeSpec) -> Array:
 
 def possible_forms(prober: Prober, matrices: Floats, spec: RopeSpec) -> list[str]:
     """The pair formulas that could give these matrices; only the right one, if it could."""
-    size = np.nan_to_num(np.abs(matrices), posinf=0).max(initial=1)
+    # Each row has its own size, so that one huge entry does not excuse all the others.
+    sizes = np.nan_to_num(np.abs(matrices), posinf=0)
+    size = np.minimum(np.sqrt(2) * sizes.max(axis=(0, 1, 3), initial=1), sizes.max(initial=1))
     noise = FORMATS[prober.dtype].roundoff + 2 * EPS + fusion_error(prober.spec, prober.dtype)
-    tolerance = np.array(8 * size**2 * noise)
+    tolerance = (8 * size**2 * noise)[:, None]
     possible = []
     for name, form in FORMULAS.items():
         values = _entries_of(matrices, name, spec)
