@@ -7,9 +7,11 @@ import pytest
 
 from ropecheck import RopeSpec, load_model, oracle
 from ropecheck.diagnose.describe.formulas import scaling_formula
+from ropecheck.diagnose.diff_advice import advise
 from ropecheck.diagnose.findings import kinds
 from ropecheck.diagnose.fixes import in_users_terms, setting_fix
 from ropecheck.diagnose.search.causes.magnitude import name_magnitude
+from ropecheck.models.diff import diff_models
 
 
 def spec_of(model, layer_type=None):
@@ -88,3 +90,18 @@ def test_a_measured_magnitude_gets_the_cause_that_gives_it(measured, id):
 def test_a_spec_without_a_config_gets_the_usual_keys():
     spec = RopeSpec(head_dim=8, rotary_dim=8, theta=5e5)
     assert setting_fix("theta", spec, "config") == "In config.json, set rope_theta to 500000."
+
+
+@pytest.mark.parametrize(
+    ("lost", "words"),
+    [("rope_theta", "set rope_theta to 500000."), ("rope_scaling", '"rope_type": "llama3"')],
+)
+def test_a_diff_says_how_to_make_the_second_model_like_the_first(lost, words):
+    first = spec_of("llama-3.1-8b").to_config()
+    second = first | {lost: {"rope_theta": 1e4, "rope_scaling": None}[lost]}
+    (advice,) = advise(
+        diff_models(first, second), lambda _: (load_model(first), load_model(second))
+    )
+    (fix,) = advice.fixes
+    assert words in fix
+    assert advice.effect.end_percent > 50
