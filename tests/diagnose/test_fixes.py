@@ -29,7 +29,7 @@ def spec_of(model, layer_type=None):
         ("smollm2-135m", "table-short", "config", "max_position_embeddings to 8192"),
         ("pythia-70m", "theta", "config", "set rotary_emb_base to 10000."),
         ("pythia-70m", "partial-lost", "config", "set rotary_pct to 0.25."),
-        ("phi-2", "partial-lost", "llama.cpp", "llama.rope.dimension_count = 32"),
+        ("phi-2", "partial-lost", "llama.cpp", "have llama.rope.dimension_count = 32"),
         ("llama-3.1-8b", "scaling-dropped", "gguf", "the tensor rope_freqs"),
         ("llama-3.1-8b", "scaling-dropped", "config", "s = clamp((8192·f / 2π − 1) / 3, 0, 1)"),
         ("phi-4-mini", "scaling-dropped", "config", "the model's lists short_factor and long_"),
@@ -43,7 +43,7 @@ def spec_of(model, layer_type=None):
 )
 def test_the_fix_names_the_setting_and_its_value(model, id, where, words):
     finding = kinds()[id].finding("is wrong")
-    assert words in in_users_terms(finding, spec_of(model), where, "llama").fix
+    assert words in in_users_terms(finding, spec_of(model), where, "GGUF llama").fix
 
 
 def test_a_sliding_layer_has_keys_of_its_own():

@@ -62,6 +62,10 @@ def _advise(layer: LayerDiff, first: Model, second: Model) -> DiffAdvice:
         for setting in _SETTINGS
         if _differs(setting, right, used, layer)
     )
+    if second.file_format == "params":
+        # Its scaling has keys of its own, which differ between its dialects.
+        fix = f"In params.json, set rope_theta to {right.theta:.10g}."
+        fixes = (fix,) if _differs("theta", right, used, layer) else ()
     effect = effect_between(right, used)
     # The difference may lie outside the specs, or show only in images.
     return DiffAdvice(effect if effect and effect.largest_percent else None, fixes)
@@ -71,6 +75,6 @@ def _differs(setting: Setting, right: RopeSpec, used: RopeSpec, layer: LayerDiff
     """Two formats may spell one scaling differently, so the diff must have reported it too."""
     fields = {each.field for each in layer.differences}
     if setting != "scaling":
-        return setting in fields
+        return setting in fields and (setting == "theta" or "head_dim" not in fields)
     names = {"scaling", "m", *(right.scaling.__struct_fields__ if right.scaling else ())}
     return right.scaling != used.scaling and not names.isdisjoint(fields)

@@ -35,7 +35,7 @@ def in_users_terms(
 
     Args:
         spec: the right rotation of the layer that the finding is about.
-        architecture: the prefix of a GGUF's keys, such as `llama`.
+        architecture: a GGUF's `Model.model_type`, which gives the prefix of its keys.
     """
     setting = kind_of(finding).setting
     if setting is None:
@@ -57,7 +57,7 @@ def setting_fix(
         with_flags = flags and f"With llama-server, pass {flags}."
         parts = (_in_config(setting, spec), with_flags, "Remove any option that overrides it.")
         return " ".join(filter(None, parts))
-    in_file = _in_gguf(setting, spec, architecture or "ARCHITECTURE")
+    in_file = _in_gguf(setting, spec, (architecture or "ARCHITECTURE").removeprefix("GGUF "))
     if where == "gguf":
         return in_file
     if flags is None:
