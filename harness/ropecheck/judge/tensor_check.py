@@ -105,7 +105,7 @@ class TensorCheck:
     @property
     def _is_the_references_output(self) -> bool:
         """The installed reference has no bias."""
-        return self.is_installed and self.observation.repeats is None and self.ulps.max == 0
+        return self.is_installed and self.ulps.max == 0
 
     @cached_property
     def beyond_pooling(self) -> int:
