@@ -10,7 +10,7 @@ from quantisers import FLOAT8, quantised
 import rope_ports
 from rope_ports import production
 from ropecheck.core.contract import ROUNDING, ULP
-from ropecheck.judge import is_rounding, judge
+from ropecheck.judge import holds, is_rounding, judge
 from ropecheck.judge.elements import worst_elements
 from ropecheck.judge.quantised import quantised_format
 
@@ -126,7 +126,7 @@ def test_where_the_angle_is_lost_a_stored_pair_must_still_keep_its_length(form):
         observation = observe(port, PLAIN, 2**26 + np.arange(8))
         return replace(changed(observation, ..., lambda y: quantised(y, form, 1)), stored_as=form)
 
-    assert judge(far(rope_ports.port), ULP).holds
+    assert holds(far(rope_ports.port), ULP)
     assert not is_rounding(far(with_gain(np.where(np.arange(32) == 0, 1.5, 1))))
 
 
