@@ -47,7 +47,12 @@ def skips_in_scope(run):
         ("pythia-70m", {"tokens": 100}, "--max-tokens 100"),
         ("pythia-70m", {"dtype": "float16", "context": 64}, "--dtype float16 --max-position 64"),
         ("smollm2-135m", {"heads": (9, 3), "context": 50}, "--heads model --max-position 50"),
-        (None, {"context": 4096, "text": True}, "--text-only --max-position 4096"),
+        pytest.param(
+            None,
+            {"context": 4096, "text": True},
+            "--text-only --max-position 4096",
+            marks=pytest.mark.integration,
+        ),
     ],
 )
 def test_the_suggested_flags_describe_the_port_and_make_it_pass(model, limits, flags):

@@ -70,6 +70,7 @@ def test_a_right_port_passes_and_no_call_is_longer_than_the_context(model):
     assert {spec.layer_index for *_, spec in seen} >= set(range(6))
 
 
+@pytest.mark.integration
 def test_a_long_case_is_exported_in_parts_and_an_older_whole_answer_still_counts(model, tmp_path):
     options = {"model": model, "select": "last-"}
 

@@ -130,6 +130,7 @@ def test_a_fault_on_rare_values_is_not_blamed_on_a_shape(model):
     assert [finding.id for finding in case.findings] == ["call-values"]
 
 
+@pytest.mark.integration
 def test_a_fault_in_every_call_gets_the_usual_diagnosis(model):
     (case,) = ropecheck.check(faulty.theta_off, model=model, select="decode-low").cases
     assert "theta" in [finding.id for finding in case.findings]

@@ -28,6 +28,8 @@ def scope_phrases(settings: Settings, model: "Model | None", traits: Traits) -> 
         phrases.append(f"calls of up to {settings.max_tokens} tokens")
     phrases += [f"-k {shlex.quote(text)}" for text in settings.select]
     phrases += [f"--skip {shlex.quote(text)}" for text in settings.skip]
+    if traits.recorded and model is not None:
+        phrases.append("single calls only")
     if traits.tables:
         phrases.append("given cos and sin, so no frequencies")
     elif traits.takes_frequencies:
