@@ -45,7 +45,7 @@ def test_the_main_job(cli):
     assert run["contract"] == {"metric": "ulp", "limit": 4}
     assert all(run["environment"][key] for key in ("compiler", "flags", "libc", "cpu"))
     assert {(case["status"], case["verdict"]) for case in run["cases"]} == {("pass", "match")}
-    assert sum(line.startswith("PASS  ") for line in lines) == len(run["cases"])
+    assert f"{len(run['cases'])} passed" in lines[-1]
 
 
 def test_4_ulp_off_passes(cli):
