@@ -55,7 +55,10 @@ def audit_cost(target: str, engine: str) -> tuple[Cost, EngineRequest, list[Mess
         started = time.perf_counter()
         opened = opening.open_engine(request, *arguments, **named)
         loading.append((request, time.perf_counter() - started))
-        (pid,) = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+        children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+        (pid,) = (
+            each for each in children if "worker_main" in Path(f"/proc/{each}/cmdline").read_text()
+        )
         worker.append(so_far(pid))
 
         def call(method: str, *given: Any) -> Any:

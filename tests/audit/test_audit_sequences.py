@@ -111,7 +111,9 @@ def test_a_damaged_cache_is_a_fault_and_no_noise(audit, damage):
     def damaged(keys, schedule):
         return np.where((indices(schedule) >= 300)[:, None, None], keys * np.float32(damage), keys)
 
-    assert set(findings(audit(in_cache=damaged))) == {"cache after decoding: layers 0-1"}
+    assert set(findings(audit(in_cache=damaged, settings={"diagnose": False}))) == {
+        "cache after decoding: layers 0-1"
+    }
 
 
 def test_sequences_stay_within_the_scope_and_say_what_was_left_out(audit):

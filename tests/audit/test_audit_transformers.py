@@ -52,7 +52,7 @@ def test_nine_in_ten_architectures_pass_and_none_is_blamed():
     total = len(passed) + len(blamed) + len(others)
     print(f"\n{len(passed)} of {total} pass", *map(": ".join, others.items()), sep="\n")
     assert not blamed
-    assert passed >= MLA | MROPE | HYBRID
+    assert passed >= MLA | MROPE | HYBRID | {"dory", "hrm_text", "minimax", "zaya"}
     assert len(passed) >= 0.9 * total, others
 
 

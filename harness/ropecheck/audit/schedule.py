@@ -88,10 +88,16 @@ class Rows(NamedTuple):
 
 
 class SequenceReading(NamedTuple):
-    """By layer: each token's tensors as they were when it was fed, and the cache in the end."""
+    """By layer: each token's tensors as they were when it was fed, and the cache in the end.
+
+    Attributes:
+        warm_up: the tokens before this position have another input than the later ones, because
+            attention convolves each token with those before it.
+    """
 
     written: dict[int, Rows]
     cached: dict[int, Rows]
+    warm_up: int = 0
 
 
 class Recorder:

@@ -47,10 +47,11 @@ def judge_feeding(
     The sequence's own first token would not do, since it may be the one that is misplaced.
     """
     written, cached = expectation.chosen(sequence.written), expectation.chosen(sequence.cached)
-    due = feeding.schedule.positions()
+    due, warm_up = feeding.schedule.positions(), sequence.warm_up
+    settled = np.flatnonzero(due >= warm_up)
     for layer, alone in sorted(lone.items()):
         shown = (cached if feeding.in_cache else written).get(layer)
-        rows = shown and shown.among(np.array(feeding.indices))
+        rows = shown and shown.among(np.intersect1d(settled, feeding.indices))
         key = LayerKey(layer, feeding.label)
         if rows is None and layer in written:
             yield out_of_scope_layer(key, "the cache holds other keys besides the sequence's")
@@ -58,12 +59,14 @@ def judge_feeding(
         if rows is None or not rows.indices.size:
             yield skipped_layer(key, "the engine showed no keys")
             continue
-        attended = _after_first(alone, _with_values(rows, written.get(layer)))
-        positions = np.concatenate(([0], due[rows.indices]))
+        # After a warm-up, only a token of the sequence itself shows the input.
+        first = written[layer].among(settled) if warm_up else Rows(np.zeros(1, np.int64), alone)
+        attended = _after_first(first.attended, _with_values(rows, written.get(layer)))
+        positions = due[np.concatenate((first.indices[:1], rows.indices))]
         batch = Batch(positions, seq_len, label=feeding.label, names_types=False)
         for judged in judge_layers(builder, expectation, {layer: attended}, batch):
             seen = judged.record.observation
-            finding = _explain(feeding, seen) if seen and judged.has_fault else None
+            finding = _explain(feeding, seen) if seen and judged.has_fault and not warm_up else None
             yield judged.with_findings(finding) if finding else judged
 
 

@@ -145,7 +145,7 @@ class Transformers:
             filled = sum(calls) - len(schedule.dropped)
             for layer, held in _cached(outputs, lambda x: _last_row(x)[:filled]).items():
                 recorder.holds_latest(layer, held)
-        return recorder.reading()
+        return recorder.reading()._replace(warm_up=max(map(_warm_up, self._attention), default=0))
 
     def close(self) -> None:
         del self._model
@@ -166,6 +166,12 @@ def _layer_numbers(attending: list[Any], layers: int) -> dict[tuple[Any, int], i
     for order, module in enumerate(modules):
         first.setdefault(module.layer_idx if are_numbered else order, module)
     return {(module, 0): layer for layer, module in first.items()}
+
+
+def _warm_up(attention: Any) -> int:
+    """How many earlier tokens reach a token's key through convolutions, as in ZAYA."""
+    convolutions = (each for each in attention.modules() if isinstance(each, torch.nn.Conv1d))
+    return sum((each.kernel_size[0] - 1) * each.dilation[0] for each in convolutions)
 
 
 def _own_keys(call: AttentionCall, filled: int, new: int, *, is_static: bool) -> AttentionCall:
