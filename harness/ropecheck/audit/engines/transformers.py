@@ -77,12 +77,14 @@ class Transformers:
         # How often each attention module attends in one forward pass.
         self._attention = Counter(attending)
         self._layers = _layer_numbers(attending, getattr(config, "num_hidden_layers", 0))
+        caches = caches_in(outputs).values()
         windows = (getattr(config, key, None) for key in _WINDOW_KEYS)
         self.loaded = Loaded(
             f"transformers {transformers.__version__}",
             token,
             takes_axes=True,
-            has_cache=any(map(_has_tokens, caches_in(outputs).values())),
+            # RecurrentGemma keeps its cache to itself.
+            has_cache=any(map(_has_tokens, caches)) if caches else model.can_generate(),
             windows=tuple(window for window in windows if isinstance(window, int) and window > 0),
             scope=scope,
         )

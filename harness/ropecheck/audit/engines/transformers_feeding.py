@@ -107,6 +107,8 @@ class Feeder:
         """One `forward` for each call. The model takes its positions from its cache's length."""
         past = self._new_cache(schedule.tokens)
         for number, tokens in enumerate(schedule.calls):
+            if number and not past:
+                raise Unsupported("this class of model returns no cache")
             if number == len(schedule.prompt_calls) and schedule.dropped:
                 _crop(next(iter(past.values())), len(schedule.dropped))
             outputs = self._forward(1, tokens, **past)
