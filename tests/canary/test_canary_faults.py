@@ -106,6 +106,24 @@ def test_one_pair_of_the_wrong_length_is_not_taken_for_noise(llama):
     assert audit(llama, Engine(llama, store=lengthened)).outcome == "FAIL"
 
 
+def test_many_pairs_of_the_wrong_length_do_not_pass_as_noise(llama):
+    def lengthened(k):
+        k[..., [*range(12), *range(32, 44)]] *= 1.02
+        return k
+
+    run = audit(llama, Engine(llama, store=lengthened))
+    assert run.outcome == "INCOMPLETE"
+    assert "differ in length" in reasons(run)
+
+
+@pytest.mark.parametrize(
+    "given", [{"pairing": "interleaved"}, {"overrides": "pairing=interleaved"}]
+)
+def test_a_pairing_cannot_be_declared(llama, given):
+    with pytest.raises(InputError, match="leave them out"):
+        audit(llama, Engine(llama), **given)
+
+
 def test_logits_that_are_not_finite_past_a_position_fail(llama):
     engine = Engine(llama, positions=lambda p: np.where(p < 512, p, np.nan))
     assert audit(llama, engine).outcome == "FAIL"

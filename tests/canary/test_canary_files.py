@@ -125,6 +125,18 @@ def test_a_file_that_stops_early_is_incomplete(tmp_path, llama):
     assert "the file ends" in reasons(run)
 
 
+def test_the_scope_ends_at_the_last_listed_prompt_that_was_read(tmp_path, llama):
+    np.save(tmp_path / "logits.npy", logits_of(llama))
+    assert "positions below 513" in audit(llama, tmp_path / "logits.npy", 1000).scope
+
+
+def test_a_config_that_lacks_a_size_gets_a_message(tmp_path):
+    config = load_model("deepseek-v3").specs[0].to_config()
+    del config["v_head_dim"]
+    with pytest.raises(InputError, match="needs v_head_dim"):
+        write_canary(load_model(config), tmp_path)
+
+
 def test_positions_past_the_listed_prompts_are_not_passed(tmp_path, llama):
     np.save(tmp_path / "logits.npy", logits_of(llama))
     assert audit(llama, tmp_path / "logits.npy", None).outcome == "INCOMPLETE"

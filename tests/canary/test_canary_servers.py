@@ -85,6 +85,17 @@ def test_a_tokenizers_leading_space_takes_the_place_of_a_filler(small):
     assert check(small, kind="ollama", prepare=lambda ids: [1, *ids]).outcome == "PASS"
 
 
+def test_ollama_is_not_blamed_for_the_factor_that_it_takes_from_gemmas_size(canary_of):
+    scaling = {"rope_type": "linear", "factor": 8.0}
+    folder = canary_of("gemma-3-1b", head_dim=16, rope_scaling=scaling)
+    unscaled = Engine(folder)
+    with serving(Mock(unscaled, kind="ollama")) as url:
+        run = audit(folder, url, 60, layer_type="full_attention")
+    assert run.outcome == "INCOMPLETE"
+    assert "as many layers" in reasons(run)
+    assert named(audit(folder, unscaled, 60)) == {"scaling-dropped"}
+
+
 def test_the_name_after_the_hash_picks_the_model(small):
     mock = Mock(Engine(small), models=("one", "two:latest"), most_logprobs=500)
     with serving(mock) as url:

@@ -1,6 +1,8 @@
 """A canary's config: the model's own, with the sizes cut down and the rope keys untouched."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ropecheck.canary.families import Family, find_family
@@ -22,7 +24,7 @@ _TEXT_KEYS = ("text_config", "llm_config", "language_config")
 # These describe weights or code that a canary does not have.
 _DROPPED = (
     *("quantization_config", "quantization", "auto_map", "_name_or_path", "dtype"),
-    *("num_nextn_predict_layers", "mtp_num_hidden_layers", "clip_qkv"),
+    *("num_nextn_predict_layers", "mtp_num_hidden_layers", "clip_qkv", "moe_layers"),
 )
 # Each is set where the config has the key. None of them bears on the rotation.
 _REPLACED: Config = {
@@ -45,6 +47,17 @@ _TOWER: Config = {
     "deepstack_visual_indexes": [],
     "fullatt_block_indexes": [0],
 }
+
+
+@contextmanager
+def requiring_keys() -> Iterator[None]:
+    """Sizes that the rotation does not depend on are read straight from the config."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"a canary needs {error.args[0]} in the config") from error
+    except TypeError as error:
+        raise InputError(f"a size in the config is not a number ({error})") from error
 
 
 def text_config(config: Config) -> Config:
@@ -97,8 +110,6 @@ def canary_config(model: Model) -> Config:
         text["model_type"] = "deepseek_v3"
     if "tie_word_embeddings" in whole:
         text.setdefault("tie_word_embeddings", whole["tie_word_embeddings"])
-    if "num_hidden_layers" not in text:
-        raise InputError("the config has no num_hidden_layers; give it with --set")
     _shrink(text, family, model)
     if family.architecture.startswith("Gemma4"):
         # Converters know only the multimodal class, in which each tower is optional.

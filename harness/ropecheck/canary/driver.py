@@ -10,6 +10,7 @@ import numpy as np
 
 from ropecheck.audit.results import unchecked
 from ropecheck.canary.collecting import Progress, collect
+from ropecheck.canary.config import requiring_keys
 from ropecheck.canary.design import Canary, CanaryLayer
 from ropecheck.canary.engines.endpoint import Endpoint
 from ropecheck.canary.engines.function import LogitFunction
@@ -55,11 +56,15 @@ def run_canary_audit(
             "--canary needs one of a URL, a file of logits or --engine file.py:function"
         )
     manifest = read_manifest(Path(directory))
-    with naming(directory):
+    with naming(directory), requiring_keys():
         canary = Canary(manifest.model, manifest.config, settings.overrides)
+        _reject_conventions(canary, settings)
         layers = _chosen_layers(canary, settings.layer_type)
     end = min(canary.context, settings.max_position or canary.context)
     source, prompts, gaps = _open(canary, manifest, target, engine, end, settings.timeout)
+    if isinstance(source, LogitsFile) and settings.max_position:
+        # A file has only the listed prompts, which may end well before the limit.
+        settings = settings.replace(max_position=1 + max(each.position for each in prompts))
     prompts = [prompt for prompt in prompts if canary.layer(prompt.layer) in layers]
 
     with RunBuilder(settings.replace(model=canary.name)) as builder, np.errstate(all="ignore"):
@@ -91,6 +96,19 @@ def _reporting(name: str) -> Iterator[None]:
             yield
         except NoAnswer as problem:
             raise InputError(str(problem)) from problem
+
+
+def _reject_conventions(canary: Canary, settings: Settings) -> None:
+    """How an engine lays out its channels, or where it puts the magnitude, cancels in q·k."""
+    keys = {text.partition("=")[0].strip() for text in settings.overrides}
+    layouts = [
+        {(spec.head_dim, spec.rotary_dim, spec.rotary_offset, spec.pairing) for spec in model.specs}
+        for model in (canary.model, canary.expected)
+    ]
+    if settings.pairing or "mscale_in" in keys or layouts[0] != layouts[1]:
+        raise InputError(
+            "a canary shows q·k, whatever the engine's pairing and conventions are; leave them out"
+        )
 
 
 def _chosen_layers(canary: Canary, layer_type: str | None) -> list[CanaryLayer]:

@@ -11,7 +11,7 @@ from safetensors.numpy import save
 
 from ropecheck.canary.checkpoint.tokenizer import tokenizer_files
 from ropecheck.canary.checkpoint.weights import canary_tensors
-from ropecheck.canary.config import canary_config
+from ropecheck.canary.config import canary_config, requiring_keys
 from ropecheck.canary.design import Canary
 from ropecheck.canary.prompts import Prompt, plan, signature_prompt
 from ropecheck.core.arrays import Array
@@ -57,14 +57,15 @@ def write_canary(model: Model, directory: str | Path, max_position: int | None =
         InputError: the architecture has no canary, or the directory holds other files.
     """
     directory = Path(directory)
-    with naming(model.name):
+    with naming(model.name), requiring_keys():
         canary = Canary(model.name, canary_config(model))
         _require_same_rotation(model, canary.model)
         end = min(canary.context, max_position or _MAX_LISTED_POSITION)
         prompts = sorted(plan(canary, end), key=lambda prompt: prompt.position)
+        tensors = canary_tensors(canary)
     files = {
         "config.json": json.dumps(canary.config, indent=2).encode(),
-        "model.safetensors": save(canary_tensors(canary), {"format": "pt", _MARK: str(_FORMAT)}),
+        "model.safetensors": save(tensors, {"format": "pt", _MARK: str(_FORMAT)}),
         **tokenizer_files(canary.vocabulary),
         "Modelfile": _MODELFILE,
         PROMPTS: _prompt_lines(canary, prompts).encode(),
@@ -90,8 +91,8 @@ def write_canary(model: Model, directory: str | Path, max_position: int | None =
 def _require_same_rotation(model: Model, small: Model) -> None:
     if {_rotation(spec) for spec in model.specs} != {_rotation(spec) for spec in small.specs}:
         raise InputError(
-            "a canary with this config would not rotate as the model does. A convention such as "
-            "--pairing cannot be written into a config; give it to `ropecheck audit` instead"
+            "a canary with this config would not rotate as the model does. Leave out any --set "
+            "of a convention, which a config cannot hold"
         )
 
 

@@ -11,7 +11,13 @@ from ropecheck.canary.causes import diagnosed, names_cause, product_fault
 from ropecheck.canary.config import SLIDING
 from ropecheck.canary.design import Canary
 from ropecheck.canary.engines.protocol import LogitSource
-from ropecheck.canary.precision import is_too_noisy, near_part, scatter, with_allowances
+from ropecheck.canary.precision import (
+    has_uneven_pairs,
+    is_too_noisy,
+    near_part,
+    scatter,
+    with_allowances,
+)
 from ropecheck.canary.readings import Reading
 from ropecheck.canary.series import LATE_KEYS, PREFILL, Series, split
 from ropecheck.core.scalings import Linear
@@ -20,6 +26,10 @@ from ropecheck.results import Finding
 from ropecheck.run.builder import Record, RunBuilder
 from ropecheck.run.observations import shows_fault
 
+_UNEVEN = (
+    "the pairs differ in length, in the same way at every position: either the magnitude differs "
+    "between pairs or heads, or the weights or the cache of values are quantised"
+)
 _GEMMA_IN_OLLAMA = (
     "Ollama applies Gemma 3's linear factor only to models with as many layers as the published "
     "ones, so a canary cannot show it"
@@ -65,8 +75,11 @@ def judge_series(
         observation = series.observation()
         result = builder.result_of(observation, "")
         result = msgspec.structs.replace(result, description=_describe(series), frequencies=None)
+        of_layer = [each for each in every if each.layer is series.layer]
         if is_too_noisy(series):
             result = unchecked("", _too_noisy(series), result.elements)
+        elif result.status == "pass" and has_uneven_pairs(of_layer):
+            result = unchecked("", _UNEVEN, result.elements)
         elif shows_fault(result) and source.is_ollama and _lacks_gemmas_factor(canary, series):
             result = unchecked(
                 "", _GEMMA_IN_OLLAMA, result.elements, scope_flags=f"--layer-type {SLIDING}"
@@ -83,10 +96,9 @@ def judge_series(
 
 
 def _lacks_gemmas_factor(canary: Canary, series: Series) -> bool:
-    is_scaled_gemma = canary.family.architecture.startswith(
-        "Gemma3"
-    ) and series.spec.scaling == Linear(8)
-    return is_scaled_gemma and replace(series, spec=series.spec.replace(scaling=None)).is_right()
+    if not canary.family.architecture.startswith("Gemma3") or series.spec.scaling != Linear(8):
+        return False
+    return replace(series, spec=series.spec.replace(scaling=None)).is_right()
 
 
 def _causes(

@@ -44,6 +44,19 @@ def is_too_noisy(series: Series) -> bool:
     return bool((np.abs(series.values / right - 1) <= _BEYOND_DOUBT * noise).all())
 
 
+def has_uneven_pairs(of_one_layer: Sequence[Series]) -> bool:
+    """Whether the scatter is no rounding, because each pair has the same length in every reading.
+
+    The keys must stand in several places, since a key in one place is always rounded alike.
+    """
+    if len({start for each in of_one_layer for start in each.starts}) < 2:
+        return False
+    lengths = np.vstack([np.abs(each.values[:, : each.spec.pairs]) for each in of_one_layer])
+    change = max(float(np.abs(lengths / lengths[0] - 1).max()), _LEAST_ALLOWANCE / _MARGIN)
+    turns = oracle.frequencies(of_one_layer[0].spec).any()
+    return bool(turns and scatter(of_one_layer[0]) > _BEYOND_DOUBT * change)
+
+
 def with_allowances(every: Sequence[Series]) -> list[Series]:
     """Each gets its own allowance, and at least that of the nearest prompts in any layer.
 
