@@ -18,7 +18,7 @@ from ropecheck import RopeSpec, Unsupported
 MODEL_TYPES = ("gpt_oss", "llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 
 
-@ropecheck.port(args="x,positions,spec", layout="bthd", framework="torch", reads_config=True)
+@ropecheck.port(args="x,positions,spec", layout="bthd", framework="torch")
 def port(x: Any, positions: Any, spec: RopeSpec) -> Any:
     if spec.to_config().get("model_type") not in MODEL_TYPES:
         raise Unsupported("this port does not reach that architecture's rotation")

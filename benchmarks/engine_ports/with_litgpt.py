@@ -35,7 +35,7 @@ NAMES = {
 }
 
 
-@ropecheck.port(args="x,positions,spec", layout="bhtd", framework="torch", reads_config=True)
+@ropecheck.port(args="x,positions,spec", layout="bhtd", framework="torch")
 def port(x: Any, positions: Any, spec: RopeSpec) -> Any:
     yarn = spec.scaling if isinstance(spec.scaling, Yarn) else None
     config, *tables = _tables(own_entry(spec, NAMES, "litgpt"), yarn)

@@ -21,7 +21,7 @@ BUILDERS: dict[str, tuple[str, str, Pairing]] = {
 }
 
 
-@ropecheck.port(args="x,positions,spec", layout="bthd", framework="torch", reads_config=True)
+@ropecheck.port(args="x,positions,spec", layout="bthd", framework="torch")
 def port(x: Any, positions: Any, spec: RopeSpec) -> Any:
     module, builder, pairing = own_entry(spec, BUILDERS, "torchtune")
     rope = _rope(module, builder)

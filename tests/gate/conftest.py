@@ -2,14 +2,11 @@ import json
 import shutil
 import sys
 
-import msgspec
 import pytest
 from click.testing import CliRunner
 
 from ropecheck.cli import commands
-from ropecheck.core.contract import Contract
 from ropecheck.core.installed import BUNDLED_CASES
-from ropecheck.results import FORMAT_VERSION, CaseResult, Environment, Run
 
 PORTS = """
 import numpy as np
@@ -83,43 +80,3 @@ def cli(project):
         return " ".join(result.output.split())
 
     return invoke
-
-
-@pytest.fixture
-def make_case():
-    def make(name="a", score=0, status="pass", **fields):
-        measured = status not in ("skip", "error")
-        defaults = {
-            "id": f"id of {name}",
-            "verdict": {"pass": "match", "skip": None}.get(status, "fault"),
-            "max_ulp": int(score) if measured and score is not None else None,
-            "score": score if measured else None,
-            "elements": 8,
-            "over": int(status in ("fail", "xfail")),
-            "histogram": (8, *[0] * 10) if measured else (),
-            "known_failure": "listed" if status == "xfail" else None,
-        }
-        return CaseResult(name=name, status=status, **(defaults | fields))
-
-    return make
-
-
-@pytest.fixture
-def make_run():
-    def make(*cases, contract="ulp:4", **fields):
-        run = Run(
-            format_version=FORMAT_VERSION,
-            passed=False,
-            max_ulp=None,
-            contract=Contract.parse(contract),
-            reference="rounded",
-            port="numpy",
-            started="2026-01-01T00:00:00+00:00",
-            seconds=1.5,
-            environment=Environment(**dict.fromkeys(Environment.__struct_fields__, "x")),
-            cases=cases,
-        )
-        run = msgspec.structs.replace(run, **fields)
-        return run if "passed" in fields else run.settled()
-
-    return make

@@ -7,14 +7,13 @@ import re
 import pytest
 from rich.console import Console
 
-from ropecheck.core.contract import Contract
 from ropecheck.options.gate import GateOptions
 from ropecheck.render.html import render_html
 from ropecheck.render.junit import render_junit
 from ropecheck.render.markdown import render_markdown
 from ropecheck.render.plain import run_text
 from ropecheck.render.terminal import print_report
-from ropecheck.results import FORMAT_VERSION, CaseResult, Environment, Report, Run
+from ropecheck.results import Report, Run
 from ropecheck.results.gate.baseline import with_baseline
 
 
@@ -70,42 +69,3 @@ def changes_as_text(request):
 @pytest.fixture
 def compared():
     return lambda run, old, label="main.json": with_baseline(run, old, label, GateOptions())
-
-
-@pytest.fixture
-def make_case():
-    def make(name="a", score=0, status="pass", **fields):
-        measured = status not in ("skip", "error")
-        defaults = {
-            "id": f"id of {name}",
-            "verdict": {"pass": "match", "skip": None}.get(status, "fault"),
-            "max_ulp": int(score) if measured and score is not None else None,
-            "score": score if measured else None,
-            "elements": 8,
-            "over": int(status in ("fail", "xfail")),
-            "histogram": (8, *[0] * 10) if measured else (),
-            "known_failure": "listed" if status == "xfail" else None,
-        }
-        return CaseResult(name=name, status=status, **(defaults | fields))
-
-    return make
-
-
-@pytest.fixture
-def make_run():
-    def make(*cases, contract="ulp:4", **fields):
-        run = Run(
-            format_version=FORMAT_VERSION,
-            passed=False,
-            max_ulp=None,
-            contract=Contract.parse(contract),
-            reference="rounded",
-            port="numpy",
-            started="2026-01-01T00:00:00+00:00",
-            seconds=1.5,
-            environment=Environment(**dict.fromkeys(Environment.__struct_fields__, "x")),
-            cases=cases,
-        )
-        return run.replace(**fields)
-
-    return make

@@ -1,5 +1,9 @@
 """How two models differ, for the terminal."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 from rich.text import Text
 
@@ -8,13 +12,16 @@ from ropecheck.models.model import TEXT
 from ropecheck.render.model import index_ranges, show_warnings
 from ropecheck.render.text import printable
 
+if TYPE_CHECKING:
+    from ropecheck.diagnose.diff_advice import DiffAdvice
+
 _STYLES = {"PASS": "bold green", "FAIL": "bold red", "INCOMPLETE": "bold yellow"}
 
 
-def show_diff(diff: ModelDiff, console: Console) -> None:
+def show_diff(diff: ModelDiff, console: Console, advice: Sequence["DiffAdvice"] = ()) -> None:
     """The outcome comes last, as it does for a run."""
     console.print(f"A  {printable(diff.first)}\nB  {printable(diff.second)}", soft_wrap=True)
-    for layer in diff.layers:
+    for layer, advised in zip_longest(diff.layers, advice):
         console.print(f"\n{_heading(layer)}", style="bold")
         for difference in layer.differences:
             console.print(f"  {difference.field}")
@@ -22,6 +29,10 @@ def show_diff(diff: ModelDiff, console: Console) -> None:
                 console.print(_side(label, side), soft_wrap=True)
         if layer.drift:
             console.print(f"  {_drift(layer.drift)}", soft_wrap=True)
+        if advised and advised.effect:
+            console.print(f"  effect: {advised.effect}", soft_wrap=True)
+        for fix in advised.fixes if advised else ():
+            console.print(Text(f"  to make B like A: {printable(fix)}"), soft_wrap=True)
     if diff.weights or diff.unchecked or diff.notes or diff.warnings:
         console.print()
     if diff.weights and diff.weights.status != "skip":

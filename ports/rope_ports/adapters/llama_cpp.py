@@ -61,7 +61,6 @@ class _Layer(NamedTuple):
 
 
 @ropecheck.port(
-    reads_config=True,
     conventions=(
         "llama.cpp picks LongRoPE's table from its context size, by default the model's longest: "
         "--set length=configured declares that",

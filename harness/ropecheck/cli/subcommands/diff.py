@@ -4,6 +4,7 @@ import click
 
 from ropecheck.cli.subcommands.spec import echo_json
 from ropecheck.core.spec import Pairing
+from ropecheck.models import Model, load_model
 from ropecheck.models.diff import diff_models
 from ropecheck.render.diff import show_diff
 from ropecheck.render.text import console
@@ -56,6 +57,14 @@ def diff(
     )
     if as_json:
         echo_json(found)
+    elif found.layers:
+        from ropecheck.diagnose.diff_advice import advise
+
+        def load(name: str) -> tuple[Model, Model]:
+            ours = load_model(first, overrides=overrides, pairing=pairing, part=name)
+            return ours, load_model(second, part=name)
+
+        show_diff(found, console(), advise(found, load))
     else:
         show_diff(found, console())
     context.exit(EXIT_STATUS[found.outcome])

@@ -59,7 +59,6 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
     max_position: int | None = None
     text_only: bool = False
     conventions: tuple[str, ...] = ()
-    reads_config: bool = False
     narrow_tables: bool = False
     autograd: bool = False
     one_token: bool = False
@@ -128,7 +127,6 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
             tables=takes_tables,
             narrow_tables=takes_tables and not given.tables and not signature.has("freqs_cis"),
             autograd=given.framework in _DIFFERENTIABLE and not is_backward_kernel,
-            reads_config=given.reads_config or signature.has("config"),
             triton_interpreter=_uses_triton_interpreter(),
         )
 
@@ -187,7 +185,7 @@ def port(
         max_position: it supports only the positions from 0 to `max_position` − 1.
         text_only: it supports only the same position on every M-RoPE axis.
         conventions: sentences on what its engine takes for granted, which the report lists.
-        reads_config: it reads `spec.to_config()`, so two models with one rotation may differ.
+        reads_config: it reads `spec.to_config()`. Any port may: each model is checked in full.
     """
     traits = Traits(
         framework=framework,
@@ -208,7 +206,6 @@ def port(
         max_position=max_position,
         text_only=text_only,
         conventions=(conventions,) if isinstance(conventions, str) else tuple(conventions),
-        reads_config=reads_config,
     )
 
     def declare(function: Function) -> Function:
