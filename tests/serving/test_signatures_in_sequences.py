@@ -58,6 +58,7 @@ def test_a_right_kernel_passes(model, args):
 @pytest.mark.integration
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_no_production_kernel_is_blamed(model, dtype):
-    options = {"model": model, "dtype": dtype, "contract": "rounding", "select": "serving-"}
+    options = {"model": model, "dtype": dtype, "contract": "rounding"}
+    options["select"] = ("decode-high", "mixed", "zeros", "nan-padding")
     runs = {name: ropecheck.check(port, **options) for name, port in KERNELS.items()}
     assert [name for name, run in runs.items() if run.outcome != "PASS"] == []
