@@ -118,7 +118,8 @@ def propose_longrope(spec: RopeSpec, scaling: LongRope) -> Iterator[Cause]:
             f"switches to LongRoPE's long factors a token {'late' if is_long else 'early'}: it "
             f"has the wrong table at length {length}",
             _at_length(LongRope, lambda _, at: (at.seq_len or 0) + step),
-            1.05,
+            # It claims less than one table at every length does, so it is preferred.
+            0.99,
             fix=fix,
         )
     if length != original + 1:
