@@ -193,3 +193,13 @@ def test_a_fault_behind_a_declared_storage_format_gets_its_own_cause():
 
     diagnosis = diagnose_port(port, model="smollm2-135m", select="unordered", stored_as="e4m3")
     assert [finding.id for finding in diagnosis.findings] == ["theta-default"]
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("fault", "id"), [("token_index", "token-index"), ("first_row_positions", "batch-positions")]
+)
+def test_a_sequences_joined_calls_add_no_finding_to_misread_positions(fault, id):
+    run = check(f"rope_ports.faulty:{fault}", model="smollm2-135m", search=0.01, skip="65537")
+    assert any(case.name.startswith("serving-") and case.failed for case in run.cases)
+    assert {finding.id for case in run.cases for finding in case.findings} == {id}

@@ -17,6 +17,7 @@ from ropecheck.diagnose.describe.attribution import (
 from ropecheck.diagnose.evidence import LARGE_TOKENS, faulty_tokens
 from ropecheck.diagnose.experiments.probed_port import ProbedPort
 from ropecheck.diagnose.findings import kind_of
+from ropecheck.diagnose.findings.calls import BATCH_POSITIONS
 from ropecheck.diagnose.findings.theta import THETA
 from ropecheck.diagnose.hypothesis.guess import replayed
 from ropecheck.diagnose.hypothesis.prediction import predicts
@@ -58,9 +59,15 @@ def _in_any_layer(spec: RopeSpec) -> RopeSpec:
 
 
 def _cannot_predict(found: Investigation, seen: Observation) -> bool:
-    """A case longer than the context is made in several calls, in which token indices restart."""
-    is_cut = seen.tokens > (seen.spec.max_position or seen.tokens)
-    return is_cut and found.guess is not None and found.guess.behaviour.reading != "given"
+    """Whether `found` has a fault in how a call's tokens are grouped, on the spec of `seen`.
+
+    An observation may join several calls or batch rows, and does not record where each began.
+    """
+    own, other = (_in_any_layer(without_length(each.spec)) for each in (seen, found.seen))
+    if seen.failure or own != other:
+        return False
+    misreads = found.guess is not None and found.guess.behaviour.reading != "given"
+    return misreads or any(map(BATCH_POSITIONS.matches, found.findings))
 
 
 class Triage:
@@ -75,6 +82,8 @@ class Triage:
         self.port, self.observations = port, observations
         self.done: dict[int, Investigation] = {}
         self.shared: dict[int, int] = {}
+        # Observations that are no evidence for or against a cause. Held-out probes replace them.
+        self._set_aside: set[int] = set()
 
     def investigate_all(self, suspects: Iterable[int]) -> None:
         idle = 0
@@ -82,10 +91,10 @@ class Triage:
             seen = self.observations[index]
             if self._is_port_corrupted or (seen.tokens > LARGE_TOKENS and not self.is_predictive):
                 return
-            if any(_cannot_predict(each, seen) for each in self.done.values()):
-                continue
             if (like := self.explanation(seen)) is not None:
                 self.shared[index] = like
+            elif self.port.can_probe and any(_cannot_predict(x, seen) for x in self.done.values()):
+                self._set_aside.add(index)
             elif idle < _MAX_IDLE and len(self.done) < MAX_INVESTIGATIONS:
                 found = self.investigate(seen, index)
                 idle += self._idle_cost(found)
@@ -147,7 +156,8 @@ class Triage:
         if not inferred:
             return
         fresh, surprises = self._run_holdout_probes(inferred)
-        evidence = Evidence([*self.observations, *fresh], [*self.done.values(), *surprises])
+        kept = [each for at, each in enumerate(self.observations) if at not in self._set_aside]
+        evidence = Evidence([*kept, *fresh], [*self.done.values(), *surprises])
         held = {index: hold_to_evidence(each, evidence) for index, each in self.done.items()}
         self.shared = {
             index: source
@@ -221,9 +231,11 @@ class Triage:
         possible = [
             at
             for at, each in self.done.items()
-            if not (each.guess and all(cause.about(seen) for cause in each.causes))
-            or _cannot_predict(each, seen)
-            if has_same_symptom(seen, each.seen)
+            if _cannot_predict(each, seen)
+            or (
+                has_same_symptom(seen, each.seen)
+                and not (each.guess and all(cause.about(seen) for cause in each.causes))
+            )
         ]
         if not self.port.can_probe:
             # Recorded outputs may come from different code, such as a model's layers, so a cause

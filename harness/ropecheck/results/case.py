@@ -152,8 +152,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def size_of_effect(self) -> float:
-        """What findings are ordered by. An effect that cannot be predicted has no bound."""
-        return self.effect.largest_percent if self.effect else math.inf
+        """What findings are ordered by. An effect that is not known, as of a race, has no bound.
+
+        From 100% on the scores are lost altogether, so larger effects count as equal.
+        """
+        return math.inf if self.effect is None else min(self.effect.largest_percent, 100)
 
 
 class Distance(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,6 +1,5 @@
 """Giving every failing observation its findings, each with its effect, the worst first."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -24,8 +23,7 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     """By effect. One whose effect has no bound comes first, and a bare failure last."""
 
     def rank(finding: Finding) -> tuple[bool, float, bool]:
-        size = finding.effect.largest_percent if finding.effect else math.inf
-        return FAILED.matches(finding), -size, not kind_of(finding).names_cause
+        return FAILED.matches(finding), -finding.size_of_effect, not kind_of(finding).names_cause
 
     return sorted(findings, key=rank)
 
