@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from canary_runs import audit, named, reasons
-from simulated import Engine
+from numpy_engine import Engine
 
 from ropecheck import InputError
 

@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 from canary_runs import audit, named, reasons
+from numpy_engine import Engine
 from safetensors.numpy import save_file
-from simulated import Engine
 
 from ropecheck import InputError
 from ropecheck.canary.config import canary_config, text_config

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from canary_runs import audit, named, reasons
 from mock_server import Mock, serving
-from simulated import Engine
+from numpy_engine import Engine
 
 from ropecheck import InputError
 

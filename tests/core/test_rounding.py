@@ -107,7 +107,8 @@ def test_a_c_port_built_with_fma_is_matched_and_then_passes(cli, tmp_path):
     (flags,) = [shlex.split(line) for line in lines if line.startswith("    --contract")]
     assert flags[:3] == ["--contract", "ulp:4", "--reference"]
     assert "fma" in flags[3]
-    assert "PASS ulp:4" in cli("run", "--port", port, *flags)
+    # The example takes only float32, and declines the other bundled cases.
+    assert "PASS ulp:4" in cli("run", "--port", port, "--no-complete", *flags)
 
 
 def test_the_reference_rebuilt_at_o3_gives_the_same_bits():

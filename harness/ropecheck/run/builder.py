@@ -89,7 +89,9 @@ class RunBuilder:
                 result = unmeasured(case_id, observation.name, problem, elements)
             else:
                 result = measured(case_id, observation.name, judgement)
-                if observation.tables is None:
+                # Outputs that equal the installed reference's need no chart of frequencies.
+                is_exact = result.max_ulp == 0 and self.reference.is_installed
+                if observation.tables is None and not is_exact:
                     frequencies = observed_frequencies(observation.by_way()[judgement.way])
                     result = msgspec.structs.replace(result, frequencies=frequencies)
         return result

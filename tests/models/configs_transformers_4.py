@@ -2,7 +2,7 @@
 
 It needs that release, so it is run apart from the other tests:
 
-    pytest tests/models/check_transformers_4.py -s
+    pytest tests/models/configs_transformers_4.py -s
 """
 
 import importlib
