@@ -182,14 +182,14 @@ class Session:
             case = replace(case, name=source.name)
         if source.sequence is not None:
             return case, self.sequences.check(source.sequence, self._search_seconds)
-        case = self._reachable(case)
         elements = case.q.size + case.k.size
         if self._is_newer_than_outputs(source):
             reason = "these outputs were exported before ropecheck had this case"
             result = skipped(case.id, source.name, reason, elements)
             return case, msgspec.structs.replace(result, out_of_scope=True)
         try:
-            seen = observe(self.runner, case, self.builder.profile, thorough=True)
+            # The case keeps its id, which shards and baselines know it by, even if it is cut.
+            seen = observe(self.runner, self._reachable(case), self.builder.profile, thorough=True)
             return case, self.builder.as_declared(seen)
         except Unsupported as declined:
             result = unmeasured(case.id, source.name, declined, elements)
