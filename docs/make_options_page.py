@@ -7,12 +7,10 @@ import click
 
 from ropecheck.cli import commands
 from ropecheck.cli.flags import GroupedOption
-from ropecheck.options.gate import GateOptions
-from ropecheck.options.settings import Settings
 
 PAGE = Path(__file__).parent / "reference" / "options.md"
 _INTRODUCTION = """\
-# Commands and options
+# Options
 
 <!-- Made by `python docs/make_options_page.py`. Edit the option, not this page. -->
 
@@ -50,12 +48,11 @@ def _rows_by_group(every: dict[str, click.Command]) -> dict[str, dict[str, list[
 
 
 def _rows(command: click.Command) -> Iterator[tuple[str | None, str]]:
-    keys = {**Settings.options, **GateOptions.options}
     context = click.Context(command)
     for option in command.params:
         if isinstance(option, click.Option) and (record := option.get_help_record(context)):
             group = option.group if isinstance(option, GroupedOption) else None
-            is_key = group and option.name in keys and keys[option.name].in_file
+            is_key = isinstance(option, GroupedOption) and option.in_file
             flag, meaning = (" ".join(text.split()).replace("|", "\\|") for text in record)
             yield group, f"| `{flag}` | {'✓' if is_key else ''} | {meaning} |"
 

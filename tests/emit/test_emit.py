@@ -139,7 +139,7 @@ def test_a_go_file_joins_the_package_of_its_directory():
         ("qwen2.5-vl-7b", {}, "add --text-only"),
         ("qwen2.5-vl-7b", {"part": "vision", "text_only": True}, "on a grid"),
         ("command-r7b", {"layer_type": "full_attention"}, "rotate"),
-        ("qwen3-8b", {"max_position": 1}, "position 0 alone"),
+        ("qwen3-8b", {"max_position": 1}, "only position 0"),
         ("qwen3-8b", {"name": "f(); g"}, "must be an identifier"),
         ("qwen3-8b", {"norm": "before"}, "no use for norm"),
         ("qwen3-8b", {"lang": "zig"}, "one of c, rust, go, js"),

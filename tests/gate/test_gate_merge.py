@@ -105,3 +105,13 @@ def test_a_gate_that_failed_in_the_shards_stays_failed(shards, make_run, make_ca
     assert merged == ropecheck.compare_runs(merge_shards(parts), baseline)
     assert [change.kind for change in merged.comparison.changes] == ["worse", "missing"]
     assert merged.exit_status == 1
+
+
+def test_shards_merge_although_the_port_s_signature_cuts_their_cases():
+    """A port that takes one token and no spec gets only some tokens of a dynamic NTK case."""
+    options = {"model": "internvl3-2b", "args": "x,pos", "select": "edges", "diagnose": False}
+    shards = [ropecheck.check(lambda x, pos: x, shard=f"{i}/2", **options) for i in (1, 2)]
+    whole = ropecheck.check(port, model="internvl3-2b", select="edges")
+    merged = ropecheck.merge_runs(shards)
+    assert [case.id for case in merged.cases] == [case.id for case in whole.cases]
+    assert merged.cases[0].elements < whole.cases[0].elements

@@ -100,6 +100,8 @@ def test_an_error_does_not_replace_the_baseline_that_was_to_be_recorded(cli):
     cli(f"{RUN} --no-baseline --json base.json", 0)
     kept = Path("base.json").read_bytes()
     cli(f"{RUN} --port absent.py --no-baseline --json base.json", 2)
+    declining = f"{RUN} --port ports.py:declines --no-baseline --json base.json"
+    assert "the baseline was kept" in cli(declining, 2)
     Path("ropecheck.toml").write_text("baseline = 'base.json'\nport = ")
     cli(f"{RUN} --json base.json", 2)
     assert Path("base.json").read_bytes() == kept
@@ -133,6 +135,19 @@ def test_an_empty_file_or_an_earlier_release_s_report_is_replaced(cli, form, sta
     Path("report").write_text(start, "utf-8")
     cli(f"{RUN} --{form} report", 0)
     assert "3 passed" in Path("report").read_text("utf-8")
+
+
+def test_a_pattern_after_json_does_not_replace_the_first_run(cli):
+    for day in (1, 2):
+        cli(f"{RUN} --json run-{day}.json", 0)
+    assert "numbered like those being read" in cli("report --json run-1.json run-2.json", 2)
+
+
+def test_a_hard_link_to_an_earlier_report_keeps_its_content(cli):
+    cli(f"{RUN} --json run.json", 0)
+    Path("archived.json").hardlink_to("run.json")
+    cli(f"{RUN} --port absent.py --json run.json", 2)
+    assert ropecheck.read_run("archived.json").passed
 
 
 def test_a_report_keeps_its_permissions(cli):
@@ -189,6 +204,8 @@ def test_reports_hold_no_secret_and_no_home_directory(cli, project, monkeypatch)
     [
         ("HF_TOKEN", "hf_abcdefghij", "sent hf_abcdefg…", "sent $HF_TOKEN…"),
         ("PGPASSWORD", "hunter22", "…nter22 failed", "…$PGPASSWORD failed"),
+        ("API_KEYS", "first-key,second-key", "second-key", "$API_KEYS"),
+        ("DB_PASSWORD", "back\\slash", repr("back\\slash"), "'$DB_PASSWORD'"),
         ("SSH_KEY", "first line\nsecond line", "read second line", "read $SSH_KEY"),
         ("TOKENIZERS_PARALLELISM", "disabled", "it is disabled", "it is disabled"),
         ("MAX_TOKENS", "131072", "position 131072", "position 131072"),

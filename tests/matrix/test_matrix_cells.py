@@ -137,6 +137,22 @@ def test_a_failure_that_needs_an_earlier_model_is_a_failure(model, port_file, co
     assert command(*shlex.split(cell.rerun)[2:]).exit_code == 1
 
 
+def test_a_cell_s_own_failure_does_not_hide_one_that_needs_an_earlier_model(model, port_file):
+    port = port_file("""
+        thetas = []
+
+        def port(q, k, positions, spec):
+            if spec.to_config().get("model_type") == "llama" and spec.theta in (100, 500):
+                thetas.append(spec.theta)
+                spec = spec.replace(theta=thetas[0])
+            return right(q, k, positions + (500 in thetas and q.shape[1] == 33), spec)
+    """)
+    models = [model("one", rope_theta=100), model("two", rope_theta=500)]
+    known = [KnownCell("odd-heads", "reported")]
+    matrix = check_matrix(models, port, select=["first-8", "odd-heads"], known_cells=known)
+    assert [case.status for case in matrix.cells[1].run.cases] == ["fail", "xfail"]
+
+
 def test_jobs_change_no_result(model):
     models = [model(f"m{theta}", rope_theta=theta) for theta in (100, 200, 300)]
     steps = []

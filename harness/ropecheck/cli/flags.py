@@ -12,9 +12,9 @@ _HAS_MATRIX_FORM = ("model", "port", "dtype")
 
 
 class GroupedOption(click.Option):
-    def __init__(self, *arguments: Any, group: str, **keywords: Any) -> None:
+    def __init__(self, *arguments: Any, group: str, in_file: bool, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self.group = group
+        self.group, self.in_file = group, in_file
 
 
 class Command(click.Command):
@@ -58,7 +58,11 @@ def command(
 def _as_click_option(option: Option) -> GroupedOption:
     flag = f"{option.flag}/--no-{option.key}" if option.negatable else option.flag
     names = [name for name in (flag, option.short_flag, option.name) if name]
-    shared: dict[str, Any] = {"group": option.group, "help": option.described()}
+    shared: dict[str, Any] = {
+        "group": option.group,
+        "in_file": option.in_file,
+        "help": option.described(),
+    }
     if option.value_type is bool:
         return GroupedOption(names, is_flag=True, default=None, **shared)
     return GroupedOption(

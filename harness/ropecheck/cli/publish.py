@@ -3,9 +3,8 @@
 Once the outputs are accepted, none of them is left as an earlier run wrote it.
 """
 
-import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -71,12 +70,9 @@ def reporting_errors(
     command, reports = results_of or invocation.command.name, invocation.outputs.files
     if reports:
         require_replaceable(command, reports, invocation.baselines_in_use() | dict(inputs or {}))
-    # An error is no baseline, so one that is being recorded again stays until there is a new one.
-    if reports and (recorded := invocation.baseline_being_recorded()):
-        reports = {form: path for form, path in reports.items() if not same_file(path, recorded)}
-    for path in reports.values():
-        with suppress(OSError):  # Now not even a killed process leaves an earlier run's report.
-            os.truncate(path, 0)
+        reports = _without_recorded_baseline(invocation)
+    # From here on, not even a killed process leaves an earlier run's report.
+    list(write_reports({form: each for form, each in reports.items() if each.is_file()}, _nothing))
     try:
         yield
     except (Exception, KeyboardInterrupt) as problem:
@@ -84,6 +80,21 @@ def reporting_errors(
             report = _error_report(command, invocation, explain_accident(problem))
             list(write_reports(reports, lambda form: (render or _render)(form, report)))
         raise
+
+
+def _without_recorded_baseline(invocation: Invocation) -> dict[str, Path]:
+    """The reports, less a baseline that is being recorded: it stays until there is a usable one."""
+    reports = invocation.outputs.files
+    recorded = invocation.baseline_being_recorded() if reports else None
+    return {
+        form: path
+        for form, path in reports.items()
+        if not (recorded and recorded.exists() and same_file(path, recorded))
+    }
+
+
+def _nothing(_form: str) -> str:
+    return ""
 
 
 def _error_report(command: str, invocation: Invocation, error: str) -> Report:
@@ -105,7 +116,11 @@ def deliver(invocation: Invocation, report: Report, trend: Trend | None = None) 
     from ropecheck.render.terminal import print_report
 
     outputs = invocation.outputs
-    problems = list(write_reports(outputs.files, partial(_render, report=report, trend=trend)))
+    paths, problems = outputs.files, []
+    if not any(cell.checked for cell in report.cells):
+        paths = _without_recorded_baseline(invocation)
+        problems += ["nothing was checked, so the baseline was kept"] * (paths != outputs.files)
+    problems += write_reports(paths, partial(_render, report=report, trend=trend))
     out = console()
     if invocation.command.name != "report" and (source := invocation.settings_path):
         out.print(f"Settings from {printable(str(source))}", style="dim", soft_wrap=True)

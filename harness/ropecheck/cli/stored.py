@@ -1,5 +1,6 @@
 """Showing stored results: one file, the shards of one run or matrix, or a trend of several runs."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -17,11 +18,19 @@ from ropecheck.results.trend import trend_of
 
 def publish_stored(invocation: Invocation, paths: Sequence[str]) -> NoReturn:
     inputs = {Path(path): f"the run file {path}" for path in paths}
+    if (json := invocation.outputs.files.get("json")) and _is_one_of_a_series(json, paths):
+        inputs.setdefault(json, "a run that is numbered like those being read; name another file")
     has_matrix = any(format_of(Path(path)) == "matrix file" for path in paths)
     with reporting_errors(invocation, results_of="matrix" if has_matrix else None, inputs=inputs):
         read = read_matrix if invocation.command.name == "matrix" else read_report
         report, trend = _combined(invocation, [(path, read(path)) for path in paths])
     deliver(invocation, report, trend)
+
+
+def _is_one_of_a_series(output: Path, paths: Sequence[str]) -> bool:
+    """A shell makes `--json run-1.json run-2.json` of `--json run-*.json`."""
+    series = {re.sub(r"\d+", "#", str(Path(path))) for path in paths}
+    return output.is_file() and re.sub(r"\d+", "#", str(output)) in series
 
 
 def _combined(

@@ -11,7 +11,7 @@ import msgspec
 Value = TypeVar("Value")
 
 _SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|KEY|CREDENTIALS?|COOKIE|WEBHOOK)(_|\d|$)"
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|KEY|CREDENTIAL|COOKIE|WEBHOOK)S?(_|\d|$)"
     r"|(^|_)(PASS|PW|PAT|AUTH|AUTHORIZATION|DSN|JWT|BEARER)(_|$)",
     re.IGNORECASE,
 )
@@ -55,13 +55,19 @@ def _homes() -> list[str]:
 
 
 def _secrets() -> Iterator[tuple[str, str]]:
-    """Each secret with the name of its variable. One with several lines counts line by line."""
+    """Each secret with the name of its variable, also as Python's `repr` would show it.
+
+    A value with several lines, or a list with commas, also counts piece by piece.
+    """
     for name, value in os.environ.items():
         is_path = value.startswith("/") and os.path.exists(value)  # noqa: PTH110
-        is_secret = _SECRET_NAME.search(name) and not is_path
-        for text in [*(value.splitlines() if is_secret else ()), *_PASSWORD_IN_URL.findall(value)]:
-            if len(text.strip()) >= _SHORTEST_SECRET:
-                yield text.strip(), name
+        is_count = value.isdecimal() and name.upper().endswith("TOKENS")
+        texts = _PASSWORD_IN_URL.findall(value)
+        if _SECRET_NAME.search(name) and not is_path and not is_count:
+            texts += [value, *re.split(r"[\r\n,]", value)]
+        for text in map(str.strip, texts):
+            if len(text) >= _SHORTEST_SECRET:
+                yield from ((text, name), (repr(text)[1:-1], name))
 
 
 def _without_secrets(text: str, secrets: dict[str, str]) -> str:

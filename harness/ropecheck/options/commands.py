@@ -70,7 +70,9 @@ REPORT = CommandOptions(
     *_ALL_REPORTS,
     of_a_port=False,
 )
-SPEC = CommandOptions("spec", ModelOptions, without=("model", "dtype"))
+SPEC = CommandOptions(
+    "spec", some_of(ModelOptions, "overrides", "pairing", "layer_type", "part", in_file=False)
+)
 GENERATE = CommandOptions(
     "generate",
     ModelOptions,

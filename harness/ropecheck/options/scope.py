@@ -41,6 +41,12 @@ class CaseOptions(OptionGroup):
     )
 
 
+def _check_max_position(limit: int) -> None:
+    if limit == 1:
+        raise InputError("--max-position 1 leaves only position 0, where nothing turns")
+    between("--max-position", 2, _MAX_LENGTH)(limit)
+
+
 class ScopeOptions(OptionGroup):
     """What these take out is not missed: the run can still pass, and its last line names them."""
 
@@ -70,7 +76,7 @@ class ScopeOptions(OptionGroup):
         metavar="N",
         default_text="the model's context",
         describes="port",
-        check=between("--max-position", 1, _MAX_LENGTH),
+        check=_check_max_position,
     )
     text_only: bool = option(
         False, "Use the same position on every M-RoPE axis, as text does.", describes="port"

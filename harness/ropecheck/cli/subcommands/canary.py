@@ -14,9 +14,19 @@ from ropecheck.render.text import console, printable
 
 CANARY = CommandOptions(
     "canary",
-    some_of(ModelOptions, "model", help="A config.json, a model directory, a preset or a hub id."),
-    some_of(ModelOptions, "overrides"),
-    some_of(ScopeOptions, "max_position", help="List prompts of up to N tokens in prompts.txt."),
+    some_of(
+        ModelOptions,
+        "model",
+        help="A config.json, a model directory, a preset or a hub id.",
+        in_file=False,
+    ),
+    some_of(ModelOptions, "overrides", in_file=False),
+    some_of(
+        ScopeOptions,
+        "max_position",
+        help="List prompts of up to N tokens in prompts.txt.",
+        in_file=False,
+    ),
     of_a_port=False,
 )
 

@@ -81,8 +81,8 @@ class Traits(msgspec.Struct, frozen=True, kw_only=True):
         if self.framework in _IMMUTABLE and self.misaligned:
             raise InputError(f"{self.framework} arrays cannot be misaligned")
         limit = self.max_position
-        if limit is not None and (type(limit) is not int or limit < 1):
-            raise InputError(f"max_position must be a whole number from 1, got {limit!r}")
+        if limit is not None and (type(limit) is not int or limit < 2):
+            raise InputError(f"max_position must be a whole number from 2, got {limit!r}")
         signature = self.signature
         if self.empty and signature.has("pos"):
             raise InputError("empty is declared, but a port that takes pos always gets one token")

@@ -89,12 +89,13 @@ class Column:
         if is_fresh:
             self._earlier = [key]
         alone = check_with(settings, runner)
-        if not any(case.failed for case in alone.cases):
-            return self._needing(after_others, [*earlier, key])
+        fails_alone = {case.name for case in alone.cases if case.failed}
+        if any(case.failed and case.name not in fails_alone for case in after_others.cases):
+            return self._with_earlier_cells(alone, after_others, [*earlier, key])
         return alone if is_fresh else alone.replace(notes=(*alone.notes, _CANNOT_RESTART))
 
-    def _needing(self, run: Run, keys: Sequence[CellKey]) -> Run:
-        """`run`, whose failures happen only after the other cells of `keys`."""
+    def _with_earlier_cells(self, alone: Run, after_others: Run, keys: Sequence[CellKey]) -> Run:
+        """`alone`, with the failures that happen only after the other cells of `keys`."""
         from ropecheck.diagnose.findings.calls import HISTORY
 
         options = ModelOptions.options
@@ -111,11 +112,11 @@ class Column:
             "Look for a cache that outlives a model, and whose key omits part of the rotation, "
             "such as its scaling.",
         )
-        cases = tuple(
-            msgspec.structs.replace(case, rerun=rerun, findings=(found,)) if case.failed else case
-            for case in run.cases
-        )
-        return redacted(run.replace(cases=cases, rerun=rerun, advice=None))
+        cases = {case.name: case for case in alone.cases}
+        for case in after_others.cases:
+            if case.failed and not (case.name in cases and cases[case.name].failed):
+                cases[case.name] = msgspec.structs.replace(case, rerun=rerun, findings=(found,))
+        return redacted(alone.replace(cases=tuple(cases.values()), rerun=rerun, advice=None))
 
 
 def _why_nothing_rotates(settings: Settings) -> str | None:
