@@ -28,7 +28,7 @@ GAIN = np.float32(1.002)
 
 
 def cases_of(preset: str, dtype: str, tokens: int) -> list[Case]:
-    sources = select_cases(Settings(model=preset, dtype=dtype)).sources
+    sources = select_cases(Settings.among({"model": preset, "dtype": dtype})).sources
     return [source.load().take(slice(-tokens, None)) for source in sources]
 
 

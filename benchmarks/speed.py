@@ -1,6 +1,7 @@
 """The speed and memory targets, as ratios within one run. docs/evidence.md has the figures.
 
-    python benchmarks/speed.py [start] [sweep] [judging] [compare] [score] [rotate] [profiles]
+    python benchmarks/speed.py [start] [sequences] [sweep] [judging] [compare] [score] [rotate]
+                               [profiles]
 
 It needs torch and transformers, and an otherwise idle machine. It exits 1 if a target is missed.
 Time an ordinary install: an editable one starts more slowly.
@@ -273,8 +274,26 @@ def start() -> Iterator[Figure]:
     yield Figure("1000 cases / 100 cases", many / few, f"{many:.2f} s against {few:.2f} s", most=11)
 
 
+def sequences() -> Iterator[Figure]:
+    """What the calls that a server makes add to a model's single calls."""
+    run = [*ROPECHECK, "run", "--model", "llama-3.1-8b", "--no-config"]
+    whole, single = best_times(_command(*run), _command(*run, "--skip", "serving-"))
+    detail = f"{whole:.2f} s against {single:.2f} s"
+    yield Figure("run of a model / its single calls alone", whole / single, detail, most=3)
+    peaks: dict[object, float] = {}
+    with subprocess.Popen(run, stdout=subprocess.DEVNULL) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while process.poll() is None:
+            with suppress(IndexError, OSError):
+                for each in (process.pid, *children.read_text().split()):
+                    peaks[each] = _peak_megabytes(each)
+            time.sleep(0.01)
+    detail = f"{sum(peaks.values()):.0f} MB as the sum of all its processes' peaks"
+    yield Figure("its largest process's peak memory, in MB", max(peaks.values()), detail, most=500)
+
+
 def main(names: list[str]) -> int:
-    every_part = (start, sweep, judging, compare, score, rotate, profiles)
+    every_part = (start, sequences, sweep, judging, compare, score, rotate, profiles)
     parts = {part.__name__: part for part in every_part}
     machine = environment("", "")
     print(f"{machine.cpu}, {machine.simd}, Python {machine.python}, numpy {machine.numpy}")

@@ -195,9 +195,10 @@ class Context:
             self._raised.append(error)
 
         signature = "bool(tensor *, bool, void *)"
-        self._callback: Any = ffi.callback(signature, on_node, onerror=on_error)
+        callback: Any = ffi.callback(signature, on_node, onerror=on_error)
+        self._callback = callback
         parameters = library().llama_context_default_params()
-        address = int(ffi.cast("uintptr_t", self._callback))
+        address = int(ffi.cast("uintptr_t", callback))
         raw = memoryview(ffi.buffer(parameters.words))
         write_parameters(raw, settings, length=length, sequences=sequences, callback=address)
         _errors.clear()

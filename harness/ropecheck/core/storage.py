@@ -32,7 +32,7 @@ class Codes(NamedTuple):
         """Values from `edges[i]` to `edges[i + 1]` round to `sizes[i]`."""
         sizes = self.sizes
         padded = np.concatenate(([-sizes[1]], sizes, [2 * sizes[-1] - sizes[-2]]))
-        return (padded[:-1] + padded[1:]) / 2
+        return np.asarray((padded[:-1] + padded[1:]) / 2)
 
 
 class Storage(NamedTuple):
@@ -84,7 +84,7 @@ def undo_hadamard(keys: Array, size: int) -> Array:
     """Each run of `size` channels times the orthonormal Hadamard matrix, its own inverse."""
     if not size:
         return keys
-    matrix = np.ones((1, 1))
+    matrix: Array = np.ones((1, 1))
     while len(matrix) < size:
         matrix = np.kron([[1, 1], [1, -1]], matrix)
     with np.errstate(invalid="ignore"):

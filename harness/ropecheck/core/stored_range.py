@@ -58,7 +58,8 @@ def may_be_stored(values: Array, stored_format: str) -> bool:
     codes = _with_negative_end(codes_of(stored_format))
     with np.errstate(all="ignore"):
         scales = runs.max(axis=2, keepdims=True) / codes.sizes[1:, None]
-        return bool(_nearest(runs, scales, codes, _slack(values))[1].all(axis=2).any(axis=1).all())
+        fits = np.asarray(_nearest(runs, scales, codes, _slack(values))[1].all(axis=2))
+        return bool(fits.any(axis=1).all())
 
 
 def _with_negative_end(codes: Codes) -> Codes:
@@ -140,7 +141,7 @@ def _calibrated_scale(sizes: Floats, codes: Codes, slack: _Slack) -> tuple[float
     # Small values tell the scales apart best, once reading back has rounded the large ones.
     trial = distinct[np.unique(np.geomspace(1, len(distinct), _TRIAL_SIZES).astype(int) - 1)]
     scales = distinct[-1] / codes.sizes[1:]
-    fits = _nearest(trial, scales[:, None], codes, slack)[1].all(axis=1)
+    fits = np.asarray(_nearest(trial, scales[:, None], codes, slack)[1].all(axis=1))
     if not fits.any():
         return None
     may_saturate = not are_few and fits[-1 if codes.is_float else -2 :].any()

@@ -53,7 +53,8 @@ class TensorEntry(NamedTuple):
         if self.type_code in _ML_DTYPES:
             import ml_dtypes
 
-            return np.dtype(getattr(ml_dtypes, _ML_DTYPES[self.type_code]))
+            scalar_type: type[np.generic] = getattr(ml_dtypes, _ML_DTYPES[self.type_code])
+            return np.dtype(scalar_type)
         return np.dtype(_NUMPY_TYPES[self.type_code]) if self.type_code in _NUMPY_TYPES else None
 
 

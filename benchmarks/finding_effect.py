@@ -1,4 +1,4 @@
-"""A finding's effect against real attention scores: `python benchmarks/effect.py`.
+"""A finding's effect against real attention scores: `python benchmarks/finding_effect.py`.
 
 SmolLM2 reads English text, and each layer's q and k are taken before the rotation. They are then
 rotated rightly and with each fault. The measured figure is the root mean square change in the last
