@@ -109,6 +109,7 @@ def answer(inputs, outputs, names, release=None, cases=()):
             with safe_open(inputs / f"{source.name}.safetensors", "numpy") as file:
                 metadata = file.metadata()
             header = json.loads(metadata["ropecheck"]) | {"release": release}
+            header["id"] = header["id"].partition("@")[0]
             metadata = {"ropecheck": json.dumps(header)}
             tensors = {"out_q": np.ascontiguousarray(q), "out_k": np.ascontiguousarray(k)}
             save_file(tensors, outputs / f"{source.name}.safetensors", metadata)
@@ -123,6 +124,7 @@ def test_outputs_from_before_a_case_was_added_stay_green(tmp_path):
     run = ropecheck.check(str(tmp_path / "old"))
     assert (run.passed, run.counts) == (True, {"pass": len(old), "skip": len(added)})
     assert all(case.out_of_scope for case in run.cases if case.status == "skip")
+    assert run.scope == (f"without {len(added)} cases that are newer than these outputs",)
 
     answer(tmp_path / "inputs", tmp_path / "partly", [*old, added[0]])
     assert ropecheck.check(str(tmp_path / "partly")).counts["fail"] == len(added) - 1

@@ -101,7 +101,6 @@ def test_overrides_take_a_models_own_keys_and_transformers():
     assert load_model(config, overrides=["rope_ratio=50"]).specs[0].theta == 5e5
     assert load_model(config, overrides=["rope_theta=77"]).specs[0].theta == 77
     small = META | {"dim": 2048, "use_scaled_rope": True}
-    assert "--set factor=32" in load_model(small).warnings[0]
     assert load_model(small, overrides=["factor=32"]).specs[0].scaling == Llama3(32, 8192)
 
 

@@ -77,7 +77,7 @@ def test_an_exported_file_has_the_inputs_and_no_expected_output(cli, check, suit
     header = json.loads(metadata["ropecheck"])
     assert set(tensors) == {"q", "k", "positions"}
     assert set(header) == {"format_version", "release", "id", "spec", "config"}
-    assert header["id"] == check(right).cases[2].id
+    assert header["id"] == f"{check(right).cases[2].id}@{ropecheck.__version__}"
     # A port may refuse keys that it does not know, so a plain rotation has those of version 0.1.
     assert set(header["spec"]) == {
         *("head_dim", "rotary_dim", "rotary_offset", "pairing", "output_pairing", "direction"),

@@ -24,8 +24,8 @@ _QUICKLY_BUILT = 2**20
 class Selection(NamedTuple):
     """`sources` and `left_out` are this shard's. `names` are those of all cases, before `-k`.
 
-    `notes` say what else was not checked. The model's warnings are not among them. `added` holds
-    all the cases that came after the first release, before `-k` too.
+    `notes` say what else was not checked. The model's warnings are not among them. `all_sources`
+    holds every case, before `-k` and sharding.
     """
 
     sources: list[Source]
@@ -34,7 +34,7 @@ class Selection(NamedTuple):
     shard: Shard | None
     left_out: list[LeftOut]
     notes: list[str]
-    added: list[Source]
+    all_sources: list[Source]
 
 
 def select_cases(settings: Settings, *, sequences: bool = False) -> Selection:
@@ -55,9 +55,8 @@ def select_cases(settings: Settings, *, sequences: bool = False) -> Selection:
         notes += model_notes(model, settings)
     chosen = narrow(found, settings, lambda source: source.id, _left_out_id)
     names = [source.name for source in found]
-    added = [source for source in found if source.added]
     notes += chosen.notes
-    return Selection(chosen.kept, names, model, chosen.shard, chosen.left_out, notes, added)
+    return Selection(chosen.kept, names, model, chosen.shard, chosen.left_out, notes, found)
 
 
 def sequence_sources(model: "Model", settings: Settings) -> list[Source]:

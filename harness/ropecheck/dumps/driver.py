@@ -35,6 +35,7 @@ from ropecheck.options.settings import Settings, settings_for
 from ropecheck.ports.call.frameworks import to_numpy
 from ropecheck.results import Run
 from ropecheck.run.observations import judge_observations
+from ropecheck.run.scope import model_phrases
 
 _POSITION_NAMES = ("positions", "position_ids", "pos")
 
@@ -75,6 +76,9 @@ def run_judge(
     spec = _only_spec(model).replace(op=settings.op or "forward")
     raw, at = RawFormat(shape, settings.dtype), _positions(positions)
     observations, notes = [], []
+    scope = model_phrases(model, checks_query_scale=False)
+    if settings.layer_type is not None:
+        scope.append(f"{settings.layer_type} layers only")
     for before, after in dumps:
         matches, passed_over = match_tensors(_tensors(before, raw), _tensors(after, raw))
         _require_two_sides(before, after, matches)
@@ -83,6 +87,13 @@ def run_judge(
         for match in matches:
             with naming(match.name):
                 observation, note = _observe(match, at, spec, settings)
+            _require_described(model, spec, observation)
+            dtype = observation.before[match.role].dtype
+            if (
+                dtype.itemsize < max(match.before.itemsize, match.after.itemsize)
+                and dtype.itemsize == 2
+            ):
+                scope.append(f"judged as {dtype.name}")
             if model.length == "call":
                 observation = replace(observation, spec=spec_for_call(spec, observation.positions))
             observations.append(observation)
@@ -94,7 +105,7 @@ def run_judge(
         settings,
         subject=", ".join(dict.fromkeys(outputs)),
         notes=notes,
-        scope=list(_scope(observations, spec)),
+        scope=list(dict.fromkeys([*_scope(observations, spec), *scope])),
         warnings=model.warnings,
     )
 
@@ -109,6 +120,15 @@ def _require_two_sides(before: Any, after: Any, matches: Sequence[Match]) -> Non
                 raise InputError(
                     f"{match.name} of {before} is both --before and --after; pick each as FILE:NAME"
                 )
+
+
+def _require_described(model: Model, spec: RopeSpec, observation: Observation) -> None:
+    beyond = model.beyond_context
+    if beyond is not None and observation.positions.max() >= context(spec):
+        raise InputError(
+            f"{model.name} has {beyond.value}, which cannot be checked. Dump a shorter prompt, "
+            f"or, if the engine does not apply it, pass --set {beyond.origin}=false"
+        )
 
 
 def _scope(observations: Sequence[Observation], spec: RopeSpec) -> Iterator[str]:

@@ -33,6 +33,7 @@ class Document(msgspec.Struct, frozen=True):
         has_weights: the source has weights as well as a config.
         unread_export: an exported model in the source's folder. Its rotation is built in, and
             need not match the config.
+        unchecked: as in `Model`.
     """
 
     name: str
@@ -45,3 +46,4 @@ class Document(msgspec.Struct, frozen=True):
     engine_overrides: tuple[str, ...] = ()
     has_weights: bool = False
     unread_export: Export | None = None
+    unchecked: tuple[str, ...] = ()

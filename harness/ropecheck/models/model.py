@@ -52,6 +52,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         file_format: formats may pair one model differently, with Q and K reordered to match.
         beyond_context: a scaling past `max_position` that no spec describes, so is never checked.
         grid: where the tokens of an image or a video lie.
+        has_unread_parts: the config has a vision or audio model, though `parts` is only text.
+        unchecked: what else the specs leave out, in phrases for a run's scope.
     """
 
     name: str
@@ -70,6 +72,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     file_format: FileFormat = "config"
     beyond_context: FieldSource | None = None
     grid: Grid | None = None
+    has_unread_parts: bool = False
+    unchecked: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
     @property

@@ -1,6 +1,7 @@
 """Finds the parts of a model that rotate, and reads one of them."""
 
 import copy
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ from ropecheck.models.vision import is_vision_only, vision_parts
 
 _Reader = Callable[[Document, ReadOptions], Model]
 _MAX_DEPTH = 4
+_OTHER_MODALITY = re.compile(r"vision|visual|(?<![a-z])vit(?![a-z])|audio|speech")
 
 
 def part_names(document: Document) -> tuple[str, ...]:
@@ -63,7 +65,21 @@ def read_part(document: Document, asked: str | None, options: ReadOptions) -> Mo
         if asked is None and others and name == TEXT:
             raise type(error)(f"{error} (--part also takes {', '.join(others)})") from None
         raise
-    return replace(model if name == TEXT else _labelled(model, name), parts=tuple(readers))
+    if name != TEXT:
+        return replace(_labelled(model, name), parts=tuple(readers))
+    has_unread_parts = len(readers) == 1 and _has_other_modality(document.root)
+    return replace(model, parts=tuple(readers), has_unread_parts=has_unread_parts)
+
+
+def _has_other_modality(level: dict[str, Any], depth: int = 1) -> bool:
+    """Whether there is a vision or audio sub-config, or the name of a tower kept elsewhere."""
+    for key, inner in level.items():
+        is_model = isinstance(inner, dict) or key.endswith(("_tower", "_encoder"))
+        if inner and is_model and _OTHER_MODALITY.search(key):
+            return True
+        if isinstance(inner, dict) and depth < _MAX_DEPTH and _has_other_modality(inner, depth + 1):
+            return True
+    return False
 
 
 def _readers(document: Document) -> dict[str, _Reader]:

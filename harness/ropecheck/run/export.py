@@ -1,12 +1,17 @@
 """Writing inputs for a port that runs on another machine."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ropecheck.cases.case import Case, Source
-from ropecheck.cases.releases import FIRST_RELEASE, release_order
+from ropecheck.cases.releases import (
+    AFTER_FIRST_RELEASE,
+    FIRST_RELEASE,
+    FIRST_WITH_PARTS,
+    release_order,
+)
 from ropecheck.cases.selection import select_cases
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
@@ -20,6 +25,9 @@ from ropecheck.ports.declare.traits import Traits
 from ropecheck.ports.observe import parts_of
 from ropecheck.ports.process.exchange import exchange_path, write_inputs
 from ropecheck.ports.protocol import Runner
+
+# The first build had none of these fields of a spec, so it exported no case that sets one.
+_LATER_FIELDS = {"exponents", "op", "norm", "query_scale", "part"}
 
 
 def export_cases(out: str | Path, *cases: object, **settings: Any) -> list[Path]:
@@ -51,19 +59,40 @@ def export_inputs(settings: Settings, out: str | Path) -> list[Path]:
     return paths
 
 
-def exported_by(directory: Runner, added: Iterable[Source], profile: Profile) -> str:
-    """The release that exported the inputs of a directory of outputs.
+def newer_than_outputs(directory: Runner, sources: Sequence[Source], profile: Profile) -> set[str]:
+    """The names of the cases that the export behind a directory of outputs may not have had.
 
-    Its files need not say, but it is at least the newest that added a case which they answer.
+    It is at least as new as any release that the files name, or that their answers show.
     """
-    traits = directory.traits
-    answered = (
-        source.added
-        for source in added
-        if directory.has_output(call_for(source.load(), traits, profile, name=source.name))
-    )
-    releases = filter(None, (FIRST_RELEASE, traits.exported_by, *answered))
-    return max(releases, key=release_order)
+    calls = [source for source in sources if source.sequence is None]
+    release = directory.traits.exported_by or FIRST_RELEASE
+
+    def newer() -> set[str]:
+        known = release_order(release)
+        return {each.name for each in calls if each.added and release_order(each.added) > known}
+
+    for source in calls:
+        if not newer():
+            break
+        release = max(release, *_releases_shown(directory, source, profile), key=release_order)
+    return newer()
+
+
+def _releases_shown(directory: Runner, source: Source, profile: Profile) -> Iterator[str]:
+    """Releases that the export is no older than, to judge by the outputs for one case."""
+    case, traits = replace(source.load(), name=source.name), directory.traits
+
+    def is_answered(name: str, inputs: Case) -> bool:
+        return directory.has_output(call_for(inputs, traits, profile, name=name))
+
+    yield FIRST_RELEASE
+    if is_answered(case.name, case):
+        yield source.added or FIRST_RELEASE
+        if case.spec.spelled_out().keys() & _LATER_FIELDS:
+            yield AFTER_FIRST_RELEASE
+    parts = parts_of(case, traits)
+    if len(parts) > 1 and any(is_answered(name, case.take(at)) for name, at in parts.items()):
+        yield from (FIRST_WITH_PARTS, source.added or FIRST_RELEASE)
 
 
 def _require_replaceable(path: Path) -> None:

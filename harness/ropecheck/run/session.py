@@ -11,7 +11,6 @@ import msgspec
 from ropecheck.cases.case import Case, Source
 from ropecheck.cases.observation import Observation
 from ropecheck.cases.probe import Probe
-from ropecheck.cases.releases import release_order
 from ropecheck.cases.selection import Selection, select_cases, settings_limits, settings_model
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.float_mode import standard_mode
@@ -27,7 +26,7 @@ from ropecheck.run.archive import Archive
 from ropecheck.run.builder import Record, RunBuilder
 from ropecheck.run.case_results import skipped, unmeasured
 from ropecheck.run.decoys import decoys
-from ropecheck.run.export import exported_by
+from ropecheck.run.export import newer_than_outputs
 from ropecheck.run.port_limits import LimitFinder
 from ropecheck.run.references import ReferenceFailure, verify_stored
 from ropecheck.run.rerun import Reruns
@@ -132,13 +131,11 @@ class Session:
         return self._limit_finder.flags_for(declined)
 
     @cached_property
-    def _exported_by(self) -> str:
-        return exported_by(self.runner, self.selection.added, self.builder.profile)
-
-    def _is_newer_than_outputs(self, source: Source) -> bool:
-        if source.added is None or not self.runner.traits.recorded:
-            return False
-        return release_order(source.added) > release_order(self._exported_by)
+    def _newer_than_outputs(self) -> set[str]:
+        """The names of the cases that a directory of outputs is not held to."""
+        if not self.runner.traits.recorded:
+            return set()
+        return newer_than_outputs(self.runner, self.selection.all_sources, self.builder.profile)
 
     @cached_property
     def sequences(self) -> "SequenceChecker":
@@ -183,8 +180,8 @@ class Session:
         if source.sequence is not None:
             return case, self.sequences.check(source.sequence, self._search_seconds)
         elements = case.q.size + case.k.size
-        if self._is_newer_than_outputs(source):
-            reason = "these outputs were exported before ropecheck had this case"
+        if source.name in self._newer_than_outputs:
+            reason = "this case is newer than any release that these outputs show; export again"
             result = skipped(case.id, source.name, reason, elements)
             return case, msgspec.structs.replace(result, out_of_scope=True)
         try:
@@ -247,6 +244,7 @@ class Session:
     ) -> Run:
         """As `RunBuilder.conclude`, with what a run says of its port."""
         traits = self.runner.traits
+        newer = len(self._newer_than_outputs) if "selection" in vars(self) else 0
         # A later case may have shown a tighter limit, and the flags must work together.
         results = [
             msgspec.structs.replace(result, scope_flags=self._limit_finder.flags)
@@ -262,7 +260,7 @@ class Session:
             dtype=self.settings.case_dtype,
             tables=traits.tables,
             conventions=traits.conventions,
-            scope=tuple(scope_phrases(self.declared_settings, self._model, traits)),
+            scope=tuple(scope_phrases(self.declared_settings, self._model, traits, newer)),
             **fields,
         )
 

@@ -83,6 +83,7 @@ def _warn_of_unchecked_magnitude(keys: LayerKeys, spec: RopeSpec) -> None:
 
     m = magnitude(spec)
     if m != 1 or isinstance(spec.scaling, LongRope):
+        keys.config.unchecked.append("no magnitude")
         keys.config.warn(
             f"under mscale_in=softmax the magnitude goes unchecked: nothing here shows that the "
             f"engine multiplies its softmax scale by m² = {m * m:.6g}"

@@ -1,6 +1,6 @@
 """`DialectKeys`: reads keys that only a model's own code knows, and writes transformers' keys."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -15,7 +15,8 @@ class DialectKeys(KeyReader):
     Attributes:
         translated: the keys in transformers' style that the dialect has written.
         replacing: those of them that are expected to differ from a stated key of the same name.
-        beyond_context: as in `Model`.
+        beyond_context, unchecked: as in `Model`.
+        undecided: each setting that the user must give, and the refusal if they do not.
     """
 
     def __init__(self, architecture: Architecture, values: dict[str, Any], prefix: str) -> None:
@@ -25,6 +26,8 @@ class DialectKeys(KeyReader):
         self.replacing: set[str] = set()
         self.beyond_context: FieldSource | None = None
         self.warnings: list[str] = []
+        self.unchecked: list[str] = []
+        self.undecided: dict[Literal["factor", "pairing"], str] = {}
 
     def put(self, name: str, value: Any, origin: str, *, replacing: bool = False) -> None:
         self.translated[name] = KeyValue(value, self.label(origin))

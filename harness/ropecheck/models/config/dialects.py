@@ -32,10 +32,9 @@ def _chatglm(config: DialectKeys) -> None:
     if config.get(bool, False, "multi_query_attention"):
         config.rename("multi_query_group_num", "num_key_value_heads")
     if not config.get(bool, True, "original_rope"):
-        config.put("rope_interleave", False, "original_rope")
-        config.warnings.append(
-            f"original_rope is false, so halves are paired, as in {VLLM} for CogAgent. "
-            "ChatGLM's own code ignores the key: --pairing interleaved takes that reading"
+        config.undecided["pairing"] = (
+            f"original_rope is false. {VLLM} then pairs halves, for CogAgent, but ChatGLM's own "
+            "code ignores the key; pass --pairing half or --pairing interleaved"
         )
     ratio = config.get(float, 1.0, "rope_ratio")
     name = config.get(str, "", "_name_or_path").lower()
@@ -140,6 +139,7 @@ def _qwen(config: DialectKeys) -> None:
             "--set use_dynamic_ntk=false checks the whole context"
         )
     if config.get(bool, False, "use_logn_attn"):
+        config.unchecked.append("without the query scale")
         config.warnings.append("use_logn_attn scales q past seq_length, and is not checked")
 
 

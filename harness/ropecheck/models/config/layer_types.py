@@ -72,6 +72,12 @@ def _tables(config: TextConfig) -> tuple[tuple[KeyPath, ...], str | None]:
             continue
         overridden = any(path[0] == name for path in config.overridden)
         if name in config.architecture.ignores and not overridden:
+            if config.own_code:
+                raise InputError(
+                    f"{TRANSFORMERS} ignores {name} for {config.architecture.name}, but the "
+                    f"model's own code ({config.own_code}) may not. Look there, and pass "
+                    f"--set {config.label(name)}=null, or one of its keys with --set to apply it"
+                )
             config.accept(name)
             config.warn(
                 f"{TRANSFORMERS} ignores {name} for {config.architecture.name}, and that reading "

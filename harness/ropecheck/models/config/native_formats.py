@@ -89,10 +89,11 @@ def _put_llama3_scaling(config: DialectKeys, factor: float, high_freq_factor: fl
     config.put("rope_scaling", scaling, "use_scaled_rope")
     if not _states_context(config):
         config.put(_CONTEXT, 131072, "use_scaled_rope, as in Llama 3.1")
-    if factor == 8 and config.get(int, 0, "dim") in _SMALL_LLAMA_WIDTHS:
-        config.warnings.append(
-            "a factor of 8 is taken, as in Meta's code. The config.json of Llama 3.2 1B and 3B "
-            "has 32: --set factor=32 takes that"
+    is_stated = config.values.get("rope_scaling_factor") or config.values.get("rope_scale_factor")
+    if factor == 8 and not is_stated and config.get(int, 0, "dim") in _SMALL_LLAMA_WIDTHS:
+        config.undecided["factor"] = (
+            "use_scaled_rope states no factor. Llama 3.2 1B and 3B, which are this wide, need 32, "
+            "but Meta's code takes 8; pass --set factor=32, or --set factor=8"
         )
 
 
@@ -164,6 +165,7 @@ def translate_moshi(config: DialectKeys) -> None:
         config.put("num_key_value_heads", config.size(1, "num_heads") // repeat, "kv_repeat")
     config.accept("depformer_max_period")
     if "rope" in config.get(str, "sin", "depformer_pos_emb"):
+        config.unchecked.append("without the depformer")
         config.warnings.append(
             "this is the main transformer's rotation. For the depformer's, --set dim, num_heads, "
             "max_period and context to the values of their depformer_ keys"

@@ -44,6 +44,7 @@ def read_model(document: Document, options: ReadOptions, *, indexer: bool = Fals
     written = (path for edit in edits if not edit.removed_rope for path in edit.paths)
     config = TextConfig(document, frozenset(written))
     require_rotation(config, conventions)
+    _require_decisions(config, conventions)
 
     views = split_layers(config)
     rotating = [keys for keys in views if keys.rotates]
@@ -81,7 +82,20 @@ def read_model(document: Document, options: ReadOptions, *, indexer: bool = Fals
     if options.layer_type is not None:
         also_known = [*listed_types(config), views[0].layer_type]
         layer_types = _select(layer_types, options.layer_type, also_known)
-    return replace(model, layer_types=layer_types, warnings=tuple(config.warnings))
+    unchecked = tuple(dict.fromkeys(config.unchecked))
+    return replace(
+        model, layer_types=layer_types, unchecked=unchecked, warnings=tuple(config.warnings)
+    )
+
+
+def _require_decisions(config: TextConfig, conventions: Conventions) -> None:
+    """Refuse a file that its own readers disagree on, until the user has chosen."""
+    given = {path[-1] for path in config.overridden}
+    if conventions.pairing:
+        given.add("pairing")
+    for name, refusal in config.undecided.items():
+        if name not in given:
+            raise InputError(refusal)
 
 
 def _file_format(config: TextConfig) -> FileFormat:
@@ -129,6 +143,7 @@ def _read_spec(keys: LayerKeys, conventions: Conventions, seq_len: int | None) -
     context = keys.size("max_position_embeddings")
     if context is None:
         context = KeyValue(_ASSUMED_CONTEXT, "assumed")
+        keys.config.unchecked.append(f"an assumed context of {_ASSUMED_CONTEXT}")
         keys.config.warn(
             f"no context length is stated: {_ASSUMED_CONTEXT} is taken. "
             "--set max_position_embeddings=N gives another"

@@ -174,6 +174,12 @@ def _warn_where_engines_differ(keys: LayerKeys, kind: str, values: dict[str, Any
     if kind == "yarn" and "attention_factor" not in values:
         mscale, all_dim = values.get("mscale"), values.get("mscale_all_dim")
         if (all_dim and not mscale) or (mscale not in (None, 1) and not all_dim):
+            if config.own_code:
+                raise InputError(
+                    f"only one of mscale and mscale_all_dim is given. {TRANSFORMERS} ignores it, "
+                    f"but the model's own code ({config.own_code}) may not. Look there, and pass "
+                    "--set attention_factor=M"
+                )
             config.warn(
                 "only one of mscale and mscale_all_dim is given. It is ignored, as in "
                 f"{TRANSFORMERS}; DeepSeek's code uses it. --set attention_factor=M gives the scale"

@@ -51,6 +51,8 @@ class TextConfig(KeyReader):
             translate_mlc(dialect, self.levels[:-1])
         self.architecture = dialect.architecture
         self.beyond_context = dialect.beyond_context
+        self.unchecked = [*document.unchecked, *dialect.unchecked]
+        self.undecided = dialect.undecided
         self.has_default_rope = self._takes_default_rope()
         if self.has_default_rope:
             self.values = self.stated | {"rope_parameters": self.architecture.rope}

@@ -68,6 +68,9 @@ def diff_models(
             f"{names[0]} is a {a.main_part} model and {names[1]} a {b.main_part} one; pass --part"
         )
     found = _Findings(scope=[f"the {part} part only"] if part else [])
+    read = (*a.parts.values(), *b.parts.values())
+    if not part and any(isinstance(model, Model) and model.has_unread_parts for model in read):
+        found.scope.append("without a vision or audio part that is not known")
     for name in a.parts | b.parts:
         _compare_part(name, a.parts.get(name), b.parts.get(name), found)
     _compare_weights(a, b, found)

@@ -95,6 +95,7 @@ def _translate(name: str, header: GgufHeader, file: str, header_of: _HeaderOf) -
         tuple(gguf.warnings),
         layer_plan=layout,
         engine_overrides=tuple(gguf.engine_overrides),
+        unchecked=tuple(gguf.unchecked),
     )
 
 
@@ -248,8 +249,9 @@ def _axes(gguf: GgufKeys) -> bool:
         )
     if not any(sections):
         if style in ("sections", "interleaved"):
+            gguf.unchecked.append("text positions only")
             gguf.warnings.append(
-                f"{gguf.label(key)} is missing, so positions are taken to have one axis. "
+                f"{gguf.label(key)} is missing, so only the positions of text are described. "
                 f"{LLAMA_CPP} does not load such a file"
             )
         return False

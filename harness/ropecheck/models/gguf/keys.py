@@ -27,6 +27,7 @@ class GgufKeys(KeyReader):
         self.root: dict[str, Any] = {"rope_scaling": self.scaling}
         self.origins: dict[KeyPath, str] = {}
         self.warnings: list[str] = []
+        self.unchecked: list[str] = []
         self.engine_overrides: list[str] = []
 
     def peek(self, key: str, kind: Any) -> Any:

@@ -133,8 +133,8 @@ def _stated_magnitude(gguf: GgufKeys, m: float) -> None:
         )
     else:
         gguf.warnings.append(
-            f"{gguf.label(key)} is ignored, as in llama.cpp, and m is {m:.6g}. If the checkpoint "
-            f"calls it attention_factor, --set attention_factor={stated:.7g} takes it"
+            f"{gguf.label(key)} does not change m in llama.cpp, whose reading is followed: m is "
+            f"{m:.6g}. --set attention_factor={stated:.7g} takes the key as m instead"
         )
 
 

@@ -9,7 +9,13 @@ from ropecheck.cases.releases import Release, release_order
 from ropecheck.core.errors import InputError
 from ropecheck.core.tensorfile import read_tensors, tensor_files
 from ropecheck.ports.declare.traits import Traits
-from ropecheck.ports.process.exchange import exchange_id, exchange_path, read_outputs, stated_id
+from ropecheck.ports.process.exchange import (
+    exchange_id,
+    exchange_path,
+    read_outputs,
+    release_in_id,
+    stated_id,
+)
 from ropecheck.ports.protocol import Call, Output, Runner, distinct
 
 
@@ -54,6 +60,8 @@ class DirectoryRunner(Runner):
             if "q" in tensors and "out_q" not in tensors:
                 return  # an input
             stated = stated_id(metadata)
+            if release := release_in_id(metadata):
+                self._releases.add(release)
         except (ValueError, OSError):
             stated = None
         if stated is None:

@@ -1,5 +1,6 @@
 """The files that a command or a remote port exchanges. docs/reference/ports.md describes them."""
 
+import re
 from pathlib import Path
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from ropecheck import __version__
 from ropecheck.cases.case import digest
 from ropecheck.cases.casefile import FORMAT_VERSION, METADATA_KEY
+from ropecheck.cases.releases import RELEASE_PATTERN
 from ropecheck.core.calls import PortFailure, Way
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.core.files import naming
@@ -14,6 +16,7 @@ from ropecheck.core.tensorfile import SUFFIX, read_tensors, write_tensors
 from ropecheck.ports.protocol import Call, Output, require_like
 
 _WITH_TABLES = "-tables"
+_WITH_RELEASE = re.compile(f"(?P<id>.*)@(?P<release>{RELEASE_PATTERN})")
 
 
 class _Header(msgspec.Struct):
@@ -33,12 +36,13 @@ def exchange_path(directory: Path, name: str) -> Path:
 
 
 def write_inputs(call: Call, path: Path) -> None:
+    """The id ends in `@RELEASE`, since the id is all that an output must carry back."""
     tensors = {"q": call.q, "k": call.k, "positions": call.positions}
     tensors.update(zip(("cos", "sin"), call.tables or (), strict=False))
     header = {
         "format_version": FORMAT_VERSION,
         "release": __version__,
-        "id": exchange_id(call),
+        "id": f"{exchange_id(call)}@{__version__}",
         "spec": call.spec.spelled_out(),
         "config": call.spec.to_config(),
     }
@@ -46,6 +50,18 @@ def write_inputs(call: Call, path: Path) -> None:
 
 
 def stated_id(metadata: dict[str, str]) -> str | None:
+    """The id of the call that a file answers, without the release."""
+    whole = _whole_id(metadata)
+    match = _WITH_RELEASE.fullmatch(whole or "")
+    return match["id"] if match else whole
+
+
+def release_in_id(metadata: dict[str, str]) -> str | None:
+    match = _WITH_RELEASE.fullmatch(_whole_id(metadata) or "")
+    return match["release"] if match else None
+
+
+def _whole_id(metadata: dict[str, str]) -> str | None:
     """The `id` key, or the id in the input's metadata if the port copied that."""
     if "id" not in metadata and METADATA_KEY in metadata:
         return msgspec.json.decode(metadata[METADATA_KEY], type=_Header).id
