@@ -204,3 +204,49 @@ def test_keys_of_another_model_are_refused(tmp_path):
     ):
         with pytest.raises(InputError, match=cause):
             audited(target, model)
+
+
+HYBRID = CONFIG | {"model_type": "smollm3", "no_rope_layers": [0, 1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"), [("2.k", 2), ("f32.layer1", 1), ("keys_f32", 0), ("k_v2", 0), ("arr_0", 0)]
+)
+def test_a_lone_tensor_is_of_the_layer_in_its_name(tmp_path, name, layer):
+    k = keys(REPEATED)[layer]
+    np.savez(tmp_path / "keys.npz", **{name: k})
+    for target in (tmp_path / "keys.npz", {name: k}):
+        assert statuses(audited(target)) == {f"layer {layer}": "pass"}
+
+
+def test_a_number_in_a_files_name_is_no_layer(tmp_path):
+    np.save(tmp_path / "run2.npy", keys(REPEATED)[0])
+    assert statuses(audited(tmp_path / "run2.npy")) == {"layer 0": "pass"}
+
+
+def test_a_model_whose_first_layer_does_not_rotate_is_not_blamed():
+    lone = audited(keys(REPEATED, HYBRID)[1], HYBRID)
+    assert [(case.layer, case.status) for case in lone.cases] == [(1, "pass")]
+    varied = keys(PROMPT, HYBRID)[1:]
+    with pytest.raises(InputError, match="not those of one repeated token; layer 1"):
+        audited(varied, HYBRID)
+    assert audited(varied, HYBRID, PROMPT).outcome == "INCOMPLETE"
+
+
+@pytest.mark.parametrize("share", [0.98, 0.998])
+def test_a_short_sine_is_not_taken_for_noise_where_there_are_no_values(share):
+    k = keys(REPEATED)
+    angles = np.arange(96)[:, None, None] * oracle.frequencies(load_model(CONFIG).specs[0])
+    x = k[1, 0, :, :32] + 1j * k[1, 0, :, 32:]
+    turned = x * (np.cos(angles) + 1j * share * np.sin(angles))
+    k[1] = np.concatenate([turned.real, turned.imag], axis=-1)
+    assert statuses(audited(k, diagnose=False)) == EVERY_LAYER | {"layer 1": "fail"}
+
+
+def test_the_noise_that_was_allowed_is_in_the_scope():
+    k = keys(REPEATED)
+    assert not [phrase for phrase in audited(k).scope if "noise" in phrase]
+    k[1] += 0.003 * np.random.default_rng(0).standard_normal(k[1].shape)
+    run = audited(k)
+    assert run.outcome == "PASS"
+    assert 0.2 < float(run.scope[-1].removeprefix("input noise of ").split("%")[0]) < 1

@@ -16,6 +16,7 @@ from ropecheck.audit.scope import (
     Unseen,
     asked_scope,
     noise_notes,
+    noise_scope,
     scope_phrases,
     unseen_in_engine,
     unseen_notes,
@@ -126,6 +127,7 @@ def _conclude(subject: Subject, loaded: Loaded, passes: Passes, builder: RunBuil
     if any(each.failed for each in results):
         results = [_with_users_fixes(subject, each) for each in results]
         notes += _notes_on_failure(subject)
+    scope = (*asked_scope(builder.settings), *scope_phrases(unseen), *noise_scope(passes.rotations))
     return builder.conclude(
         results,
         [each.record for each in passes.rotations],
@@ -133,7 +135,7 @@ def _conclude(subject: Subject, loaded: Loaded, passes: Passes, builder: RunBuil
         command="audit",
         port=loaded.name + (f" with {subject.name}" if subject.name else ""),
         warnings=subject.model.warnings,
-        scope=tuple(dict.fromkeys((*asked_scope(builder.settings), *scope_phrases(unseen)))),
+        scope=tuple(dict.fromkeys(scope)),
     )
 
 

@@ -20,7 +20,7 @@ class Unseen(NamedTuple):
     Attributes:
         what: its name in the note.
         why: the reason, if the name does not make it plain.
-        phrase: for the last line. It is empty for something that the engine does not have.
+        phrase: for the last line. It may be empty for something that is no part of the rotation.
     """
 
     what: str
@@ -72,15 +72,24 @@ def unseen_notes(unseen: Sequence[Unseen]) -> list[str]:
     return [f"Not seen: {'; '.join(parts)}."] if parts else []
 
 
-def noise_notes(rotations: Sequence[Judged]) -> list[str]:
-    """A note on the layers that passed with an allowance for noise in their input."""
-    noises = {
-        each.key.layer: seen.repeats.noise
+def _noises(rotations: Sequence[Judged]) -> dict[int, float]:
+    """For each layer that passed with an allowance for noise in its input, the largest one."""
+    noises = [
+        (each.key.layer, seen.repeats.noise)
         for each in rotations
         if each.is_right and (seen := each.record.observation) and seen.repeats
         if seen.repeats.noise > _NOTABLE_NOISE
-    }
-    if not noises:
+    ]
+    return dict(sorted(noises))
+
+
+def noise_scope(rotations: Sequence[Judged]) -> list[str]:
+    noises = _noises(rotations)
+    return [f"input noise of {max(noises.values()):.2%} allowed"] if noises else []
+
+
+def noise_notes(rotations: Sequence[Judged]) -> list[str]:
+    if not (noises := _noises(rotations)):
         return []
     return [
         f"In {layers_text(noises)} the input of the rotation is known only to within "

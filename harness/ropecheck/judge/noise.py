@@ -31,6 +31,9 @@ _WITHOUT_VALUES = 0.02
 _WORST_TO_TYPICAL = 16
 # Only the noise along a pair changes its length. This allows for the worst being across it.
 _ACROSS_TO_ALONG = 4
+# An error follows the angle if a fit to so many samples leaves at most this share of it.
+_FEWEST_SAMPLES, _MOST_LEFT = 48, 0.4
+_HARMONICS = (2, 4, 6, 8)
 
 
 class QuantisationNoise(NamedTuple):
@@ -81,6 +84,29 @@ def quantisation_noise(keys: Array, first: Array, storage: Storage | None) -> Qu
     return QuantisationNoise(spread, outright=CHANCE * math.sqrt(_STORES) * float(spread.max()))
 
 
+def harmonics(angles: Array) -> Array:
+    """The terms of a length that a wrong sine or cosine gives. They repeat every half turn."""
+    return np.cos(angles[..., None] * _HARMONICS) - 1
+
+
+def smooth_fit(terms: Array, errors: Array) -> Array | None:
+    """The weights of `terms` `[samples, n]`, if they explain most of `errors`. Noise has none."""
+    if len(errors) < _FEWEST_SAMPLES or not np.isfinite(errors).all():
+        return None
+    weights = np.linalg.lstsq(terms, errors, rcond=1e-6)[0]
+    return weights if np.std(errors - terms @ weights) < _MOST_LEFT * np.std(errors) else None
+
+
+def _stretch_by_angle(spec: RopeSpec, positions: Positions, lengths: Array, first: Array) -> Array:
+    """`[tokens, 1, pairs]`: the change in the lengths that follows the angle, as a factor."""
+    terms = harmonics(np.atleast_2d(positions)[0][:, None] * oracle.frequencies(spec))
+    terms = terms - terms[first]
+    changes = (lengths * lengths[first]).sum(axis=1) / np.square(lengths[first]).sum(axis=1) - 1
+    usable = np.isfinite(changes)
+    weights = smooth_fit(terms[usable], changes[usable])
+    return np.ones(1, np.float32) if weights is None else np.asarray(1 + terms @ weights)[:, None]
+
+
 def input_noise(
     spec: RopeSpec,
     positions: Positions,
@@ -106,7 +132,11 @@ def input_noise(
         lengths = np.hypot(*(x[..., channels] for channels in spec.channels(output=True)))
         explained = (_STORES * FORMATS[tensor.dtype.name].roundoff + stored.share) * lengths[first]
         explained += stored.outright
-        excess = np.nan_to_num(np.abs(lengths - lengths[first]) - explained, posinf=0).clip(0)
+        due = lengths[first]
+        if change is None and keeps_lengths:
+            # Nothing else shows the input, so a wrong sine must not widen its own allowance.
+            due = due * _stretch_by_angle(spec, positions, lengths, first)
+        excess = np.nan_to_num(np.abs(lengths - due) - explained, posinf=0).clip(0)
         typical = np.sqrt(np.mean(np.square(lengths[first], dtype=np.float64)))
         seen.append(
             np.nan_to_num(excess.astype(np.float64) / typical, posinf=0).reshape(len(x), -1)

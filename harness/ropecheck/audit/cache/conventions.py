@@ -49,13 +49,13 @@ def reader_for(
         chosen = int(np.argmin(errors[:count]))
         return readers[chosen if errors[chosen] < _CLEARLY_BETTER * errors[0] else 0]
 
-    if not cache.is_llama_cpp and index == 0:
+    if not cache.is_llama_cpp:
         rows = np.arange(len(by_row))[:_TELLING_TOKENS]
         lengths = _lengths(best(len(readers)), index, layer, rows)
         is_quantised = bool(layer.stored_as or grid_formats(readers[0].keys(layer, rows)))
         limit = _SAME_TOKEN_QUANTISED if is_quantised else _SAME_TOKEN
         if ids is None:
-            _require_one_token(lengths, limit)
+            _require_one_token(lengths, limit, index)
         else:
             _require_fitting_ids(lengths, by_row[rows], limit)
     return best(len(readers) if any_pairing else len(readers) // 2)
@@ -92,14 +92,14 @@ def _difference(a: Floats, b: Floats) -> Floats:
         return np.asarray(np.median(np.nan_to_num(2 * np.abs(a - b) / (a + b)), axis=-1))
 
 
-def _require_one_token(lengths: Floats, limit: float) -> None:
+def _require_one_token(lengths: Floats, limit: float, index: int) -> None:
     """Without ids the prompt must be one token repeated, or a right engine would be blamed."""
     steps = _difference(lengths[1:_NEIGHBOURS], lengths[: _NEIGHBOURS - 1][: len(lengths) - 1])
     if steps.size and max(steps[0], np.median(steps)) > limit:
-        raise InputError(
-            "its first keys are not those of one repeated token; give the prompt's token ids as "
-            "--tokens FILE"
-        )
+        remedy = "give the prompt's token ids as --tokens FILE"
+        if index > 0:
+            remedy = f"layer {index} sees earlier tokens too, so feed one token with no start token"
+        raise InputError(f"its first keys are not those of one repeated token; {remedy}")
 
 
 def _require_fitting_ids(lengths: Floats, ids: Array, limit: float) -> None:

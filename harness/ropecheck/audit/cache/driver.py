@@ -24,7 +24,7 @@ from ropecheck.audit.expectation import Expectation
 from ropecheck.audit.explaining import with_causes
 from ropecheck.audit.layers import Judged, skipped_layer
 from ropecheck.audit.results import LayerKey, unchecked
-from ropecheck.audit.scope import noise_notes, scope_phrases, unseen_notes
+from ropecheck.audit.scope import noise_notes, noise_scope, scope_phrases, unseen_notes
 from ropecheck.audit.source import ORDER
 from ropecheck.cases.for_model import rotating_specs
 from ropecheck.core.arrays import Array
@@ -96,7 +96,7 @@ def audit_cache(
             [_with_fixes(result, expectation, cache) for result in results],
             [each.record for each in judged],
             notes=[*unseen_notes(unseen), *noise_notes(judged)],
-            scope=scope_phrases(unseen),
+            scope=(*scope_phrases(unseen), *noise_scope(judged)),
             command="audit",
             port=f"{cache.kind} {name}",
             warnings=expected.warnings,

@@ -1,5 +1,6 @@
 """Keys that any engine dumped: one tensor for all layers, or one for each."""
 
+import re
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,15 @@ from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming
 from ropecheck.dumps.dtypes import as_floats
 from ropecheck.dumps.names import numbers_in, role_of
-from ropecheck.dumps.reading import RawFormat, read_dump, tensors_within
+from ropecheck.dumps.reading import RawFormat, read_dump, split_name, tensors_within
 from ropecheck.models import Model
 
 # Files are mapped and read a part at a time, so they may be far larger than a case.
 _MAX_BYTES, _MAX_UNPACKED_ELEMENTS = 1 << 40, 1 << 28
 _TYPE_OF_SUFFIX = {".f16": "float16", ".bf16": "bfloat16"}
+_ALWAYS_NAMED = (".npz", ".safetensors")
+# The number in a type or a version, as in `keys_f16` and `k_v2`.
+_NO_LAYER = re.compile(r"(?<![a-z])(?:b?f|fp|b?float)(?:8|16|32|64)(?!\d)|(?<=_)v\d+$")
 
 
 def read_dumped_keys(target: Any, expectation: Expectation, dtype: str | None) -> SavedCache:
@@ -30,11 +34,17 @@ def read_dumped_keys(target: Any, expectation: Expectation, dtype: str | None) -
         shape = (count, -1, model.kv_heads, model.specs[0].head_dim) if layers else None
         raw = RawFormat(shape, dtype or "float32")
         tensors = read_dump(target, raw, _MAX_UNPACKED_ELEMENTS, _MAX_BYTES)
+        file = split_name(target)[0]
+        # A nameless tensor takes its file's stem, whose number may be that of a run or a model.
+        is_named = file.suffix.lower() in _ALWAYS_NAMED or list(tensors) != [file.stem]
     else:
+        is_named = True
         tensors = dict(tensors_within(target))
     with naming(target) if isinstance(target, Path) else nullcontext():
         keys, values = _keys_and_values(tensors)
-        by_layer, values_by_layer = (_by_layer(each, model, dtype) for each in (keys, values))
+        by_layer, values_by_layer = (
+            _by_layer(each, expectation, dtype, is_named=is_named) for each in (keys, values)
+        )
         if not by_layer:
             raise InputError("it holds no keys")
         saved = {
@@ -68,21 +78,36 @@ def _keys_and_values(tensors: dict[str, Array]) -> tuple[dict[str, Array], dict[
     return keys, values
 
 
-def _by_layer(tensors: dict[str, Array], model: Model, dtype: str | None) -> dict[int, Array]:
-    """Each as `[tokens, heads, width]`. A number in a name is that of the layer."""
+def _layer_number(name: str) -> int | None:
+    return next(iter(numbers_in(_NO_LAYER.sub("", name.lower()))), None)
+
+
+def _by_layer(
+    tensors: dict[str, Array], expectation: Expectation, dtype: str | None, *, is_named: bool
+) -> dict[int, Array]:
+    """Each as `[tokens, heads, width]`. A number in a name is that of the layer.
+
+    A lone layer with no number is the first one that rotates.
+    """
+    model = expectation.model
     tensors = {name: as_floats(tensor, dtype) for name, tensor in tensors.items()}
     if len(tensors) == 1:
         ((name, tensor),) = tensors.items()
-        is_flat = tensor.ndim == 3 and tensor.shape[1:] != (model.kv_heads, model.specs[0].head_dim)
+        # numpy calls a tensor arr_0 if it was given no name.
+        number = _layer_number(name) if is_named and name != "arr_0" else None
+        token_shape = (model.kv_heads, model.specs[0].head_dim)
+        has_heads_first = number is not None and tensor.shape[::2] == token_shape
+        is_flat = tensor.ndim == 3 and tensor.shape[1:] != token_shape and not has_heads_first
         if (tensor.ndim > 3 or is_flat) and len(tensor) > 1:
             return dict(enumerate(_tokens_first(layer, model, name) for layer in tensor))
-        return {0: _tokens_first(tensor, model, name)}
+        first = next(iter(expectation.rotating_layers), 0)
+        return {first if number is None else number: _tokens_first(tensor, model, name)}
     layers = {}
     for name, tensor in tensors.items():
-        numbers = numbers_in(name)
-        if not numbers or numbers[0] in layers:
+        number = _layer_number(name)
+        if number is None or number in layers:
             raise InputError(f"cannot tell which layer {name} is; put its number first in its name")
-        layers[numbers[0]] = _tokens_first(tensor, model, name)
+        layers[number] = _tokens_first(tensor, model, name)
     return layers
 
 
