@@ -153,7 +153,11 @@ def test_positions_that_the_engine_cannot_be_taken_to_need_the_users_word(audit)
     ("is_affected", "error", "outcome", "phrase"),
     [
         (lambda s: True, Unsupported("it has none"), "PASS", "no prefill"),
-        (lambda s: s.padding, PortFailure("raised", "raised"), "PASS", "no left-padded batch"),
+        (lambda s: s.padding, Unsupported("it has none"), "PASS", "no left-padded batch"),
+        (lambda s: s.packed, Unsupported("it has none"), "PASS", "no packed sequences"),
+        (lambda s: s.dropped, Unsupported("it has none"), "PASS", "no context shift"),
+        (lambda s: s.padding, PortFailure("raised", "raised"), "INCOMPLETE", None),
+        (lambda s: s.chunk == 32, PortFailure("raised", "raised"), "INCOMPLETE", None),
         (lambda s: s.decoded > 2, PortFailure("raised", "raised"), "INCOMPLETE", None),
         (lambda s: s.padding, PortFailure("crashed", "crashed"), "FAIL", None),
     ],
@@ -169,6 +173,22 @@ def test_a_way_of_feeding_may_be_missing_refused_or_fatal(
     run = audit(numbering=numbering)
     assert run.outcome == outcome
     assert phrase is None or phrase in run.scope
+
+
+def test_a_way_of_feeding_that_raised_can_be_taken_out_of_the_scope(audit):
+    def numbering(schedule):
+        if schedule.padding:
+            raise PortFailure("raised", "raised")
+        return schedule.positions()
+
+    flags = {case.scope_flags for case in audit(numbering=numbering).cases}
+    assert flags == {None, "--skip 'left-padded batch'"}
+    assert audit(numbering=numbering, settings={"skip": ("left-padded batch",)}).outcome == "PASS"
+
+
+@pytest.mark.parametrize("given", [{"has_cache": False}, {"settings": {"max_position": 64}}])
+def test_a_way_of_feeding_that_was_never_tried_is_named(audit, given):
+    assert {"no chunked prefill", "no context shift"} <= set(audit(**given).scope)
 
 
 def test_progress_counts_every_token_that_is_fed(monkeypatch):

@@ -29,7 +29,7 @@ class Feeding(NamedTuple):
         fix: what to do if the positions are wrong.
         indices: the tokens that are judged.
         in_cache: they are read from the cache, once the whole sequence has been fed.
-        is_optional: a right engine may refuse to be fed in this way.
+        is_optional: a right engine may lack this way of feeding.
         long_length: the sequence's length, if that is past the one at which the rotation changes.
     """
 
@@ -80,6 +80,7 @@ _WITH_A_CACHE = (
         Schedule(prompt=96, chunk=96, decoded=2, dropped=range(4, 33)),
     ),
 )
+OPTIONAL_FEEDINGS = (_PACKED, *_WITH_A_CACHE)
 
 
 def plan_feedings(model: Model, loaded: Loaded, end: int, most_tokens: int) -> list[Feeding]:
@@ -93,7 +94,7 @@ def plan_feedings(model: Model, loaded: Loaded, end: int, most_tokens: int) -> l
         lengths = (spec.seq_len for spec in model.specs if spec.depends_on_length)
         end, switch = min(end, *(length or end for length in lengths)), None
     short_end = end if switch is None else min(end, switch - 1)
-    optional = (_PACKED, *(_WITH_A_CACHE if loaded.has_cache else ()))
+    optional = OPTIONAL_FEEDINGS if loaded.has_cache else (_PACKED,)
     boundaries = {*loaded.windows, *filter(None, [switch])} if loaded.has_cache else set()
     return [
         *_prefill_and_decoding(min(short_end, most_tokens), loaded.has_cache),

@@ -1,5 +1,6 @@
 """An audit's passes over a loaded engine: lone tokens first, and then sequences."""
 
+import shlex
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -8,7 +9,7 @@ import msgspec
 from ropecheck import oracle
 from ropecheck.audit.engine import Engine
 from ropecheck.audit.explaining import is_unrotated, with_causes
-from ropecheck.audit.feedings import LONGEST_SEQUENCE, Feeding, plan_feedings
+from ropecheck.audit.feedings import LONGEST_SEQUENCE, OPTIONAL_FEEDINGS, Feeding, plan_feedings
 from ropecheck.audit.layers import Judged, judge_layers, skipped_layer
 from ropecheck.audit.opening import one_line
 from ropecheck.audit.plan import Batch, Extent, lone_calls, longest_context
@@ -155,8 +156,14 @@ class Passes:
         for each in feedings:
             if why := self._why_left_out(each):
                 self.unseen.append(Unseen(each.label, why, f"no {each.label}"))
-        if not self._engine.loaded.has_cache:
+        has_cache = self._engine.loaded.has_cache
+        if not has_cache:
             self.unseen.append(Unseen("decoding", "it keeps no cache", "no decoding"))
+        for each in OPTIONAL_FEEDINGS:
+            if each not in feedings:
+                is_too_long = has_cache or each.schedule.packed
+                why = "there are too few positions" if is_too_long else "it keeps no cache"
+                self.unseen.append(Unseen(each.label, why, f"no {each.label}"))
         for _, group in groupby(filter(self._is_wanted, feedings), lambda each: each.schedule):
             alike = list(group)
             if not self.readings or self._has_crashed or wrong >= set(self.readings[0][1]):
@@ -188,16 +195,14 @@ class Passes:
             with self._counter.feeding(first.schedule.tokens):
                 return self._engine.sequence(first.schedule, length)
         except Unsupported as reason:
-            phrase = "" if first.is_optional else f"no {first.label}"
-            self.unseen.append(Unseen(first.label, str(reason), phrase))
+            self.unseen += [Unseen(x.label, str(reason), f"no {x.label}") for x in feedings]
         except PortFailure as failure:
             if failure.kind != "raised":
                 self.mishaps.append(crashed(first.label, failure))
-            elif first.is_optional:
-                self.unseen.append(Unseen(first.label, one_line(failure), f"no {first.label}"))
             else:
                 # The audit's way of feeding may be to blame, so this is no fault. Nor is it a pass.
-                self.mishaps.append(unchecked(first.label, one_line(failure)))
+                flags = f"--skip {shlex.quote(first.label)}" if first.is_optional else None
+                self.mishaps.append(unchecked(first.label, one_line(failure), scope_flags=flags))
         return None
 
 

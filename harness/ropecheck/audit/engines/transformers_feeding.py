@@ -77,9 +77,14 @@ class Feeder:
         is_usual &= schedule.chunk >= schedule.prompt or not transformers.__version__.startswith(
             "4."
         )
+        if schedule.chunk < schedule.prompt and is_usual and self._makes_own_cache():
+            raise Unsupported("`generate` does not prefill this class of model in chunks")
         if schedule.padding or (is_usual and self._model.can_generate()):
             return self._generate(schedule)
         return self._step(schedule)
+
+    def _makes_own_cache(self) -> bool:
+        return not getattr(self._model, "_supports_default_dynamic_cache", lambda: True)()
 
     def _forward(self, rows: int, tokens: int, **inputs: Any) -> Any:
         if "logits_to_keep" in self._parameters:
@@ -137,7 +142,13 @@ def caches_in(outputs: Any) -> dict[str, Any]:
 def _crop(cache: Any, tokens: int) -> None:
     length = int(cache.get_seq_length())
     if getattr(cache, "is_croppable", True):
-        cache.crop(-tokens)
+        try:
+            cache.crop(-tokens)
+        except RuntimeError as error:
+            # A recurrent layer refuses in this way, since it keeps only its latest state.
+            if "activate_past_recording" not in str(error):
+                raise
+            raise Unsupported("this model's cache keeps no earlier states") from error
     if int(cache.get_seq_length()) != length - tokens:
         raise Unsupported("this model's cache cannot be cropped")
 
