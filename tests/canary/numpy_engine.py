@@ -27,6 +27,7 @@ class Engine:
     window: int | None = None
     store: object = None
     angles: object = None
+    table: object = None
     weights: dict = field(init=False, repr=False)
 
     def __post_init__(self):
@@ -45,7 +46,8 @@ class Engine:
         if self.angles:
             angle = self.angles(positions, theta, pairs)[:, None]
         a, b = (np.s_[0::2], np.s_[1::2]) if self.interleaved else (np.s_[:pairs], np.s_[pairs:])
-        turned = (x[..., a] + 1j * x[..., b]) * np.exp(1j * angle) * self.magnitude
+        turn = self.table(angle, name) if self.table else np.exp(1j * angle)
+        turned = (x[..., a] + 1j * x[..., b]) * turn * self.magnitude
         out = np.empty_like(x)
         out[..., a], out[..., b] = turned.real, turned.imag
         return out

@@ -98,6 +98,45 @@ def test_too_coarse_a_cache_neither_passes_nor_is_blamed_unless_the_fault_is_gro
     assert audit(llama, Engine(llama, store=in_steps_of(1), theta=1e4)).outcome == "FAIL"
 
 
+def short_sine(share, tensors="qk"):
+    return lambda angle, name: np.cos(angle) + 1j * np.sin(angle) * share ** (name in tensors)
+
+
+def parabolas(angle, _):
+    def sine(x):
+        x = (x + np.pi) % (2 * np.pi) - np.pi
+        return 4 / np.pi * x * (1 - abs(x) / np.pi)
+
+    return sine(angle + np.pi / 2) + 1j * sine(angle)
+
+
+def in_float8(x):
+    return x.astype(ml_dtypes.float8_e4m3fn).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("table", "outcome"),
+    [
+        *((short_sine(share), "FAIL") for share in (0.8, 0.95, 0.995)),
+        *((short_sine(0.95, tensors), "FAIL") for tensors in "qk"),
+        (parabolas, "FAIL"),
+        (lambda angle, _: in_float8(np.cos(angle)) + 1j * in_float8(np.sin(angle)), "INCOMPLETE"),
+        (lambda angle, _: in_bfloat16(np.cos(angle)) + 1j * in_bfloat16(np.sin(angle)), "PASS"),
+    ],
+)
+def test_a_wrong_sine_does_not_widen_its_own_allowance(llama, table, outcome):
+    assert audit(llama, Engine(llama, table=table), diagnose=False).outcome == outcome
+
+
+def test_a_short_sine_fails_in_a_model_of_several_layers(gemma):
+    engine = Engine(gemma, table=short_sine(0.98), store=in_bfloat16)
+    assert audit(gemma, engine, 300, diagnose=False).outcome == "FAIL"
+
+
+def test_a_float8_cache_is_noise(llama):
+    assert audit(llama, Engine(llama, store=in_float8)).outcome == "PASS"
+
+
 def test_one_pair_of_the_wrong_length_is_not_taken_for_noise(llama):
     def lengthened(k):
         k[..., [3, 35]] *= 1.05

@@ -140,3 +140,14 @@ def test_a_config_that_lacks_a_size_gets_a_message(tmp_path):
 def test_positions_past_the_listed_prompts_are_not_passed(tmp_path, llama):
     np.save(tmp_path / "logits.npy", logits_of(llama))
     assert audit(llama, tmp_path / "logits.npy", None).outcome == "INCOMPLETE"
+
+
+def test_the_folder_holds_no_home_directory_and_reads_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path, folder = tmp_path / "model.json", tmp_path / "canary"
+    config = load_model("smollm2-135m").specs[0].to_config()
+    path.write_text(json.dumps(config | {"_name_or_path": str(tmp_path / "model")}))
+    write_canary(load_model(path), folder, 200)
+    assert not [each for each in folder.iterdir() if bytes(tmp_path) in each.read_bytes()]
+    run = audit(folder, Engine(folder), 200)
+    assert (run.outcome, run.model) == ("PASS", "~/model.json")

@@ -17,6 +17,7 @@ from ropecheck.canary.prompts import Prompt, plan, signature_prompt
 from ropecheck.core.arrays import Array
 from ropecheck.core.errors import InputError
 from ropecheck.core.files import naming, require_file, write_atomically
+from ropecheck.core.redaction import redacted
 from ropecheck.core.spec import RopeSpec
 from ropecheck.models import Model
 
@@ -74,7 +75,7 @@ def write_canary(model: Model, directory: str | Path, max_position: int | None =
         files[LAUNCHER] = (Path(__file__).parent / "checkpoint" / LAUNCHER).read_bytes()
     manifest = Manifest(
         ropecheck_canary=_FORMAT,
-        model=model.name,
+        model=redacted(model.name),
         config=canary.config,
         prompts=tuple(prompts),
         files=tuple(files),

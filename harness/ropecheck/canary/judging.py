@@ -11,8 +11,10 @@ from ropecheck.canary.causes import diagnosed, names_cause, product_fault
 from ropecheck.canary.config import SLIDING
 from ropecheck.canary.design import Canary
 from ropecheck.canary.engines.protocol import LogitSource
+from ropecheck.canary.engines.server import Server
 from ropecheck.canary.precision import (
     has_uneven_pairs,
+    is_beyond_rounding,
     is_too_noisy,
     near_part,
     scatter,
@@ -29,6 +31,10 @@ from ropecheck.run.observations import shows_fault
 _UNEVEN = (
     "the pairs differ in length, in the same way at every position: either the magnitude differs "
     "between pairs or heads, or the weights or the cache of values are quantised"
+)
+_BEYOND_ROUNDING = (
+    "the pairs' lengths change with the position in a way that 16-bit rounding cannot cause: "
+    "either the sines and cosines are inexact, or q or the cache is coarsely quantised"
 )
 _GEMMA_IN_OLLAMA = (
     "Ollama applies Gemma 3's linear factor only to models with as many layers as the published "
@@ -69,6 +75,7 @@ def judge_series(
     builder: RunBuilder, canary: Canary, source: LogitSource, every: Sequence[Series]
 ) -> list[Record]:
     settings_format: SettingsFormat = "server" if source.generates else "config"
+    is_coarse = isinstance(source, Server) and source.has_bfloat16_logprobs
     records = []
     named: dict[int, set[str]] = defaultdict(set)
     for series in every:
@@ -80,6 +87,8 @@ def judge_series(
             result = unchecked("", _too_noisy(series), result.elements)
         elif result.status == "pass" and has_uneven_pairs(of_layer):
             result = unchecked("", _UNEVEN, result.elements)
+        elif result.status == "pass" and is_beyond_rounding(series, has_coarse_logprobs=is_coarse):
+            result = unchecked("", _BEYOND_ROUNDING, result.elements)
         elif shows_fault(result) and source.is_ollama and _lacks_gemmas_factor(canary, series):
             result = unchecked(
                 "", _GEMMA_IN_OLLAMA, result.elements, scope_flags=f"--layer-type {SLIDING}"

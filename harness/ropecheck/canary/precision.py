@@ -2,6 +2,7 @@
 
 A rotation keeps every pair's length, whatever its angles are. So the scatter of the lengths within
 one reading is the engine's own noise: its number format, its cache's, and that of its logprobs.
+That holds only for the part that does not follow the angle, and that those causes can produce.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from ropecheck import oracle
 from ropecheck.canary.prompts import is_near
 from ropecheck.canary.series import Series
+from ropecheck.canary.stretch import stretch, without_stretch
 
 # A few pairs of the wrong length are a fault and no noise, so the largest tenth is left out.
 _QUANTILE = 0.9
@@ -25,6 +27,10 @@ _LEAST_ALLOWANCE = 1e-3
 MOST_ALLOWANCE = 0.4
 # No number format scatters the lengths by more.
 _MOST_SCATTER = 0.3
+# The largest `wobble` from 16-bit activations and logits, and from bfloat16 logprobs as well.
+# transformers in bfloat16 has up to 0.0065, and mlx_lm.server 0.02.
+_MOST_WOBBLE, _MOST_WOBBLE_OF_LOGPROBS = 0.01, 0.03
+_FEWEST_READINGS = 4
 
 
 def scatter(series: Series) -> float:
@@ -37,11 +43,34 @@ def scatter(series: Series) -> float:
 
 def is_too_noisy(series: Series) -> bool:
     """Whether the noise is too large for a pass to mean anything, and may be all that is wrong."""
-    noise = scatter(series)
+    noise = scatter(without_stretch(series))
     if not MOST_ALLOWANCE / _MARGIN < noise <= _MOST_SCATTER:
         return False
     right = series.predicted(series.spec, series.positions, series.starts)
     return bool((np.abs(series.values / right - 1) <= _BEYOND_DOUBT * noise).all())
+
+
+def wobble(series: Series) -> float:
+    """The standard deviation of a turning pair's length, as a share, while its key stays in place.
+
+    The cache's rounding of that key is the same each time, and so is left out.
+    """
+    frequencies, changes = oracle.frequencies(series.spec), []
+    for start in set(series.starts):
+        same = series.take(np.flatnonzero(series.starts == start))
+        turning = np.flatnonzero(frequencies * np.ptp(same.positions) > 1)
+        if len(same.readings) >= _FEWEST_READINGS and turning.size:
+            lengths = np.abs(same.values[:, turning])
+            changes.append((lengths / np.median(lengths, axis=0)).ravel())
+    return float(np.concatenate(changes).std()) if changes else 0
+
+
+def is_beyond_rounding(series: Series, *, has_coarse_logprobs: bool) -> bool:
+    """Whether the lengths change with the position in a way that 16-bit rounding cannot cause."""
+    factors = stretch(series, [series])
+    if factors is not None and np.ptp(factors) > _LEAST_ALLOWANCE:
+        return True
+    return wobble(series) > (_MOST_WOBBLE_OF_LOGPROBS if has_coarse_logprobs else _MOST_WOBBLE)
 
 
 def has_uneven_pairs(of_one_layer: Sequence[Series]) -> bool:
@@ -62,7 +91,8 @@ def with_allowances(every: Sequence[Series]) -> list[Series]:
 
     A layer that does not rotate has the same value in every pair, and so shows no scatter.
     """
-    near = [_MARGIN * scatter(part) for each in every if (part := near_part(each)).readings]
+    noises = [without_stretch(each, every) for each in every]
+    near = [_MARGIN * scatter(part) for each in noises if (part := near_part(each)).readings]
     shown = max((each for each in near if each <= MOST_ALLOWANCE), default=MOST_ALLOWANCE)
     least = max(shown, _LEAST_ALLOWANCE)
 
@@ -70,7 +100,10 @@ def with_allowances(every: Sequence[Series]) -> list[Series]:
         own = scatter(series)
         return least if own > _MOST_SCATTER else min(max(_MARGIN * own, least), MOST_ALLOWANCE)
 
-    return [replace(series, allowance=allowance(series)) for series in every]
+    return [
+        replace(series, allowance=allowance(noise))
+        for series, noise in zip(every, noises, strict=True)
+    ]
 
 
 def near_part(series: Series) -> Series:

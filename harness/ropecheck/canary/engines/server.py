@@ -15,6 +15,7 @@ from ropecheck.canary.prompts import signature_prompt
 from ropecheck.canary.vocabulary import FILLER, NARROW_LOGPROBS
 from ropecheck.core.arrays import Array, Floats
 from ropecheck.core.errors import InputError
+from ropecheck.core.narrowing import fits
 
 _NAMES = {"llamacpp": "llama-server", "vllm": "vLLM", "sglang": "SGLang"}
 # A tokenizer may put a BOS token and a space before a text.
@@ -23,7 +24,11 @@ _NO_LOGPROBS = "it returns no logprobs; start it with them enabled"
 
 
 class Server:
-    """`context` is the number of positions that the audit needs."""
+    """`context` is the number of positions that the audit needs.
+
+    Attributes:
+        has_bfloat16_logprobs: every logprob so far was a bfloat16 number.
+    """
 
     generates = True
 
@@ -34,6 +39,7 @@ class Server:
         # How many tokens the server puts before a text. They stand in for the first fillers.
         self._added = 0
         self._model: str | None = None
+        self.has_bfloat16_logprobs = True
         kind, dialects = self._identify()
         self.name = f"{kind} at {endpoint.url}"
         self._dialect, self._top = self._negotiate(dialects)
@@ -130,6 +136,8 @@ class Server:
 
     def _as_logits(self, step: Sequence[tuple[int | str, float]]) -> Floats:
         """Every plain token has the logit 0, so any that is listed shows what to subtract."""
+        logprobs = np.array([logprob for _, logprob in step], np.float32)
+        self.has_bfloat16_logprobs &= fits(logprobs[np.isfinite(logprobs)], "bfloat16")
         named, plain = {}, []
         for token, logprob in step:
             if isinstance(token, str):
