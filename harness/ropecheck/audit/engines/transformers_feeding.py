@@ -11,6 +11,8 @@ from ropecheck.core.arrays import Array
 from ropecheck.core.errors import Unsupported
 from ropecheck.core.storage import Storage
 
+# transformers has no type of exception for a cache that cannot go back.
+_NO_HISTORY = ("activate_past_recording", "recorded history")
 # These override the model's generation config. Its choice of cache is kept.
 _PLAIN_GENERATION = {
     "do_sample": False,
@@ -145,8 +147,8 @@ def _crop(cache: Any, tokens: int) -> None:
         try:
             cache.crop(-tokens)
         except RuntimeError as error:
-            # A recurrent layer refuses in this way, since it keeps only its latest state.
-            if "activate_past_recording" not in str(error):
+            # A recurrent, compressed or sliding layer keeps only its latest states.
+            if not any(words in str(error) for words in _NO_HISTORY):
                 raise
             raise Unsupported("this model's cache keeps no earlier states") from error
     if int(cache.get_seq_length()) != length - tokens:
