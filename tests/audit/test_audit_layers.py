@@ -33,6 +33,12 @@ def test_each_layer_has_a_result(dtype):
     assert run.scope == ("keys only", "no magnitude", "no order of Q and K", "no sequences")
 
 
+def test_the_scope_names_what_the_model_has_beyond_its_text_rotation():
+    run = audit(cache_of(), model=CONFIG | {"vision_config": {"hidden_size": 64}})
+    assert run.passed
+    assert "text model only" in run.scope
+
+
 def test_bfloat16_that_came_as_float32_is_judged_as_bfloat16():
     narrow = cache_of(dtype="bfloat16")
     run = audit(lambda positions: [keys.astype(np.float32) for keys in narrow(positions)])

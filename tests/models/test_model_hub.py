@@ -128,7 +128,7 @@ def test_a_cached_sharded_model_is_found_offline(hub, monkeypatch):
         load_model("maker/other")
 
 
-def test_the_last_line_says_that_only_some_remote_layers_were_compared(hub):
+def test_the_last_line_says_that_one_head_of_each_remote_layer_was_compared(hub):
     rows = np.random.default_rng(0).standard_normal((64, 64), np.float32)
     names = (f"model.layers.{i}.self_attn.{name}_proj.weight" for i in range(5) for name in "qk")
     weights = save(dict.fromkeys(names, rows))
@@ -137,4 +137,9 @@ def test_the_last_line_says_that_only_some_remote_layers_were_compared(hub):
         {"config.json": CONFIG | {"num_hidden_layers": 5}, "model.safetensors": weights},
     )
     found = diff_models("maker/model", "maker/model")
-    assert (found.outcome, found.scope) == ("PASS", ("the weights of 3 of 5 layers",))
+    assert (found.outcome, found.scope) == ("PASS", ("the weights of one head in each layer",))
+    hub.add(
+        "maker/short",
+        {"config.json": CONFIG | {"num_hidden_layers": 7}, "model.safetensors": weights},
+    )
+    assert diff_models("maker/short", "maker/short").outcome == "INCOMPLETE"

@@ -8,6 +8,7 @@ from ropecheck.audit.layers import Judged
 from ropecheck.audit.reading import Reading
 from ropecheck.audit.subject import Subject
 from ropecheck.core.layer_ranges import layers_text
+from ropecheck.models import Model
 from ropecheck.options.settings import Settings
 
 # Less than this is what float32 sums in another order make.
@@ -45,17 +46,28 @@ def unseen_in_engine(subject: Subject, loaded: Loaded, lone: Reading) -> Iterato
     if any(attended.q is None for attended in lone.values()):
         yield Unseen("q", phrase="keys only")
     if model.query_scale and model.query_scale_in == "unrotated":
-        yield Unseen("the factor on q in the layers that do not rotate")
+        what = "the factor on q in the layers that do not rotate"
+        yield Unseen(what, phrase="without the query scale")
     if not loaded.takes_axes and any(spec.axes for spec in model.specs):
         why = "the engine was given the positions of text"
         yield Unseen("which axis each pair follows", why, "text only")
     if not model.layers and len(model.layer_types) > 1:
         why = "the config does not give their order"
         yield Unseen("which type each layer has", why, "layer types in any order")
+    yield from unseen_in_model(model)
+    yield from (Unseen("", phrase=phrase) for phrase in loaded.scope)
+
+
+def unseen_in_model(model: Model) -> Iterator[Unseen]:
+    """What the model has, and its specs do not describe."""
     if model.other_parts:
         what = f"the model's {_listed(model.other_parts)}"
         yield Unseen(what, "`ropecheck run --part` checks a port", "text model only")
-    yield from (Unseen("", phrase=phrase) for phrase in loaded.scope)
+    elif model.has_unread_parts:
+        yield Unseen("", phrase="text model only")
+    if model.beyond_context is not None:
+        yield Unseen("", phrase=f"without {model.beyond_context.value}")
+    yield from (Unseen("", phrase=phrase) for phrase in model.unchecked)
 
 
 def scope_phrases(unseen: Sequence[Unseen]) -> tuple[str, ...]:

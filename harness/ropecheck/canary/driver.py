@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ropecheck.audit.results import unchecked
+from ropecheck.audit.scope import scope_phrases, unseen_in_model
 from ropecheck.canary.collecting import Progress, collect
 from ropecheck.canary.config import requiring_keys
 from ropecheck.canary.design import Canary, CanaryLayer
@@ -189,5 +190,6 @@ def _scope(
         yield f"{settings.layer_type} only"
     if any(spec.axes for spec in canary.model.specs):
         yield "text only"
+    yield from scope_phrases(list(unseen_in_model(canary.model)))
     if not source.generates:
         yield "prefill only"

@@ -6,7 +6,7 @@ import numpy as np
 
 from ropecheck.audit.cache.layers import Tokens
 from ropecheck.audit.cache.saved import SavedCache
-from ropecheck.audit.scope import Unseen
+from ropecheck.audit.scope import Unseen, unseen_in_model
 from ropecheck.audit.source import MAGNITUDE, ORDER
 from ropecheck.cases.positions import context
 from ropecheck.core.layer_ranges import layers_text
@@ -25,6 +25,7 @@ def unseen_in_cache(
     yield Unseen("q", phrase="keys only")
     if any(spec.axes for spec in model.specs):
         yield Unseen("which axis each pair follows", phrase="text only")
+    yield from unseen_in_model(model)
     if repeating:
         yield from _layers_and_positions(model, cache, repeating)
     if hidden := [each.layer for each in results if each.out_of_scope and each.layer is not None]:

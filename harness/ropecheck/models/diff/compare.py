@@ -167,7 +167,9 @@ def _compare_weights(a: _LoadedModel, b: _LoadedModel, found: _Findings) -> None
             count, first = len(check.unchecked), check.unchecked[0]
             found.unchecked.append(f"the order of the rows of {count} matrices, from {first}")
         else:
-            _count_layers(len(check.checked) // 2, ours, theirs, found)
+            _count_layers(check.checked, ours, theirs, found)
+        if check.is_sampled:
+            found.scope.append("the weights of one head in each layer")
     elif a.document.has_weights and b.document.has_weights:
         message = "the order of Q and K: they were not found in safetensors or GGUF files of both"
         found.weights = WeightOrder("skip", message)
@@ -185,18 +187,13 @@ def _compare_weights(a: _LoadedModel, b: _LoadedModel, found: _Findings) -> None
         found.notes.append(note)
 
 
-def _count_layers(compared: int, a: Model, b: Model, found: _Findings) -> None:
-    """A hub's weights are sampled, to spare the download. Local ones must all be there."""
+def _count_layers(checked: Sequence[str], a: Model, b: Model, found: _Findings) -> None:
+    """Every layer that rotates must have been compared. Each has a Q, though it may share its K."""
     rotating = sum(all(specs) for specs in zip(a.layers, b.layers, strict=False))
-    if compared >= rotating:
-        return
-    if all(Path(model.name).expanduser().exists() for model in (a, b)):
-        missing = rotating - compared
+    if (missing := rotating - sum(name.endswith("q") for name in checked)) > 0:
         found.unchecked.append(
             f"the order of Q and K in {missing} layers, whose weights are missing"
         )
-    else:
-        found.scope.append(f"the weights of {compared} of {rotating} layers")
 
 
 def _report_export(label: str, model: _LoadedModel, other: _LoadedModel, found: _Findings) -> None:

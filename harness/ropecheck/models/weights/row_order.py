@@ -44,6 +44,7 @@ class OrderCheck(NamedTuple):
     wrong: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
     finding: Finding | None = None
+    is_sampled: bool = False
 
 
 class _Copy(NamedTuple):
@@ -107,7 +108,8 @@ def check_order(
         return OrderCheck("skip", f"the order of Q and K was not checked: {error}")
     check = _conclusion(orders, first_model, second_model)
     if check.status == "pass" and is_remote:
-        return check._replace(message=f"{check.message} (from the hub, one head of each is read)")
+        message = f"{check.message} (from the hub, one head of each is read)"
+        return check._replace(message=message, is_sampled=True)
     return check
 
 
