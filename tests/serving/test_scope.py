@@ -8,6 +8,7 @@ import ropecheck
 from rope_ports import faulty
 from ropecheck.cases.segments import select_segments
 from ropecheck.cases.selection import select_cases
+from ropecheck.core.errors import InputError
 from ropecheck.options.settings import Settings
 
 
@@ -105,7 +106,7 @@ def test_traits_state_the_scope_as_flags_do():
         ("qwen2.5-vl-7b", ()),
     ],
 )
-@pytest.mark.parametrize("limit", [1, 3, 300])
+@pytest.mark.parametrize("limit", [2, 3, 300])
 def test_cut_cases_fit_and_keep_the_rotation(model, overrides, limit):
     whole = Settings(model=model, overrides=overrides)
     settings = whole.replace(max_position=limit, text_only=True)
@@ -119,6 +120,11 @@ def test_cut_cases_fit_and_keep_the_rotation(model, overrides, limit):
         assert (case.positions == np.atleast_2d(case.positions)[0]).all()
         assert case.spec.replace(seq_len=spec.seq_len) == spec
         assert case.spec.seq_len == spec.seq_len or not overrides
+
+
+def test_a_limit_that_leaves_nothing_to_turn_is_refused():
+    with pytest.raises(InputError, match="only position 0"):
+        select_cases(Settings(model="llama-3.1-8b", max_position=1))
 
 
 def test_a_limit_that_every_case_fits_changes_no_id():
