@@ -62,7 +62,8 @@ def test_a_verdict_turns_at_the_plain_budget_and_at_the_granted_one(error, verdi
 def test_a_score_of_exactly_1_is_no_fault_of_either_side():
     at_limit = off_by(PLAIN_R * EPS)
     assert judge(at_limit, ROUNDING).holds
-    assert judge(off_by(0), ULP, expected=at_limit.after).blame is None
+    found = judge(off_by(0), ULP, expected=at_limit.after)
+    assert replace(found, reference=found.reference._replace(rounding=1)).blame is None
 
 
 def test_the_limit_of_another_contract_leaves_the_budgets_figures_alone():
@@ -163,6 +164,11 @@ def test_a_references_bias_is_not_sought_without_pooling():
     right, biased = observe(exact, **options), observe(with_gain(1.004), **options)
     for pool, blame in ((True, "reference"), (False, None)):
         assert judge(right, Contract("ulp", 0), expected=biased.after, pool=pool).blame == blame
+
+
+def test_a_bias_that_the_port_shares_with_a_users_reference_is_a_fault():
+    biased = observe(with_gain(1.004), positions=FAR[:16], dtype="bfloat16", heads=8)
+    assert judge(biased, Contract("ulp", 0), expected=biased.after).blame == "port"
 
 
 def test_input_that_is_not_finite_raises_no_warning():
