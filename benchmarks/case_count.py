@@ -27,7 +27,7 @@ COMMANDS = {
     "report, trend": ("ropecheck report base.json run.json --allow-mismatch", 1),
     "pytest, baseline": (
         "pytest -p ropecheck.testing.pytest_plugin --ropecheck-cases suite.toml "
-        "--ropecheck-baseline base.json",
+        "--ropecheck-port numpy --ropecheck-baseline base.json",
         0,
     ),
 }
