@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import tempfile
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -40,16 +41,13 @@ def start_command(words: Sequence[str], paths: Mapping[str, Path]) -> Child:
         raise PortFailure("exited", f"could not be started: {error}") from error
 
 
-class CommandRunner(Runner):
-    """Starts the command anew for each call."""
+class BaseCommandRunner(Runner):
+    """What every `cmd:` port shares. A subclass decides how a call reaches the command."""
 
     def __init__(self, command: str, traits: Traits, timeout: float) -> None:
         self._words = command_words(command)
-        self._words += [place for place in ("{input}", "{output}") if place not in command]
-        self._timeout = timeout
-        self._child: Child | None = None
+        self._traits, self._timeout = traits, timeout
         self._aborted = False
-        self._traits = msgspec.structs.replace(traits, process_per_call=True)
         fill_standard_descriptors()
 
     @property
@@ -60,6 +58,19 @@ class CommandRunner(Runner):
         ways: tuple[Way, ...] = ("dense", "repeat") if call.repeats else ("dense",)
         with own_resources():
             return distinct(self._once(call, way) for way in ways)
+
+    @abstractmethod
+    def _once(self, call: Call, way: Way) -> Output:
+        """Send the call to the command, and read its answer."""
+
+
+class CommandRunner(BaseCommandRunner):
+    """Starts the command anew for each call."""
+
+    def __init__(self, command: str, traits: Traits, timeout: float) -> None:
+        super().__init__(command, msgspec.structs.replace(traits, process_per_call=True), timeout)
+        self._words += [place for place in ("{input}", "{output}") if place not in command]
+        self._child: Child | None = None
 
     def _once(self, call: Call, way: Way) -> Output:
         with tempfile.TemporaryDirectory(prefix="ropecheck-") as folder:

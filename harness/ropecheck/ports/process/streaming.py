@@ -10,10 +10,9 @@ from pathlib import Path
 from ropecheck.core.calls import PortFailure, Way
 from ropecheck.core.errors import InputError, Unsupported
 from ropecheck.ports.declare.traits import Traits
-from ropecheck.ports.process.command import UNSUPPORTED_STATUS, command_words, start_command
-from ropecheck.ports.process.resources import fill_standard_descriptors, own_resources
+from ropecheck.ports.process.command import UNSUPPORTED_STATUS, BaseCommandRunner, start_command
 from ropecheck.ports.process.stream_format import decode_reply, encode_request
-from ropecheck.ports.protocol import Call, Output, Runner, distinct
+from ropecheck.ports.protocol import Call, Output
 
 REQUESTS, REPLIES = "{requests}", "{replies}"
 _CHUNK_BYTES = 1 << 20
@@ -25,27 +24,15 @@ def is_streaming(command: str) -> bool:
     return REQUESTS in command or REPLIES in command
 
 
-class StreamingRunner(Runner):
+class StreamingRunner(BaseCommandRunner):
     """The command starts with the first call, and again after any failure."""
 
     def __init__(self, command: str, traits: Traits, timeout: float) -> None:
-        self._words = command_words(command)
+        super().__init__(command, traits, timeout)
         takes_files = "{input}" in command or "{output}" in command
         if REQUESTS not in command or REPLIES not in command or takes_files:
             raise InputError(f"give both {REQUESTS} and {REPLIES}, and no other placeholder")
-        self._traits, self._timeout = traits, timeout
         self._process: _PipedProcess | None = None
-        self._aborted = False
-        fill_standard_descriptors()
-
-    @property
-    def traits(self) -> Traits:
-        return self._traits
-
-    def call(self, call: Call) -> list[Output]:
-        ways: tuple[Way, ...] = ("dense", "repeat") if call.repeats else ("dense",)
-        with own_resources():
-            return distinct(self._once(call, way) for way in ways)
 
     def _once(self, call: Call, way: Way) -> Output:
         if self._process is None or self._process.has_ended:
