@@ -72,13 +72,13 @@ def reporting_errors(
         require_replaceable(command, reports, invocation.baselines_in_use() | dict(inputs or {}))
         reports = _without_recorded_baseline(invocation)
     # From here on, not even a killed process leaves an earlier run's report.
-    list(write_reports({form: each for form, each in reports.items() if each.is_file()}, _nothing))
+    write_reports({form: each for form, each in reports.items() if each.is_file()}, _nothing)
     try:
         yield
     except (Exception, KeyboardInterrupt) as problem:
         if reports:
             report = _error_report(command, invocation, explain_accident(problem))
-            list(write_reports(reports, lambda form: (render or _render)(form, report)))
+            write_reports(reports, lambda form: (render or _render)(form, report))
         raise
 
 
@@ -119,7 +119,8 @@ def deliver(invocation: Invocation, report: Report, trend: Trend | None = None) 
     paths, problems = outputs.files, []
     if not any(cell.checked for cell in report.cells):
         paths = _without_recorded_baseline(invocation)
-        problems += ["nothing was checked, so the baseline was kept"] * (paths != outputs.files)
+        if paths != outputs.files:
+            problems.append("nothing was checked, so the baseline was kept")
     problems += write_reports(paths, partial(_render, report=report, trend=trend))
     out = console()
     if invocation.command.name != "report" and (source := invocation.settings_path):
@@ -135,13 +136,15 @@ def finish(exit_status: int, problems: list[str]) -> NoReturn:
     raise SystemExit(exit_status)
 
 
-def write_reports(paths: Mapping[str, Path], render: Callable[[str], str]) -> Iterator[str]:
-    """Yields what went wrong."""
+def write_reports(paths: Mapping[str, Path], render: Callable[[str], str]) -> list[str]:
+    """Write each report. Returns a message for each one that could not be written."""
+    problems = []
     for form, path in paths.items():
         try:
             write_atomically(path, render(form))
         except InputError as error:
-            yield f"--{form} {error}"
+            problems.append(f"--{form} {error}")
+    return problems
 
 
 def _render(form: str, report: Report, trend: Trend | None = None) -> str:

@@ -43,7 +43,7 @@ def diagnose(save: Path | None, **flags: Any) -> None:
             run, diagnosis = run_diagnosis(settings, save, progress)
         run = gate(Report.of(run)).run
     diagnosis = msgspec.structs.replace(diagnosis, outcome=run.outcome)
-    problems = list(write_reports(invocation.outputs.files, lambda _: _as_json(diagnosis)))
+    problems = write_reports(invocation.outputs.files, lambda _: _as_json(diagnosis))
     print_diagnosis(console(), diagnosis, run, verbose=invocation.outputs.verbose)
     finish(run.exit_status, problems)
 
