@@ -16,6 +16,13 @@ def _run(*command):
         raise RuntimeError(f"{command[:3]} failed:\n{done.stderr[-2000:]}")
 
 
+def fetch_checkpoint(model: str) -> Path:
+    """A Hugging Face model's folder, with only the files that a converter needs."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+
+
 def fetch_converter(directory: Path) -> Path:
     """convert_hf_to_gguf.py: the one that ROPECHECK_CONVERTER names, or else a new download."""
     if named := os.environ.get("ROPECHECK_CONVERTER"):

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from converters import fetch_converter, quantised, to_gguf, to_onnx
+from converters import fetch_checkpoint, fetch_converter, quantised, to_gguf, to_onnx
 from simulated import findings, outcomes
 
 from ropecheck.audit.driver import audit_model
@@ -32,9 +32,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def checkpoint():
-    from huggingface_hub import snapshot_download
-
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    return fetch_checkpoint(MODEL)
 
 
 @pytest.fixture(scope="module")

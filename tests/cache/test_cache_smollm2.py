@@ -12,7 +12,7 @@ from llama_server import program, serving
 from ropecheck.audit.cache.llama_state import StateFile
 
 sys.path.append(str(Path(__file__).parents[1] / "audit"))
-from converters import fetch_converter, to_gguf
+from converters import fetch_checkpoint, fetch_converter, to_gguf
 
 pytestmark = pytest.mark.integration
 
@@ -33,9 +33,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def checkpoint():
-    from huggingface_hub import snapshot_download
-
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    return fetch_checkpoint(MODEL)
 
 
 @pytest.fixture(scope="module")
